@@ -1,0 +1,22 @@
+"""From a knowledge-graph dump to a trained link predictor. These names and the options are the whole interface."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kg_dist.errors import UserError
+
+if TYPE_CHECKING:
+    from kg_dist.api import evaluate, load, prepare, run, train
+
+__all__ = ["UserError", "evaluate", "load", "prepare", "run", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the models and the training loop import without Polars.
+    if name in __all__:
+        return getattr(importlib.import_module("kg_dist.api"), name)
+    raise AttributeError(f"module 'kg_dist' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from kg_dist.cli import main
+
+main()

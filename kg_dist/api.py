@@ -1,0 +1,143 @@
+"""The commands as Python functions. Torch and Ray are imported only when there is work for them."""
+
+import importlib.util
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kg_dist import defaults, resuming
+from kg_dist.cluster.engines import open_engine
+from kg_dist.config import Config
+from kg_dist.destinations import output_folder
+from kg_dist.errors import UserError
+from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.options import load_config
+from kg_dist.preparation.stages import prepare_graph
+from kg_dist.preparation.summary import summarise
+from kg_dist.store.files import is_vacant
+from kg_dist.store.graph import PreparedGraph, is_prepared_graph
+from kg_dist.store.run import RunFolder
+from kg_dist.terminal import training_progress
+
+if TYPE_CHECKING:
+    from kg_dist.inference.model import Model
+
+log = logging.getLogger(__name__)
+
+Location = str | os.PathLike[str]
+Inputs = Location | Sequence[Location]
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A finished run. It can be passed wherever its folder is wanted."""
+
+    folder: Path
+    metrics: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"<kg-dist run in {self.folder}>"
+
+
+def run(
+    inputs: Inputs = (), *, out: Location | None = None, config: Location | None = None, options: Options | None = None
+) -> Run:
+    """Prepare, train and evaluate.
+
+    inputs: files, folders, globs, a prepared graph or a benchmark's name; the built-in graph if there are none.
+    out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
+    config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
+    """
+    settings = _checked(config, options)
+    given_out = None if out is None else output_folder(out, "")
+    if given_out:
+        RunFolder(given_out).refuse_if_foreign()
+    with open_engine(settings.cluster) as engine:
+        source = resolve_input(_listed(inputs))
+        name = source.name if isinstance(source, RawInput) else source.manifest["name"]
+        folder = RunFolder(given_out or output_folder(None, name))
+        with folder.claimed():
+            graph = _prepared(source, settings, folder.prepared) if isinstance(source, RawInput) else source
+            settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
+            if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
+                log.info("This run is already finished.")
+            else:
+                folder.begin(settings, graph.fingerprint)
+                log.info("Writing to %s", folder.folder)
+                with training_progress() as report:
+                    engine(settings, graph.folder, folder, report)
+    log.info("Results are in %s", folder.folder)
+    return Run(folder.folder, folder.metrics())
+
+
+def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Path:
+    """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
+    settings = load_config(config, options)
+    folder = output_folder(out, "")
+    if not is_vacant(folder) and not is_prepared_graph(folder):
+        raise UserError(f"{folder} already holds something that is not a prepared graph. Choose another --out.")
+    source = resolve_input(_listed(inputs))
+    if isinstance(source, PreparedGraph):
+        raise UserError(f"{source.folder} is already prepared. Train on it with `kg-dist train`.")
+    _prepared(source, settings, folder)
+    log.info("The prepared graph is in %s", folder)
+    return folder
+
+
+def train(
+    prepared: Location, *, out: Location | None = None, config: Location | None = None, options: Options | None = None
+) -> Run:
+    """Train and evaluate on a prepared graph. The other arguments are those of `run`."""
+    load_config(config, options)
+    return run(PreparedGraph(Path(prepared).expanduser()).folder, out=out, config=config, options=options)
+
+
+def evaluate(run: Location, triples: Inputs | None = None, *, options: Options | None = None) -> dict[str, Any]:
+    """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
+
+    options: `eval.max_triples`, and the `input.` options for reading `triples`.
+    """
+    from kg_dist.inference.evaluation import evaluate_model
+
+    return evaluate_model(Path(run).expanduser(), None if triples is None else _listed(triples), options or {})
+
+
+def load(run: Location) -> "Model":
+    """The trained model in a run folder, or in a `model/` folder by itself."""
+    from kg_dist.inference.model import Model
+
+    return Model(Path(run).expanduser())
+
+
+def _listed(inputs: Inputs) -> Sequence[Location]:
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not isinstance(listed, Sequence) or not all(isinstance(item, str | os.PathLike) for item in listed):
+        raise UserError("Give the input as a path, a list of paths or a benchmark's name.")
+    return listed
+
+
+def _checked(config: Location | None, options: Options | None) -> Config:
+    settings = load_config(config, options)
+    if settings.router.sampler == "dgl" and not importlib.util.find_spec("dgl"):
+        raise UserError("router.sampler=dgl needs dgl 1.1.3, which is not installed. Use router.sampler=torch.")
+    return settings
+
+
+def _prepared(raw: RawInput, settings: Config, folder: Path) -> PreparedGraph:
+    """Prepare `raw`, unless the folder already holds just that."""
+    settings = defaults.for_preparation(settings)
+    if is_prepared_graph(folder):
+        graph = PreparedGraph(folder)
+        resuming.refuse_other_input(graph, raw.digest(), settings)
+    else:
+        graph = prepare_graph(raw, settings, folder)
+    for line in summarise(graph):
+        log.info("%s", line)
+    return graph

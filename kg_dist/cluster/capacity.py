@@ -1,0 +1,46 @@
+"""Whether the workers asked for fit on the machines at hand. Imports no Ray, so a refusal is quick."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kg_dist.config import ClusterOptions
+from kg_dist.errors import UserError
+
+_MOST_THREADS = 8
+
+
+class Machine(NamedTuple):
+    cpus: int
+    gpus: int
+
+
+def this_machine(count_gpus: bool) -> Machine:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not count_gpus:
+        return Machine(cpus, 0)
+    import torch
+
+    return Machine(cpus, torch.cuda.device_count())
+
+
+def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], where: str) -> int:
+    """Refuses workers that could never be placed, for which Ray would wait without end."""
+
+    def places(threads: int) -> int:
+        return sum(min(cpus // threads, gpus) if options.gpu else cpus // threads for cpus, gpus in machines)
+
+    workers, gpus = options.workers, sum(machine.gpus for machine in machines)
+    if options.gpu and not gpus:
+        raise UserError(f"cluster.gpu=true, but {where} has no GPU that can be used. Use cluster.gpu=false.")
+    if places(1) < workers:
+        kind = "GPU" if options.gpu else "CPU"
+        fix = f"Use cluster.workers={places(1)}." if places(1) else "Add a machine."
+        raise UserError(f"cluster.workers={workers} needs a {kind} each, but {where} has {places(1)}. {fix}")
+    most = max(threads for threads in range(1, max(cpus for cpus, _ in machines) + 1) if places(threads) >= workers)
+    if options.threads and options.threads > most:
+        raise UserError(
+            f"cluster.threads={options.threads} with cluster.workers={workers} needs more CPUs than {where} has. "
+            f"Use cluster.threads={most}."
+        )
+    return options.threads or min(most, _MOST_THREADS)

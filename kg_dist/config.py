@@ -1,0 +1,205 @@
+"""Every option, once: its type, default, check and help.
+
+An option declared with `automatic` gets its real default from the scorer or the graph (see `defaults.py`);
+the value given here only stands in until then.
+"""
+
+import codecs
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def automatic(stand_in: Any, description: str, **limits: Any) -> Any:
+    return Field(stand_in, description=description, json_schema_extra={"automatic": True}, **limits)
+
+
+class OptionGroup(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class InputOptions(OptionGroup):
+    header: bool | None = option(None, "Whether the first row names the columns; found from common names if unset.")
+    columns: list[Annotated[int, Field(ge=0)] | str] | None = option(
+        None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=3, max_length=3
+    )
+    skip_rows: int = option(0, "Lines to pass over at the top of each file.", ge=0)
+    encoding: str = option("utf-8", "The files' text encoding.")
+    trim: bool = option(True, "Remove the padding around labels.")
+    bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that lacks a field.")
+    duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("no such encoding; common ones are utf-8, utf-16 and windows-1252") from None
+        return codecs.lookup(name).name
+
+    @field_validator("columns")
+    @classmethod
+    def _three_distinct_columns(cls, columns: list[int | str] | None) -> list[int | str] | None:
+        if columns is None:
+            return None
+        columns = [int(column) if str(column).isdecimal() else column for column in columns]
+        if len(set(columns)) < 3:
+            raise ValueError("head, relation and tail need three different columns")
+        return columns
+
+
+class SplitOptions(OptionGroup):
+    valid: float = option(0.05, "Share of the triples held out for validation, unless a split is given.", ge=0, lt=1)
+    test: float = option(0.05, "Share held out for the test. With both at 0, everything is trained on.", ge=0, lt=1)
+
+
+class PrepareOptions(OptionGroup):
+    seed: int = automatic(0, "Seed of the ids, the split and the neighbour lists; `seed` if unset.", ge=0, lt=2**63)
+    fanout: int = automatic(64, "Most neighbours stored per entity: 64, or `router.neighbours` if larger.", ge=1)
+    partitions: int = automatic(1, "Parquet files per table: one per million triples.", ge=1, le=100_000)
+
+
+class ModelOptions(OptionGroup):
+    encoder: Literal["router", "plain"] = option("router", "Knowledge Router, or a plain table of vectors.")
+    scorer: Literal["distmult", "simple", "quate", "complex", "transe", "transparse"] = option(
+        "distmult", "How a triple is scored."
+    )
+    dim: int = option(100, "Floats per table. SimplE and ComplEx have two tables, QuatE four.", ge=1)
+    reciprocal: bool = automatic(True, "Answer head queries with a second vector per relation.")
+    scale: float = automatic(1.0, "Factor on every score.", gt=0)
+    dropout: float = automatic(0.0, "Dropout on encoded entities.", ge=0, lt=1)
+    relation_dropout: float = automatic(0.0, "Dropout on relation vectors.", ge=0, lt=1)
+
+
+class RouterOptions(OptionGroup):
+    components: int = option(4, "K, the parts of a vector. It must divide `model.dim`.", ge=1)
+    iterations: int = option(3, "T, the rounds of routing.", ge=1)
+    neighbours: int = option(16, "Most neighbours that an entity hears.", ge=1)
+    neighbour_weight: float = automatic(1.0, "Factor on the neighbours' sum; 1 is the paper's.", ge=0)
+    resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
+    sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; DGL wherever it is installed.")
+    kernel: Literal["fused", "eager"] = option("fused", "Routing on CPUs: the compiled kernel, or plain torch.")
+
+
+class TranSparseOptions(OptionGroup):
+    theta_min: float = option(0.7, "θ_min, the share of zeros in the densest matrix.", ge=0, le=1)
+    matrices: Literal["share", "separate"] = option("separate", "One matrix per relation, or one for each side.")
+    pattern: Literal["structured", "unstructured"] = option("unstructured", "Non-zeros in a band, or scattered.")
+    norm: int = option(1, "The distance, under TransE too: 1 for L1, 2 for squared L2.", ge=1, le=2)
+    warm_epochs: int = automatic(0, "How many of `train.epochs` are trained as TransE first: a third.", ge=0)
+    penalty: float = option(0.1, "Weight of the penalty on projections longer than 1.", ge=0)
+
+
+class TrainOptions(OptionGroup):
+    epochs: int = automatic(30, "Passes over the training triples.", ge=1)
+    batch_size: int = automatic(1024, "Triples per step, over all workers.", ge=1)
+    loss: Literal["softmax", "bce", "margin"] = automatic("softmax", "The loss.")
+    corruption: Literal["shared", "unif", "bern"] = automatic(
+        "shared", "One set of negatives for the batch, or each triple's own with its head or tail replaced."
+    )
+    negatives: int = automatic(512, "Negatives per query.", ge=1)
+    own_negative: bool = automatic(True, "Count a query's own entity among its negatives.")
+    margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
+    optimiser: Literal["adaptive", "sgd"] = option(
+        "adaptive", "Row-wise RMSprop for entities with Adam for relations, or SGD on summed gradients."
+    )
+    lr: float = automatic(0.01, "The entities' learning rate.", gt=0)
+    relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
+    lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
+
+
+class EvalOptions(OptionGroup):
+    max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
+    monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
+    every: int = automatic(1, "Epochs between validations: a tenth of the run.", ge=1)
+
+
+class ClusterOptions(OptionGroup):
+    engine: Literal["auto", "ray", "local"] = option("auto", "Ray Train, or this process. See the cluster page.")
+    workers: int = option(1, "Training processes. Each owns a range of entities.", ge=1)
+    gpu: bool = option(False, "Give each worker a GPU, and use NCCL.")
+    address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
+    threads: int | None = option(None, "CPU threads per worker; an equal share, at most 8, if unset.", ge=1)
+
+
+class Config(OptionGroup):
+    seed: int = option(0, "Seed of everything random.", ge=0, lt=2**63)
+    input: InputOptions = InputOptions()
+    split: SplitOptions = SplitOptions()
+    prepare: PrepareOptions = PrepareOptions()
+    model: ModelOptions = ModelOptions()
+    router: RouterOptions = RouterOptions()
+    transparse: TranSparseOptions = TranSparseOptions()
+    train: TrainOptions = TrainOptions()
+    eval: EvalOptions = EvalOptions()
+    cluster: ClusterOptions = ClusterOptions()
+
+    def flat(self) -> dict[str, Any]:
+        """Every option by its dotted key."""
+        return flatten(self.model_dump())
+
+    def given(self) -> dict[str, Any]:
+        """The options that somebody set, by their dotted keys."""
+        return flatten(self.model_dump(exclude_unset=True))
+
+    @model_validator(mode="after")
+    def _options_fit_together(self) -> Self:
+        for conflict in self._conflicts():
+            raise ValueError(conflict)
+        return self
+
+    def _conflicts(self) -> Iterator[str]:
+        given = self.given()
+        dim, components, neighbours = self.model.dim, self.router.components, self.router.neighbours
+        if self.model.encoder == "router" and dim % components:
+            divisor = min((k for k in range(1, dim + 1) if dim % k == 0), key=lambda k: (abs(k - components), -k))
+            yield (
+                f"router.components={components} does not divide model.dim={dim}. "
+                f"Use router.components={divisor} or model.dim={max(1, round(dim / components)) * components}."
+            )
+        if self.model.encoder == "router" and "prepare.fanout" in given and neighbours > self.prepare.fanout:
+            yield (
+                f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
+                f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
+            )
+        if self.split.valid + self.split.test >= 1:
+            yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
+        warm_epochs, epochs = self.transparse.warm_epochs, self.train.epochs
+        if self.model.scorer == "transparse" and "train.epochs" in given and warm_epochs >= epochs:
+            yield (
+                f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
+                f"Use transparse.warm_epochs={epochs - 1} or less."
+            )
+        if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):
+            key = "cluster.address" if self.cluster.address else "cluster.workers"
+            yield f"cluster.engine=local trains in this one process. Drop {key}, or use cluster.engine=ray."
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _declared_fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in Config.model_fields.items():
+        if isinstance(field.default, OptionGroup):
+            yield from ((f"{name}.{key}", inner) for key, inner in type(field.default).model_fields.items())
+        else:
+            yield name, field
+
+
+FIELDS = dict(_declared_fields())
+PREPARATION_KEYS = tuple(key for key in FIELDS if key.startswith(("input.", "split.", "prepare.")))

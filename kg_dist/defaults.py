@@ -1,0 +1,72 @@
+"""Defaults that follow from the scorer, the loss or the graph's statistics. A graph's name plays no part."""
+
+import math
+from typing import Any
+
+from kg_dist.config import Config
+from kg_dist.options import with_defaults
+
+_PRODUCT = {
+    "model.reciprocal": True,
+    "model.dropout": 0.3,
+    "model.relation_dropout": 0.1,
+    "train.loss": "softmax",
+}
+_TRANSLATION = {
+    "model.reciprocal": False,
+    "model.scale": 1.0,
+    "train.loss": "margin",
+}
+SCORER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "distmult": _PRODUCT | {"model.scale": 5.0},
+    "simple": _PRODUCT | {"model.scale": 5.0},
+    "complex": _PRODUCT | {"model.scale": 2.5},
+    "quate": _PRODUCT | {"model.scale": 1.0},
+    "transe": _TRANSLATION,
+    "transparse": _TRANSLATION,
+}
+
+TRIPLES_PER_PARTITION = 1_000_000
+_FEWEST_STEPS = 2_000
+_SCORES_PER_EVALUATION = 20_000_000_000
+
+
+def for_preparation(config: Config) -> Config:
+    """Settle the options that reading and preparing need, except the partition count."""
+    return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": max(64, config.router.neighbours)})
+
+
+def for_training(config: Config, entities: int, train_triples: int) -> Config:
+    """Settle every remaining option. Each rule may use the results of those before it."""
+    config = with_defaults(config, SCORER_DEFAULTS[config.model.scorer])
+    config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
+    shared = config.train.corruption == "shared"
+    max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
+    config = with_defaults(
+        config,
+        {
+            "train.negatives": 512 if shared else 4,
+            "train.own_negative": True,
+            "train.margin": 1.0,
+            "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
+            "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // 16))), 64, 1024),
+            # On a sparse graph the few neighbours would drown an entity's own row.
+            "router.neighbour_weight": 1.0 if train_triples >= 5 * entities else 0.25,
+            "eval.max_triples": max_triples,
+        },
+    )
+    steps_per_epoch = math.ceil(train_triples / config.train.batch_size)
+    epochs = max(_clamp(math.ceil(_FEWEST_STEPS / steps_per_epoch), 30, 100), 3 * config.transparse.warm_epochs)
+    config = with_defaults(config, {"train.epochs": epochs})
+    return with_defaults(
+        config,
+        {
+            "transparse.warm_epochs": config.train.epochs // 3 if config.model.scorer == "transparse" else 0,
+            "eval.every": math.ceil(config.train.epochs / 10),
+            "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
+        },
+    )
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))

@@ -1,0 +1,1 @@
+"""Exact ranking and triple classification over sharded vectors."""

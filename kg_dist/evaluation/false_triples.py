@@ -1,0 +1,52 @@
+"""Plausible false triples for classification, where the data brings none."""
+
+from itertools import chain
+
+import numpy as np
+
+from kg_dist.evaluation.known import KnownAnswers
+from kg_dist.hashing import Purpose, hash_ids
+from kg_dist.sampling.queries import Ids, Queries
+from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
+
+_ATTEMPTS_PER_SIDE = 16
+_LARGEST_POOL = 10_000
+
+
+def generate_false_triples(
+    graph: PreparedGraph, triples: Triples, also_true: Triples, seed: int
+) -> tuple[Triples, Triples]:
+    """Swap each triple's head or tail for an entity seen in that place of that relation, never making a known triple.
+
+    Returns the true triples for which that worked, and a false one for each. In a relation that links nearly all its
+    heads to nearly all its tails it may not work; leaving those out keeps true and false in balance.
+    """
+    queries = Queries.both_sides(triples, graph.relation_count)
+    pools = _pools(graph, also_true, seed)
+    starts = np.searchsorted(pools, queries.directed * graph.entity_count)
+    sizes = np.searchsorted(pools, (queries.directed + 1) * graph.entity_count) - starts
+    draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries, np.arange(_ATTEMPTS_PER_SIDE)[:, None])
+    proposals = pools[starts + (draws % sizes.astype(np.uint64)).astype(np.int64)] % graph.entity_count
+    known = KnownAnswers(graph, queries, chain(graph.triple_parts(*SPLITS), [also_true])).contains(proposals)
+
+    attempts = (~known).argmax(axis=0)
+    swaps = proposals[attempts, np.arange(len(attempts))].reshape(-1, 2)
+    tail_works, head_works = (~known).any(axis=0).reshape(-1, 2).T
+    coin = hash_ids(seed, Purpose.FALSE_TRIPLES, *triples.T) % np.uint64(2) == 1
+    swap_head = head_works & (coin | ~tail_works)
+    false = triples.copy()
+    false[swap_head, 0] = swaps[swap_head, 1]
+    false[~swap_head, 2] = swaps[~swap_head, 0]
+    return triples[tail_works | head_works], false[tail_works | head_works]
+
+
+def _pools(graph: PreparedGraph, also_true: Triples, seed: int) -> Ids:
+    """Sorted keys, directed relation * entities + answer. A seeded sample stands for a very large pool."""
+    pools = np.empty(0, dtype=np.int64)
+    for part in chain(graph.triple_parts(*SPLITS), [also_true]):
+        facts = Queries.both_sides(part, graph.relation_count)
+        pools = np.union1d(pools, facts.directed * graph.entity_count + facts.answers)
+        directed = pools // graph.entity_count
+        shuffled = pools[np.lexsort([hash_ids(seed, Purpose.FALSE_TRIPLES, pools), directed])]
+        pools = shuffled[np.arange(len(pools)) - np.searchsorted(directed, directed) < _LARGEST_POOL]
+    return np.sort(pools)

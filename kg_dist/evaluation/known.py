@@ -1,0 +1,47 @@
+"""The known answers to some queries, found in one pass over the graph's partitions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kg_dist.sampling.queries import Ids, Queries
+from kg_dist.store.graph import PreparedGraph, Triples
+
+
+def locate(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
+    """Where each key stands among the sorted ones, and whether it is there at all."""
+    places = np.searchsorted(sorted_keys, keys)
+    return places, np.append(sorted_keys, -1)[places] == keys
+
+
+class KnownAnswers:
+    """Holds only the answers to the given queries, and of those only the ones in the id range `within`."""
+
+    def __init__(
+        self, graph: PreparedGraph, queries: Queries, parts: Iterable[Triples], within: tuple[int, int] | None = None
+    ) -> None:
+        self._entity_count = entity_count = graph.entity_count
+        low, high = within or (0, entity_count)
+        # Numbering the distinct questions first keeps the keys below within 64 bits on any graph.
+        questions, self._question_of = np.unique(queries.directed * entity_count + queries.anchors, return_inverse=True)
+        found = [np.empty(0, dtype=np.int64)]
+        for part in parts:
+            facts = Queries.both_sides(part, graph.relation_count)
+            question, asked = locate(questions, facts.directed * entity_count + facts.anchors)
+            wanted = asked & (low <= facts.answers) & (facts.answers < high)
+            found.append(question[wanted] * entity_count + facts.answers[wanted])
+        self._keys = np.unique(np.concatenate(found))
+
+    def contains(self, answers: Ids) -> NDArray[np.bool_]:
+        """answers: [..., queries]; whether each is a known answer to its query."""
+        return locate(self._keys, self._question_of * self._entity_count + answers)[1]
+
+    def pairs(self, which: slice) -> tuple[Ids, Ids]:
+        """For a run of the queries, every known answer: the query's place in that run, and the entity."""
+        first_keys = self._question_of[which] * self._entity_count
+        starts = np.searchsorted(self._keys, first_keys)
+        sizes = np.searchsorted(self._keys, first_keys + self._entity_count) - starts
+        places = np.repeat(np.arange(len(sizes)), sizes)
+        keys = self._keys[np.arange(len(places)) + (starts - sizes.cumsum() + sizes)[places]]
+        return places, keys % self._entity_count

@@ -1,0 +1,21 @@
+"""Seeded samples of triples, which do not depend on their order or their partitions."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from kg_dist.hashing import Purpose, hash_ids
+from kg_dist.store.graph import PreparedGraph, Triples, join_triples
+
+
+def sample_triples(parts: Iterable[Triples], most: int, seed: int) -> Triples:
+    """The `most` triples with the lowest hashes; all, if there are no more."""
+    kept = join_triples([])
+    for part in parts:
+        kept = np.concatenate([kept, part])
+        kept = kept[np.argsort(hash_ids(seed, Purpose.EVALUATION_SAMPLE, *kept.T))[:most]]
+    return kept
+
+
+def sample_split(graph: PreparedGraph, split: str, most: int, seed: int, true: bool = True) -> Triples:
+    return sample_triples(graph.triple_parts(split, true=true), most, seed)

@@ -1,0 +1,1 @@
+"""A trained model, loaded from its folder and asked by label."""

@@ -1,0 +1,66 @@
+"""Evaluates a stored model, in this process."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kg_dist.config import flatten
+from kg_dist.errors import UserError
+from kg_dist.evaluation.evaluator import Evaluator
+from kg_dist.inference.labels import Labels
+from kg_dist.inference.stored import load_scorer
+from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.options import load_config, with_defaults
+from kg_dist.preparation.ids import to_ids
+from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples
+from kg_dist.store.model import StoredModel
+from kg_dist.training.group import Group
+from kg_dist.training.table import ShardedTable
+
+log = logging.getLogger(__name__)
+
+
+def evaluate_model(
+    path: Path, files: Sequence[str | os.PathLike[str]] | None, options: Mapping[str, Any]
+) -> dict[str, Any]:
+    asked = load_config(None, options)
+    for key in flatten(options):
+        if not key.startswith(("input.", "eval.max_triples")):
+            raise UserError(
+                f"{key} cannot change a trained model. Evaluation takes eval.max_triples and input. options."
+            )
+    stored = StoredModel(path)
+    graph = stored.graph
+    config = with_defaults(asked, {"seed": stored.config.seed, "eval.max_triples": stored.config.eval.max_triples})
+    vectors = ShardedTable(Group(), graph.entity_count, stored.vectors())
+    evaluator = Evaluator(config, graph, load_scorer(stored), vectors)
+    if files is None:
+        if (result := evaluator.split("test")) is None:
+            raise UserError(f"The run in {path} has no test triples. Give a file of triples to evaluate.")
+        return result
+
+    source = resolve_input(files)
+    if not isinstance(source, RawInput):
+        raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")
+    rows = source.read(config.input).rows.drop("split")
+    true, false, unknown = _known_to(graph, rows.unique() if config.input.duplicates == "merge" else rows)
+    return evaluator.other_triples(true, false) | {"unknown": unknown}
+
+
+def _known_to(graph: PreparedGraph, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
+    """The true and the false triples whose labels the model has, and the number of the others."""
+    rows = rows.with_columns(labels=pl.concat_list(COLUMNS))
+    rows = to_ids(rows, Labels.of_entities(graph).table, Labels.of_relations(graph).table)
+    known, unknown = rows.drop_nulls(), rows.filter(pl.any_horizontal(pl.col(COLUMNS).is_null()))
+    if len(unknown):
+        example = tuple(unknown["labels"].sort()[0])
+        if not known["true"].any():
+            raise UserError(f"Every triple has a label that the model lacks, such as {example}. Check input.columns.")
+        log.warning("Left out %d triples with a label that the model lacks, such as %s.", len(unknown), example)
+    true, false = (known.filter(true=truth).select(COLUMNS).to_numpy().astype(np.int64) for truth in (True, False))
+    return true, false, len(unknown)

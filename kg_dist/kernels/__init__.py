@@ -1,0 +1,1 @@
+"""Fused kernels. Each has an eager twin in `models`, which defines its result."""

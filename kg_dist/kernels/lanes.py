@@ -1,0 +1,133 @@
+"""Eight floats at a time, for Numba.
+
+Numba's own vectoriser does badly on routing's short parts (25 floats by default), so the kernel spells out its
+vectors. They are generic LLVM vectors: one register with AVX2, two with SSE or NEON, and right on any processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 8
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_FLOAT, LANES)
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="kg_dist_lanes")
+
+
+_lanes = _LanesType()
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Eight floats of a contiguous float32 array, from a flat offset. Bounds are not checked."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return _lanes(array, types.intp), generate
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
+    """The reverse of `load`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, _lanes), generate
+
+
+@intrinsic
+def splat(typing_context: Any, scalar: Any) -> Any:
+    """One number in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), arguments[0], _INDEX(0))
+        return _shuffle(builder, first, first, [0] * LANES)
+
+    return _lanes(types.float32), generate
+
+
+@intrinsic
+def fma(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
+    """left * right + addend, in one instruction where the processor has it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f32"), arguments)
+
+    return _lanes(_lanes, _lanes, _lanes), generate
+
+
+@intrinsic
+def total(typing_context: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        for half in (4, 2, 1):
+            low, high = list(range(half)), list(range(half, 2 * half))
+            sums = builder.fadd(_shuffle(builder, sums, sums, low), _shuffle(builder, sums, sums, high))
+        return builder.extract_element(sums, _INDEX(0))
+
+    return types.float32(_lanes), generate
+
+
+@intrinsic
+def totals(typing_context: Any, values: Any) -> Any:
+    """From a tuple of eight vectors, the vector of their sums: a third of the work of eight `total` calls."""
+    within_halves = ([0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15])
+    across_halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = cgutils.unpack_tuple(builder, arguments[0], LANES)
+        for first, second in (within_halves, within_halves, across_halves):
+            sums = [
+                builder.fadd(_shuffle(builder, left, right, first), _shuffle(builder, left, right, second))
+                for left, right in zip(sums[::2], sums[1::2], strict=True)
+            ]
+        return sums[0]
+
+    return _lanes(types.UniTuple(_lanes, LANES)), generate
+
+
+def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(typing_context: Any, left: Any, right: Any) -> Any:
+        return _lanes(_lanes, _lanes), lambda context, builder, _, arguments: getattr(builder, instruction)(*arguments)
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
+        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+
+    overload(python_operator)(choose)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")

@@ -1,0 +1,251 @@
+"""Neighbourhood routing on CPUs, forward and backward, compiled by Numba.
+
+Layout. Every part is padded with zeros to `span` floats, and every neighbour list to `slots` places, both multiples
+of eight. Empty places point at a last, all-zero row of `units`, so they add nothing. The arrays:
+
+    units     [rows + 1, tables, K, span]        the rows with each part scaled to length 1
+    states    [centres, tables, T + 1, K, span]  p before each round, and after the last
+    weights   [centres, tables, T, K, slots]     w of each round, times the neighbour weight
+    lengths   [centres, tables, T, K]            the length that each round divided by
+
+Each float is written by one thread, in a fixed order, so results do not depend on the number of threads.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, prange
+from numpy.typing import NDArray
+
+from kg_dist.kernels.lanes import LANES, fma, load, splat, store, total, totals
+from kg_dist.models.routing import SHORTEST
+
+Floats = NDArray[np.float32]
+Ids = NDArray[np.int64]
+
+_SHORTEST = np.float32(SHORTEST)
+# Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
+_helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+_kernel = njit(cache=True, error_model="numpy", parallel=True)
+
+
+@_helper
+def _exp(x: Any) -> Any:
+    """Taylor's series, exact to float32 on [-1, 1]. Scores are products of unit parts, so they stay inside."""
+    result = splat(1.0)
+    for term in range(10, 0, -1):
+        result = fma(result, x * splat(1.0 / term), splat(1.0))
+    return result
+
+
+@_helper
+def _dot(left: Floats, left_at: int, right: Floats, right_at: int, span: int) -> float:
+    sums = splat(0.0)
+    for j in range(0, span, LANES):
+        sums = fma(load(left, left_at + j), load(right, right_at + j), sums)
+    return total(sums)
+
+
+@_helper
+def _make_unit(array: Floats, at: int, span: int) -> float:
+    """Scale one part to length 1, in place; returns what it was divided by."""
+    length = max(np.sqrt(_dot(array, at, array, at, span)), _SHORTEST)
+    factor = splat(np.float32(1.0) / length)
+    for j in range(0, span, LANES):
+        store(array, at + j, load(array, at + j) * factor)
+    return length
+
+
+@_helper
+def _undo_unit(gradient: Floats, at: int, unit: Floats, unit_at: int, length: float, span: int) -> None:
+    """Turn the gradient of `_make_unit`'s result into that of its argument, in place."""
+    along = splat(_dot(gradient, at, unit, unit_at, span) if length > _SHORTEST else np.float32(0.0))
+    factor = splat(np.float32(1.0) / length)
+    for j in range(0, span, LANES):
+        store(gradient, at + j, (load(gradient, at + j) - along * load(unit, unit_at + j)) * factor)
+
+
+@_helper
+def _eight_dots(units: Floats, starts: Ids, first: int, part: int, vector: Floats, at: int, span: int) -> Any:
+    """One part of `vector` times that part of the eight neighbours from `first` on."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
+    for j in range(0, span, LANES):
+        piece, offset = load(vector, at + j), part + j
+        s0 = fma(piece, load(units, starts[first] + offset), s0)
+        s1 = fma(piece, load(units, starts[first + 1] + offset), s1)
+        s2 = fma(piece, load(units, starts[first + 2] + offset), s2)
+        s3 = fma(piece, load(units, starts[first + 3] + offset), s3)
+        s4 = fma(piece, load(units, starts[first + 4] + offset), s4)
+        s5 = fma(piece, load(units, starts[first + 5] + offset), s5)
+        s6 = fma(piece, load(units, starts[first + 6] + offset), s6)
+        s7 = fma(piece, load(units, starts[first + 7] + offset), s7)
+    return totals((s0, s1, s2, s3, s4, s5, s6, s7))
+
+
+@_helper
+def _mix(units: Floats, starts: Ids, first: int, count: int, offset: int, factors: Floats, at: int) -> Any:
+    """Eight floats of the sum over `count` neighbours of factor times row."""
+    even = odd = splat(0.0)
+    for i in range(0, count, 2):
+        even = fma(splat(factors[at + i]), load(units, starts[first + i] + offset), even)
+        odd = fma(splat(factors[at + i + 1]), load(units, starts[first + i + 1] + offset), odd)
+    return even + odd
+
+
+@_helper
+def _places_in_use(starts: Ids, first: int, slots: int, padding: int) -> int:
+    """The places up to the last real neighbour, in whole vectors."""
+    count = slots
+    while count and starts[first + count - 1] == padding:
+        count -= 1
+    return (count + LANES - 1) // LANES * LANES
+
+
+@_kernel
+def unit_parts(parts: Floats, units: Floats, row_lengths: Floats) -> None:
+    """parts: [rows * tables * K, size]; fills `units` with them and `row_lengths` with their lengths."""
+    size, span, flat = parts.shape[1], units.shape[3], units.reshape(-1)
+    flat[len(parts) * span :] = 0
+    for part in prange(len(parts)):
+        at = np.int64(part) * span
+        store(flat, at + span - LANES, splat(0.0))
+        _copy(parts, np.int64(part) * size, flat, at, size - size % LANES)
+        for j in range(size - size % LANES, size):
+            flat[at + j] = parts[part, j]
+        row_lengths[part] = _make_unit(flat, at, span)
+
+
+@_helper
+def _copy(source: Floats, source_at: int, target: Floats, target_at: int, count: int) -> None:
+    for j in range(0, count, LANES):
+        store(target, target_at + j, load(source, source_at + j))
+
+
+@_kernel
+def route_forward(
+    units: Floats, own: Ids, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats,
+    lengths: Floats,
+) -> None:  # fmt: skip
+    """Fills `states`, `weights` and `lengths`. own: [centres] and starts: [centres * slots], offsets into `units`."""
+    centres, tables, rounds, components, slots = weights.shape
+    span = units.shape[3]
+    width, padding = components * span, units.size - units[0].size
+    flat_weights, flat_lengths = weights.reshape(-1), lengths.reshape(-1)
+    for job in prange(centres * tables):
+        centre, table = divmod(np.int64(job), tables)
+        first, column = centre * slots, table * width
+        count = _places_in_use(starts, first, slots, padding)
+        state = np.int64(job) * (rounds + 1) * width
+        _copy(units, own[centre] + column, states, state, width)
+        for step in range(np.int64(job) * rounds, (np.int64(job) + 1) * rounds):
+            shares = step * components * slots
+            for i in range(0, count, LANES):
+                sums = splat(0.0)
+                for k in range(components):
+                    scores = _eight_dots(units, starts, first + i, column + k * span, states, state + k * span, span)
+                    powers = _exp(scores * splat(sharpness))
+                    store(weights, shares + k * slots + i, powers)
+                    sums = sums + powers
+                factor = splat(weight) / sums
+                for at in range(shares + i, shares + components * slots, slots):
+                    store(weights, at, load(weights, at) * factor)
+            state += width
+            for k in range(components):
+                for j in range(k * span, (k + 1) * span, LANES):
+                    heard = _mix(units, starts, first, count, column + j, flat_weights, shares + k * slots)
+                    store(states, state + j, load(units, own[centre] + column + j) + heard)
+                flat_lengths[step * components + k] = _make_unit(states, state + k * span, span)
+
+
+@_kernel
+def route_backward(
+    units: Floats, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats, lengths: Floats,
+    state_gradients: Floats, score_gradients: Floats,
+) -> None:  # fmt: skip
+    """Walks each centre's rounds backwards.
+
+    state_gradients (shaped like `states`) comes with the output's gradient in its last place. It leaves with the
+    gradient of each round's sum before scaling, and that of the starting p in its first place.
+    score_gradients (shaped like `weights`) receives the gradient of each product of p and a neighbour.
+    """
+    centres, tables, rounds, components, slots = weights.shape
+    span = units.shape[3]
+    width, padding = components * span, units.size - units[0].size
+    flat_scores, flat_lengths = score_gradients.reshape(-1), lengths.reshape(-1)
+    # `weights` holds the softmax times `weight`; where that is 0, so is every gradient below.
+    unweight = 1.0 / weight if weight else 0.0
+    for job in prange(centres * tables):
+        centre, table = divmod(np.int64(job), tables)
+        first, column = centre * slots, table * width
+        count = _places_in_use(starts, first, slots, padding)
+        state = (np.int64(job) * (rounds + 1) + rounds) * width
+        for step in range((np.int64(job) + 1) * rounds - 1, np.int64(job) * rounds - 1, -1):
+            shares = step * components * slots
+            for k in range(components):
+                at = state + k * span
+                _undo_unit(state_gradients, at, states, at, flat_lengths[step * components + k], span)
+            for i in range(0, count, LANES):
+                mean = splat(0.0)
+                for k in range(components):
+                    at = k * span
+                    pulls = _eight_dots(units, starts, first + i, column + at, state_gradients, state + at, span)
+                    store(score_gradients, shares + k * slots + i, pulls)
+                    mean = fma(pulls, load(weights, shares + k * slots + i), mean)
+                mean = mean * splat(unweight)
+                for at in range(shares + i, shares + components * slots, slots):
+                    centred = load(score_gradients, at) - mean
+                    store(score_gradients, at, centred * load(weights, at) * splat(sharpness))
+            state -= width
+            for k in range(components):
+                for j in range(k * span, (k + 1) * span, LANES):
+                    earlier = _mix(units, starts, first, count, column + j, flat_scores, shares + k * slots)
+                    store(state_gradients, state + j, earlier)
+
+
+@_kernel
+def collect_gradients(
+    units: Floats, own: Ids, starts: Ids, states: Floats, weights: Floats, state_gradients: Floats,
+    score_gradients: Floats, threads: int, unit_gradients: Floats,
+) -> None:  # fmt: skip
+    """Adds what `route_backward` found to the zeroed `unit_gradients`. Each thread takes a range of rows."""
+    centres, tables, rounds, components, slots = weights.shape
+    rows, span, row_size = len(units) - 1, units.shape[3], units[0].size
+    width = components * span
+    flat_weights, flat_scores = weights.reshape(-1), score_gradients.reshape(-1)
+    for thread in prange(threads):
+        low = np.int64(thread) * rows // threads * row_size
+        high = (np.int64(thread) + 1) * rows // threads * row_size
+        for job in range(centres * tables):
+            centre, table = divmod(job, tables)
+            column, state = table * width, job * (rounds + 1) * width
+            if low <= own[centre] < high:
+                for j in range(0, width, LANES):
+                    sums = load(unit_gradients, own[centre] + column + j)
+                    for t in range(rounds + 1):
+                        sums = sums + load(state_gradients, state + t * width + j)
+                    store(unit_gradients, own[centre] + column + j, sums)
+            for i in range(slots):
+                target = starts[centre * slots + i]
+                if not low <= target < high:
+                    continue
+                for t in range(rounds):
+                    for k in range(components):
+                        share = ((job * rounds + t) * components + k) * slots + i
+                        as_message, as_score = splat(flat_weights[share]), splat(flat_scores[share])
+                        before, at = state + t * width + k * span, target + column + k * span
+                        for j in range(0, span, LANES):
+                            sums = fma(as_score, load(states, before + j), load(unit_gradients, at + j))
+                            sums = fma(as_message, load(state_gradients, before + width + j), sums)
+                            store(unit_gradients, at + j, sums)
+
+
+@_kernel
+def unit_parts_backward(units: Floats, row_lengths: Floats, unit_gradients: Floats, part_gradients: Floats) -> None:
+    """The reverse of `unit_parts`: fills part_gradients [rows * tables * K, size]."""
+    size, span, flat = part_gradients.shape[1], units.shape[3], unit_gradients.reshape(-1)
+    for part in prange(len(part_gradients)):
+        at = np.int64(part) * span
+        _undo_unit(flat, at, units, at, row_lengths[part], span)
+        _copy(flat, at, part_gradients, np.int64(part) * size, size - size % LANES)
+        for j in range(size - size % LANES, size):
+            part_gradients[part, j] = flat[at + j]

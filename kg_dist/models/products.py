@@ -1,0 +1,75 @@
+"""Scorers that are linear in the answer, so that all candidates cost one matrix product."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from kg_dist.models.scorer import Scorer
+
+
+class ProductScorer(Scorer):
+    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        return (queries[:, None] * candidates).sum(dim=-1) * self._scale
+
+    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+        return (queries * self._scale) @ candidates.T
+
+
+class DistMult(ProductScorer):
+    """<h, r, t>"""
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        return anchors * relations
+
+    def invert(self, relations: Tensor) -> Tensor:
+        return relations
+
+
+class SimplE(ProductScorer):
+    """(<h1, r1, t2> + <h2, r2, t1>) / 2"""
+
+    tables = 2
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        return self.invert(anchors * relations) / 2
+
+    def invert(self, relations: Tensor) -> Tensor:
+        return relations.roll(self.width // 2, dims=1)
+
+
+class HypercomplexScorer(ProductScorer):
+    """The first table holds real parts, the others imaginary ones."""
+
+    def invert(self, relations: Tensor) -> Tensor:
+        dim = self.width // self.tables
+        return torch.cat([relations[:, :dim], -relations[:, dim:]], dim=1)
+
+
+class ComplEx(HypercomplexScorer):
+    """Re <h, r, conjugate of t>"""
+
+    tables = 2
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        a, b = anchors.chunk(2, dim=1)
+        p, q = relations.chunk(2, dim=1)
+        return torch.cat([a * p - b * q, a * q + b * p], dim=1)
+
+
+class QuatE(HypercomplexScorer):
+    """(h ⊗ r / |r|) · t, with Hamilton's product and each of r's quaternions scaled to length 1."""
+
+    tables = 4
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        a, b, c, d = anchors.chunk(4, dim=1)
+        p, q, u, v = normalize(relations.unflatten(1, (4, -1)), dim=1).unbind(dim=1)
+        return torch.cat(
+            [
+                a * p - b * q - c * u - d * v,
+                a * q + b * p + c * v - d * u,
+                a * u - b * v + c * p + d * q,
+                a * v + b * u - c * q + d * p,
+            ],
+            dim=1,
+        )

@@ -1,0 +1,87 @@
+"""What all scorers share.
+
+A query names one entity, the anchor, and a directed relation. With R relations, `r` asks for the tail of
+(anchor, r, ?) and `R + r` for the head of (?, r, anchor). A higher score is more plausible.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from kg_dist.config import Config
+from kg_dist.hashing import Purpose, normal_rows
+
+INITIAL_DEVIATION = 0.1
+
+
+class Scores(NamedTuple):
+    listed: Tensor
+    """[queries, n], against each query's own candidates."""
+    shared: Tensor | None
+    """[queries, candidates], against the candidates common to all."""
+    penalty: Tensor | float
+    """To add to the summed loss."""
+
+
+class Scorer(nn.Module, ABC):
+    tables: ClassVar[int] = 1
+    """A vector is this many tables of `model.dim` floats, side by side."""
+    is_distance: ClassVar[bool] = False
+    """Whether the score is minus a distance between vectors no longer than 1."""
+
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64]) -> None:
+        """relation_counts: [relations, 3], the pairs, heads and tails of each in train."""
+        super().__init__()
+        self.relation_count = len(relation_counts)
+        self.width = self.tables * config.model.dim
+        self._reciprocal = config.model.reciprocal
+        self._scale = config.model.scale
+        self._dropout = nn.Dropout(config.model.relation_dropout)
+        vector_count = self.relation_count * (2 if self._reciprocal else 1)
+        initial = normal_rows(config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
+        self.relations = nn.Parameter(torch.from_numpy(initial) * INITIAL_DEVIATION)
+
+    @abstractmethod
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        """The vectors that answers are compared with. All three are [queries, width]."""
+
+    @abstractmethod
+    def invert(self, relations: Tensor) -> Tensor:
+        """The relation vectors with which `combine` gives a triple the same score from its tail's side."""
+
+    @abstractmethod
+    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; candidates: [queries, n, width]; returns [queries, n]."""
+
+    @abstractmethod
+    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; directed: [queries]; candidates: [n, width]; returns [queries, n]."""
+
+    def begin_epoch(self, epoch: int) -> bool:
+        """Choose the parameters to train. Returns False in a warm start, which is not yet this scorer's model."""
+        return True
+
+    def constrain(self) -> None:
+        """Bring the parameters back within their limits after a step."""
+
+    def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
+        """anchors: [queries, width]; directed: [queries]; listed: [queries, n, width]; shared: [m, width]."""
+        vectors = self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
+        queries = self.combine(anchors, self._dropout(vectors.index_select(0, directed)))
+        against_shared = None if shared is None else self.compare_shared(queries, directed, shared)
+        return Scores(self.compare_listed(queries, listed), against_shared, 0.0)
+
+    def against_all(self, anchors: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+        """anchors: [queries, width]; directed: [queries]; candidates: [n, width]; returns [queries, n]."""
+        return self(anchors, directed, anchors.new_empty(len(anchors), 0, self.width), candidates).shared
+
+    def whole_triples(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
+        """heads, tails: [n, width]; relations: [n]; returns [n], the mean of both directions where they differ."""
+        forwards = self(heads, relations, tails[:, None]).listed[:, 0]
+        if not self._reciprocal:
+            return forwards
+        return (forwards + self(tails, relations + self.relation_count, heads[:, None]).listed[:, 0]) / 2

@@ -1,0 +1,45 @@
+"""TransE: a relation is a translation."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kg_dist.config import Config
+from kg_dist.models.scorer import Scorer
+
+
+def within_unit_length(vectors: Tensor) -> Tensor:
+    """vectors: [n, width], each scaled back to length 1 if it is longer."""
+    return vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1)
+
+
+class TransE(Scorer):
+    """−‖h + r − t‖, in L1 or squared L2"""
+
+    is_distance = True
+
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64]) -> None:
+        super().__init__(config, relation_counts)
+        self._norm = config.transparse.norm
+        self.constrain()
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        return anchors + relations
+
+    def invert(self, relations: Tensor) -> Tensor:
+        return -relations
+
+    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        gaps = queries[:, None] - candidates
+        return (gaps.abs() if self._norm == 1 else gaps.square()).sum(dim=-1) * -self._scale
+
+    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+        if self._norm == 1:
+            return torch.cdist(queries, candidates, p=1) * -self._scale
+        squares = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
+        return (2 * (queries @ candidates.T) - squares) * self._scale
+
+    @torch.no_grad()
+    def constrain(self) -> None:
+        self.relations.copy_(within_unit_length(self.relations))

@@ -1,0 +1,120 @@
+"""Builds a checked `Config` from a recipe or YAML file and `key=value` arguments."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import yaml
+from pydantic import ValidationError
+
+from kg_dist.config import FIELDS, Config, flatten
+from kg_dist.errors import UserError, nearest
+
+_PACKAGE = Path(__file__).parent
+# The wheel carries the recipes inside the package; a checkout keeps them beside the job's entry.
+_RECIPE_FOLDERS = (_PACKAGE / "recipes", _PACKAGE.parent / "pipeline" / "recipes")
+
+
+def load_config(source: str | os.PathLike[str] | None = None, options: Mapping[str, Any] | None = None) -> Config:
+    """The recipe or file `source`, overridden by `options` (dotted keys, or nested by group)."""
+    from_file = _read_file(source) if source is not None else {}
+    return build_config(from_file | flatten(options or {}))
+
+
+def build_config(options: Mapping[str, Any]) -> Config:
+    """Check dotted options. `auto` and null leave an option unset."""
+    nested: dict[str, Any] = {}
+    for key, value in options.items():
+        if key not in FIELDS:
+            raise UserError(f"There is no option {key}. Did you mean {_nearest_key(key)}?")
+        if value is not None and value != "auto":
+            group, _, name = key.rpartition(".")
+            (nested.setdefault(group, {}) if group else nested)[name] = value
+    try:
+        return Config.model_validate(nested)
+    except ValidationError as error:
+        raise UserError(_explain(error, options)) from None
+
+
+def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """`config`, with `defaults` for the options that it leaves unset."""
+    return build_config({**defaults, **config.given()})
+
+
+def parse_assignments(arguments: Iterable[str]) -> dict[str, Any]:
+    """`key=value` arguments. Values stay text, for their option to convert: YAML would retype names such as `no`."""
+    options: dict[str, Any] = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise UserError(f"Expected an option as key=value, but got {argument}.")
+        is_list = value.startswith("[") and value.endswith("]")
+        options[key] = [item.strip().strip("'\"") for item in value[1:-1].split(",")] if is_list else value
+    return options
+
+
+def choices(key: str) -> tuple[str, ...]:
+    """The words that an option takes; empty if it takes something else."""
+    annotation = FIELDS[key].annotation
+    members = (annotation, *get_args(annotation))
+    return next((get_args(member) for member in members if get_origin(member) is Literal), ())
+
+
+def spell(value: Any) -> str:
+    """A value as it is typed after `key=`."""
+    if value is None:
+        return "auto"
+    if isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe_options() -> list[dict[str, str]]:
+    """Every option's key, default and help."""
+    return [
+        {
+            "key": key,
+            "default": "auto" if field.json_schema_extra else spell(field.default),
+            "values": ", ".join(choices(key)),
+            "help": field.description or "",
+        }
+        for key, field in FIELDS.items()
+    ]
+
+
+def recipes() -> dict[str, Path]:
+    return {file.stem: file for folder in _RECIPE_FOLDERS for file in sorted(folder.glob("*.yaml"))}
+
+
+def _read_file(source: str | os.PathLike[str]) -> dict[str, Any]:
+    file = Path(source).expanduser()
+    if not file.is_file():
+        if str(source) not in recipes():
+            raise UserError(f"--config {source} is neither a file nor a recipe. Recipes: {', '.join(recipes())}.")
+        file = recipes()[str(source)]
+    try:
+        content = yaml.safe_load(file.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold options as `key: value` lines, such as `train.epochs: 10`.")
+    return flatten(content)
+
+
+def _nearest_key(key: str) -> str:
+    name = key.rpartition(".")[2]
+    same_name = [known for known in FIELDS if known.rpartition(".")[2] == name]
+    return nearest(key, same_name or FIELDS)[0]
+
+
+def _explain(error: ValidationError, options: Mapping[str, Any]) -> str:
+    fault = error.errors()[0]
+    reason = fault["msg"].removeprefix("Value error, ")
+    if not fault["loc"]:
+        return reason
+    key = ".".join(map(str, fault["loc"][:2]))
+    value = spell(options[key])
+    if words := choices(key):
+        return f"{key}={value} is not one of {', '.join(words)}. Did you mean {key}={nearest(value.lower(), words)[0]}?"
+    return f"{key}={value} is not valid: {reason[0].lower()}{reason[1:].replace(' after validation', '')}."

@@ -1,0 +1,1 @@
+"""Turns labelled triples into a prepared graph: ids, splits, statistics and neighbour lists."""

@@ -1,0 +1,33 @@
+"""The figures of `metrics.json` as the rows of a table."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kg_dist.tables import Records
+
+METRIC_COLUMNS = ("group", "name", "triples", "mrr", "mr", "hits@1", "hits@3", "hits@10", "accuracy")
+
+
+def metric_records(split: str, result: dict[str, Any], detailed: bool) -> Records:
+    """result: one split's figures. Sides, categories and relations are filtered, and shown if `detailed`."""
+    triples = result["triples"]
+    rows = [(split, "filtered", triples, result["filtered"]), (split, "raw", triples, result["raw"])]
+    if result["novel"] and (detailed or result["also_in_train"]):
+        rows.append((split, "novel", triples - result["also_in_train"], result["novel"]))
+    if judged := result["classification"]:
+        rows.append((split, "classification", judged["true"] + judged["false"], judged))
+    for group in ("side", "category", "relation") if detailed else ():
+        named = result[f"by_{group}"].items()
+        rows += [(group, name, figures.get("triples", triples), figures) for name, figures in named]
+    return [
+        {"group": group, "name": name, "triples": count} | {key: figures.get(key) for key in METRIC_COLUMNS[3:]}
+        for group, name, count, figures in rows
+    ]
+
+
+def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know to trust those figures."""
+    if result["sampled_from"]:
+        yield f"The {split} figures are from a seeded sample of {result['triples']:,} of {result['sampled_from']:,}."
+    if result["classification"] and result["classification"]["false_triples"] == "generated":
+        yield f"The {split} accuracy is against generated false triples."

@@ -1,0 +1,46 @@
+"""DGL's minibatch neighbour sampler."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from kg_dist.sampling.neighbours import Adjacency, NeighbourSampler
+
+# Unless told its backend, DGL prints a notice and writes a file in the user's home.
+os.environ["DGLBACKEND"] = "pytorch"
+import dgl
+
+
+class DglSampler(NeighbourSampler):
+    """Calls `sample_neighbors`, the core of DGL's `NeighborSampler`, whose message-flow graphs routing has no use for.
+
+    The graph shares the adjacency's memory.
+    """
+
+    name = "dgl"
+
+    def __init__(self, adjacency: Adjacency, fanout: int) -> None:
+        super().__init__(adjacency, fanout)
+        edges_in_stored_order = torch.empty(0, dtype=torch.int64)
+        self._graph = dgl.graph(("csc", (*adjacency, edges_in_stored_order)), num_nodes=len(adjacency.offsets) - 1)
+
+    def _pick_edges(self, entities: Tensor, starts: Tensor, degrees: Tensor, seed: int | None) -> Tensor:
+        if seed is None:
+            edges = self._draw(entities, -1)
+            return edges[edges - starts.repeat_interleave(degrees) < self._fanout]
+        # Each of DGL's threads has its own generator, so only one thread repeats a draw on any machine.
+        threads = dgl.utils.get_num_threads()
+        dgl.utils.set_num_threads(1)
+        try:
+            dgl.seed(seed)
+            return self._draw(entities, self._fanout)
+        finally:
+            dgl.utils.set_num_threads(threads)
+
+    def _draw(self, entities: Tensor, fanout: int) -> Tensor:
+        frontier = dgl.sampling.sample_neighbors(self._graph, entities, fanout, copy_ndata=False)
+        # DGL shuffles even a list that it takes whole, and the order would change the rounding of sums.
+        edges = frontier.edata[dgl.EID]
+        edges.numpy().sort()
+        return edges

@@ -1,0 +1,1 @@
+"""The prepared graph and the run folder on disk. No other package knows their files."""

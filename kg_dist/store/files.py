@@ -1,0 +1,61 @@
+"""Writing that is either whole or absent, and the checks shared by every kind of folder."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kg_dist.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+def write_text(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.partial")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(file)
+
+
+def write_json(file: Path, content: dict[str, Any]) -> None:
+    write_text(file, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def write_manifest(file: Path, kind: str, content: dict[str, Any]) -> None:
+    write_json(file, {"format_version": FORMAT_VERSION, "kind": kind, **content})
+
+
+def read_manifest(file: Path, kind: str) -> dict[str, Any] | None:
+    """The manifest's content; None if the file is absent, or is not ours, or describes another kind of folder."""
+    try:
+        content = json.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+    if not isinstance(content, dict) or content.get("kind") != kind:
+        return None
+    if content["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{file.parent} was written by a newer kg-dist. Upgrade kg-dist to open it.")
+    return content
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether writing a folder here would destroy nothing."""
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def part_name(index: int, suffix: str) -> str:
+    return f"part-{index:05d}.{suffix}"
+
+
+@contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """A scratch folder that becomes the vacant `target` if the block ends well, and is removed otherwise."""
+    stage = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
+    stage.mkdir(parents=True)
+    try:
+        yield stage
+        stage.replace(target)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)

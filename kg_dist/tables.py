@@ -1,0 +1,73 @@
+"""Results on stdout, for people or for programs."""
+
+import csv
+import json
+import sys
+from enum import StrEnum
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kg_dist.errors import UserError
+from kg_dist.terminal import inert
+
+Records = list[dict[str, Any]]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    TSV = "tsv"
+    PARQUET = "parquet"
+
+
+def refuse_binary_on_terminal(form: Format) -> None:
+    if form == Format.PARQUET and sys.stdout.isatty():
+        raise UserError("--format parquet writes bytes to stdout. Send them to a file with `> FILE.parquet`.")
+
+
+def print_records(records: Records, columns: tuple[str, ...], form: Format) -> None:
+    if form == Format.JSON:
+        print(json.dumps(records, indent=2))
+    elif form == Format.TSV:
+        writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+        writer.writerows([columns, *([_for_spreadsheet(record[name]) for name in columns] for record in records)])
+    elif form == Format.PARQUET:
+        import polars as pl
+
+        pl.DataFrame(records, schema=columns, infer_schema_length=None).write_parquet(sys.stdout.buffer)
+    else:
+        _print_table(records, columns)
+
+
+def _for_spreadsheet(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run these as formulas.
+    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + inert(value)
+
+
+def _print_table(records: Records, columns: tuple[str, ...]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in columns:
+        is_text = any(isinstance(record[name], str) for record in records)
+        table.add_column(name, justify="left" if is_text else "right", overflow="fold")
+    for record in records:
+        table.add_row(*(Text(_for_people(record[name])) for name in columns))
+    # In a pipe or a job's log there is no width to fit, and a label must not be folded.
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def _for_people(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else inert(value)

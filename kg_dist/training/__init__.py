@@ -1,0 +1,1 @@
+"""The training loop, which runs alone or under any `torch.distributed` group."""

@@ -1,0 +1,125 @@
+"""One worker's part of a model in training, and the step that moves it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from kg_dist.config import Config
+from kg_dist.hashing import Purpose, derived_seed, normal_rows
+from kg_dist.models.catalogue import build_encoder, build_scorer
+from kg_dist.models.scorer import INITIAL_DEVIATION
+from kg_dist.models.transe import within_unit_length
+from kg_dist.sampling.negatives import Batch, NegativeSampler
+from kg_dist.sampling.neighbours import Block, build_block
+from kg_dist.store.graph import PreparedGraph, Triples
+from kg_dist.training.group import Group
+from kg_dist.training.neighbourhoods import open_sampler
+from kg_dist.training.objective import Objective, PlacedBatch
+from kg_dist.training.optimisers import RowRmsProp, RowSgd
+from kg_dist.training.table import ShardedTable, shard_range
+
+_ENCODED_AT_ONCE = 4096
+
+
+class Learner:
+    """A shard of the entity rows, a copy of the relation parameters, and their optimisers. All methods are collective.
+
+    Gradients are those of the loss summed over the whole batch, however many workers share it.
+    """
+
+    def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
+        self._config, self.group = config, group
+        relation_counts = graph.relation_counts()
+        self._negatives = NegativeSampler(config, graph.entity_count, relation_counts)
+        self._sampler = open_sampler(config, graph, group)
+        self._encoder = build_encoder(config)
+        self.scorer = build_scorer(config, relation_counts).to(group.device)
+        self._objective = Objective(config, self.scorer, self._negatives.log_correction)
+        self._synchronised: nn.Module = self._objective
+        self._trained: list[bool] = []
+
+        # The router makes its own unit vectors, whatever the length of the rows.
+        self._bounded_rows = self.scorer.is_distance and self._sampler is None
+        start, stop = shard_range(graph.entity_count, group.rank, group.size)
+        rows = torch.from_numpy(normal_rows(config.seed, Purpose.ENTITY_ROWS, start, stop, self.scorer.width))
+        rows = rows.mul_(INITIAL_DEVIATION).to(group.device)
+        self.table = ShardedTable(group, graph.entity_count, within_unit_length(rows) if self._bounded_rows else rows)
+
+        adaptive = config.train.optimiser == "adaptive"
+        self.row_optimiser = (RowRmsProp if adaptive else RowSgd)(self.table.rows)
+        self.relation_optimiser = (torch.optim.Adam if adaptive else torch.optim.SGD)(self.scorer.parameters())
+
+    def begin_epoch(self, epoch: int) -> bool:
+        """Returns False during a warm start."""
+        past_warm_start = self.scorer.begin_epoch(epoch)
+        self._objective.train()
+        trained = [parameter.requires_grad for parameter in self.scorer.parameters()]
+        # DDP fixes its parameters when it is built, and would wait for gradients of those that a phase leaves out.
+        if self.group.size > 1 and trained != self._trained:
+            self._synchronised = DistributedDataParallel(self._objective, broadcast_buffers=False)
+        self._trained = trained
+        return past_warm_start
+
+    def step(self, triples: Triples, step: int, rate: float) -> Tensor:
+        """Train on the batch that all workers were given. Returns this worker's share of its loss, summed over triples."""
+        whole = self._negatives.batch(triples, step)
+        block, batch = self._prepare(whole, step)
+        torch.manual_seed(derived_seed(self._config.seed, Purpose.DROPOUT, step, self.group.rank))
+        rows, request = self.table.fetch(block.ids)
+        rows.requires_grad_()
+        self.relation_optimiser.zero_grad()
+        loss = self._synchronised(self._encoder(rows, block.centres, block.neighbours), batch)
+        loss.backward()
+        assert rows.grad is not None
+        self._update_rows(*self.table.collect(request, rows.grad), rate)
+        self._update_relations(rate * self._config.train.relation_lr_factor)
+        return loss.detach() * (len(triples) / len(whole.queries.anchors))
+
+    @torch.no_grad()
+    def encode_all(self) -> ShardedTable:
+        """Every entity's vector, sharded like the rows. Leaves the scorer ready for evaluation."""
+        self._objective.eval()
+        table = self.table
+        if self._sampler is None:
+            return table
+        vectors = torch.empty_like(table.rows)
+        # Everybody takes as many turns as the largest shard needs.
+        for offset in range(0, -(-table.count // self.group.size), _ENCODED_AT_ONCE):
+            first = min(table.start + offset, table.stop)
+            entities = torch.arange(first, min(first + _ENCODED_AT_ONCE, table.stop))
+            block = build_block(entities, self._sampler.sample(entities)).to(self.group.device)
+            rows, _ = table.fetch(block.ids)
+            vectors[offset : offset + len(entities)] = self._encoder(rows, block.centres, block.neighbours)
+        return ShardedTable(self.group, table.count, vectors)
+
+    def _prepare(self, whole: Batch, step: int) -> tuple[Block, PlacedBatch]:
+        mine = whole.share(self.group.rank, self.group.size)
+        entities, positions = torch.from_numpy(mine.entities()).unique(return_inverse=True)
+        block = build_block(entities, self._neighbours(entities, whole, step)).to(self.group.device)
+        count = len(mine.queries.anchors)
+        anchors, answers, negatives = positions.to(self.group.device).split([count, count, mine.negatives.size])
+        directed = torch.from_numpy(mine.queries.directed).to(self.group.device)
+        return block, PlacedBatch(anchors, directed, answers, negatives.view(mine.negatives.shape))
+
+    def _neighbours(self, entities: Tensor, whole: Batch, step: int) -> Tensor | None:
+        if self._sampler is None:
+            return None
+        if not self._config.router.resample:
+            return self._sampler.sample(entities)
+        # Drawn for the whole batch, so that an entity hears the same neighbours on every worker.
+        everyone = torch.from_numpy(whole.entities()).unique()
+        drawn = self._sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step))
+        return drawn[torch.searchsorted(everyone, entities)]
+
+    def _update_rows(self, positions: Tensor, gradients: Tensor, rate: float) -> None:
+        self.row_optimiser.step(positions, gradients, rate)
+        if self._bounded_rows:
+            self.table.rows.index_copy_(0, positions, within_unit_length(self.table.rows.index_select(0, positions)))
+
+    def _update_relations(self, rate: float) -> None:
+        for parameter in self.scorer.parameters():
+            if parameter.grad is not None and self.group.size > 1:
+                parameter.grad *= self.group.size  # DDP averages, while the owners of rows sum.
+        self.relation_optimiser.param_groups[0]["lr"] = rate
+        self.relation_optimiser.step()
+        self.scorer.constrain()

@@ -1,0 +1,21 @@
+"""Losses. Each takes the answers' scores [queries] and the negatives' [queries, n], and returns [queries].
+
+A negative that does not count, because it is the answer, has a score of minus infinity.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+
+def softmax_loss(answers: Tensor, negatives: Tensor) -> Tensor:
+    return -torch.cat([answers[:, None], negatives], dim=1).log_softmax(dim=1)[:, 0]
+
+
+def bce_loss(answers: Tensor, negatives: Tensor) -> Tensor:
+    """The negatives together weigh as much as the answer."""
+    return softplus(-answers) + softplus(negatives).mean(dim=1)
+
+
+def margin_loss(answers: Tensor, negatives: Tensor, margin: float) -> Tensor:
+    return (margin - answers[:, None] + negatives).relu().mean(dim=1)

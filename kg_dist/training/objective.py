@@ -1,0 +1,62 @@
+"""The loss of a batch, as one module that DDP can wrap."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from kg_dist.config import Config
+from kg_dist.models.scorer import Scorer
+from kg_dist.training.losses import bce_loss, margin_loss, softmax_loss
+
+
+class PlacedBatch(NamedTuple):
+    """A batch whose entities are positions in a tensor of encoded vectors."""
+
+    anchors: Tensor
+    directed: Tensor
+    answers: Tensor
+    negatives: Tensor
+    """[n] if all queries share them, else [queries, n]."""
+
+
+class Objective(nn.Module):
+    def __init__(self, config: Config, scorer: Scorer, log_correction: float) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self._options = config.train
+        self._dropout = nn.Dropout(config.model.dropout)
+        self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
+
+    def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
+        """vectors: [entities of the batch, width]; returns the loss summed over the queries."""
+        anchors, answers = batch.anchors[:, None], batch.answers[:, None]
+        vectors = self._dropout(vectors)
+        certain = [answers, anchors] if self._options.own_negative else [answers]
+        shared = batch.negatives.dim() == 1
+        scores = self.scorer(
+            embedding(batch.anchors, vectors),
+            batch.directed,
+            embedding(torch.cat(certain if shared else [*certain, batch.negatives], dim=1), vectors),
+            embedding(batch.negatives, vectors) if shared else None,
+        )
+        # A drawn negative does not count if it is the answer, or the own entity that is there already.
+        void = batch.negatives == answers
+        if self._options.own_negative:
+            void |= batch.negatives == anchors
+        drawn = scores.shared if shared else scores.listed[:, len(certain) :]
+        negatives = drawn + torch.where(void, -torch.inf, self._log_correction)
+        if self._options.own_negative:
+            own = scores.listed[:, 1:2].masked_fill(anchors == answers, -torch.inf)
+            negatives = torch.cat([own, negatives], dim=1)
+        return self._loss(scores.listed[:, 0], negatives).sum() + scores.penalty
+
+    def _loss(self, answers: Tensor, negatives: Tensor) -> Tensor:
+        if self._options.loss == "softmax":
+            return softmax_loss(answers, negatives)
+        if self._options.loss == "margin":
+            return margin_loss(answers, negatives, self._options.margin)
+        # Minus a distance is never positive, so without a shift no triple could be more likely than not.
+        shift = self._options.margin if self.scorer.is_distance else 0.0
+        return bce_loss(answers + shift, negatives + shift)
