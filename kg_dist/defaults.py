@@ -15,6 +15,8 @@ _PRODUCT = {
 _TRANSLATION = {
     "model.reciprocal": False,
     "model.scale": 1.0,
+    "model.dropout": 0.0,
+    "model.relation_dropout": 0.0,
     "train.loss": "margin",
 }
 SCORER_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -48,6 +50,7 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
             "train.negatives": 512 if shared else 4,
             "train.own_negative": True,
             "train.margin": 1.0,
+            "train.lr": 0.01,
             "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
             "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // 16))), 64, 1024),
             # On a sparse graph the few neighbours would drown an entity's own row.

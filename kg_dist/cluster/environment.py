@@ -8,6 +8,8 @@ from pathlib import Path
 
 from kg_dist.config import ClusterOptions
 
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+
 
 def in_ray_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
@@ -44,7 +46,7 @@ def quiet_settings(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE,
     }
 
 

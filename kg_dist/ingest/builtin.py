@@ -13,8 +13,8 @@ _GIVEN_NAMES = (
     "Ada Bruno Chidi Dara Elif Farid Greta Hugo Imani Jonas Keiko Luca Mira Nils Omar Priya Rosa Sami Tove Uma"
 )
 _FAMILY_NAMES = (
-    "Abara Brandt Costa Dahl Eze Fontaine Gill Haddad Ito Jansen Kovac Lindqvist Moreau Novak Okafor Petrov Quinn Reyes "
-    "Sato Tanaka"
+    "Abara Brandt Costa Dahl Eze Fontaine Gill Haddad Ito Jansen Kovac Lindqvist Moreau Novak Okafor Petrov Quinn "
+    "Reyes Sato Tanaka"
 )
 _TOWNS = "Alderby Brackwater Coldharbour Dunmere Eastfell Foxholt Greyhaven Highmoor"
 _CIRCLES_PER_TOWN = 3

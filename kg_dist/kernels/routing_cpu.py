@@ -47,7 +47,7 @@ def _dot(left: Floats, left_at: int, right: Floats, right_at: int, span: int) ->
 
 
 @_helper
-def _make_unit(array: Floats, at: int, span: int) -> float:
+def _make_unit(array: Floats, at: int, span: int) -> np.float32:
     """Scale one part to length 1, in place; returns what it was divided by."""
     length = max(np.sqrt(_dot(array, at, array, at, span)), _SHORTEST)
     factor = splat(np.float32(1.0) / length)

@@ -37,6 +37,8 @@ class TransE(Scorer):
     def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
         if self._norm == 1:
             return torch.cdist(queries, candidates, p=1) * -self._scale
+        if len(queries) == 1:  # BLAS rounds the last rows of a matrix-vector product differently, which breaks ties.
+            return self.compare_listed(queries, candidates[None])
         squares = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
         return (2 * (queries @ candidates.T) - squares) * self._scale
 

@@ -56,12 +56,12 @@ class Learner:
         trained = [parameter.requires_grad for parameter in self.scorer.parameters()]
         # DDP fixes its parameters when it is built, and would wait for gradients of those that a phase leaves out.
         if self.group.size > 1 and trained != self._trained:
-            self._synchronised = DistributedDataParallel(self._objective, broadcast_buffers=False)
+            self._synchronised = DistributedDataParallel(self._objective, forward_sync_buffers=False)
         self._trained = trained
         return past_warm_start
 
     def step(self, triples: Triples, step: int, rate: float) -> Tensor:
-        """Train on the batch that all workers were given. Returns this worker's share of its loss, summed over triples."""
+        """Train on the batch that all workers were given. Returns this worker's share of the summed loss."""
         whole = self._negatives.batch(triples, step)
         block, batch = self._prepare(whole, step)
         torch.manual_seed(derived_seed(self._config.seed, Purpose.DROPOUT, step, self.group.rank))

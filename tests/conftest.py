@@ -1,0 +1,72 @@
+import logging
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from helpers import clustered_triples, write_tsv
+from hypothesis import HealthCheck, settings
+
+import kg_dist
+from kg_dist.cli import main
+from kg_dist.store.graph import PreparedGraph
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_environment(tmp_path_factory, monkeypatch):
+    """No test sees the user's home, cache or cluster, and none downloads from another machine."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("KG_DIST_MIRROR", "http://127.0.0.1:9")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    yield
+    logger = logging.getLogger("kg_dist")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def dump(tmp_path_factory):
+    return write_tsv(tmp_path_factory.mktemp("dump") / "clusters.tsv", clustered_triples())
+
+
+@pytest.fixture(scope="session")
+def graph(dump, tmp_path_factory):
+    options = {"split.valid": 0.1, "split.test": 0.1, "prepare.partitions": 3}
+    return PreparedGraph(kg_dist.prepare(dump, out=tmp_path_factory.mktemp("graph"), options=options))
+
+
+@pytest.fixture(scope="session")
+def trained(graph, tmp_path_factory):
+    options = {"model.dim": 16, "train.epochs": 6, "train.lr": 0.05}
+    return kg_dist.train(graph.folder, out=tmp_path_factory.mktemp("trained"), options=options)
+
+
+@pytest.fixture
+def benchmark_data():
+    if not os.environ.get("KG_DIST_DATA"):
+        pytest.skip("needs the benchmarks in the folder that KG_DIST_DATA names")
+    return Path(os.environ["KG_DIST_DATA"])

@@ -1,0 +1,60 @@
+"""Small graphs, and ways to look at what kg-dist made of them."""
+
+import json
+import random
+from pathlib import Path
+
+import polars as pl
+
+import kg_dist
+from kg_dist import defaults
+from kg_dist.options import build_config
+from kg_dist.store.graph import SPLITS, PreparedGraph
+
+CHECKOUT = Path(__file__).parent.parent
+
+
+def clustered_triples(clusters=10, size=6):
+    """Things in a row of clusters. A model that finds the clusters predicts what is held out."""
+    draw = random.Random(0).random
+    members = [[f"thing {cluster}.{index}" for index in range(size)] for cluster in range(clusters)]
+    triples = [(thing, "in", f"cluster {cluster}") for cluster in range(clusters) for thing in members[cluster]]
+    for step, relation in ((1, "before"), (2, "well before")):
+        for heads, tails in zip(members, members[step:], strict=False):
+            triples += [(head, relation, tail) for head in heads for tail in tails if draw() < 0.9]
+    return triples
+
+
+def write_tsv(file, rows):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("".join("\t".join(map(str, row)) + "\n" for row in rows), encoding="utf-8")
+    return file
+
+
+def prepare_splits(folder, options=None, **splits):
+    for split, rows in splits.items():
+        write_tsv(folder / "splits" / f"{split}.tsv", rows)
+    return PreparedGraph(kg_dist.prepare(folder / "splits", out=folder / "graph", options=options))
+
+
+def entity_labels(graph):
+    return pl.read_parquet(graph.folder / "entities").sort("id")["label"].to_list()
+
+
+def labelled(graph, *splits, true=True):
+    entities, relations = entity_labels(graph), graph.relations["label"].to_pylist()
+    parts = graph.triple_parts(*(splits or SPLITS), true=true)
+    return sorted((entities[h], relations[r], entities[t]) for part in parts for h, r, t in part)
+
+
+def settled(graph, options):
+    config = build_config(options)
+    return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
+
+
+def history(run):
+    return [json.loads(line) for line in (Path(run) / "history.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

@@ -1,0 +1,111 @@
+"""The few tests that start Ray. Every Ray here listens on loopback only and calls nobody."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import CHECKOUT, history
+
+import kg_dist
+from kg_dist.cluster.capacity import this_machine
+from kg_dist.cluster.environment import quiet_settings
+from kg_dist.store.model import StoredModel
+
+pytestmark = [pytest.mark.ray, pytest.mark.skipif(this_machine(False).cpus < 2, reason="two workers need two CPUs")]
+
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
+    options = {"model.dim": 8, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
+    alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=options)
+    arguments = ["train", graph.folder, "--config", "alone/config.yaml", "cluster.workers=2", "--out", "shared"]
+    result = subprocess.run([BIN / "kg-dist", *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stderr
+    assert "Epoch 3/3" in result.stderr
+    metrics = json.loads((tmp_path / "shared" / "metrics.json").read_text())
+    assert (metrics["engine"], len(metrics["workers"])) == ("ray", 2)
+    torch.testing.assert_close(
+        *(StoredModel(tmp_path / run).vectors() for run in ("alone", "shared")), atol=1e-4, rtol=0
+    )
+    assert history(tmp_path / "shared")[-1]["loss"] == pytest.approx(history(alone)[-1]["loss"], rel=1e-4)
+    assert list(Path.home().iterdir()) == []
+
+
+class TestOnAHead:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def head(cls, tmp_path_factory):
+        """A head started in the checkout. Gives a function that runs a command as its user, and its address."""
+        home, port, dashboard = tmp_path_factory.mktemp("head"), free_port(), free_port()
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        environment |= quiet_settings(home) | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        environment["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{dashboard}"
+        where = {"cwd": CHECKOUT, "env": environment, "stderr": subprocess.STDOUT}
+
+        def call(*command):
+            return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, timeout=240, **where)
+
+        call("ray", "get-auth-token", "--generate")
+        start = f"ray start --head --block --num-cpus=2 --node-ip-address=127.0.0.1 --port={port}"
+        start += f" --dashboard-port={dashboard} --dashboard-agent-listen-port={free_port()}"
+        with (
+            (home / "head.log").open("w") as log,
+            subprocess.Popen(start.split(), stdout=log, start_new_session=True, **where) as process,
+        ):
+            try:
+                deadline = time.monotonic() + 120
+                while call("ray", "job", "list").returncode:
+                    assert process.poll() is None and time.monotonic() < deadline, (home / "head.log").read_text()
+                yield call, f"127.0.0.1:{port}"
+            finally:
+                process.terminate()
+                try:
+                    process.wait(60)
+                except subprocess.TimeoutExpired:
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    @staticmethod
+    def results_of(job):
+        assert job.returncode == 0, job.stdout
+        folder = Path(re.search(r"Results are in (.+)", job.stdout)[1])
+        return folder, json.loads((folder / "metrics.json").read_text())
+
+    def test_the_entry_is_submitted_as_it_is(self, head):
+        folder, metrics = self.results_of(head[0]("ray", "job", "submit", "pipeline/run.py"))
+        assert (folder.parent.name, metrics["engine"]) == ("kg-dist-runs", "ray")
+        assert metrics["test"]["filtered"]["mrr"] > 0.5
+
+    def test_results_outlive_a_shipped_working_directory(self, head, dump):
+        entry = ["python", "pipeline/run.py", dump, "--config", "quick", "cluster.workers=2", "--out", "runs/first"]
+        folder, metrics = self.results_of(head[0]("ray", "job", "submit", "--working-dir", ".", "--", *entry))
+        assert folder.parts[-3:] == ("kg-dist-runs", "runs", "first")
+        assert len(metrics["workers"]) == 2
+
+    @pytest.mark.parametrize(
+        ("options", "words"),
+        [
+            ("cluster.workers=3", "the cluster has 2"),
+            ("cluster.workers=2 model.encoder=plain train.optimiser=sgd train.lr=1e12", "NaN"),
+        ],
+    )
+    def test_a_refusal_is_a_short_message(self, head, dump, tmp_path, options, words):
+        call, address = head
+        result = call("kg-dist", "run", dump, f"cluster.address={address}", *options.split(), "--out", tmp_path)
+        assert result.returncode == 2
+        assert words in result.stdout
+        assert "Traceback" not in result.stdout

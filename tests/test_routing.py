@@ -1,0 +1,105 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from kg_dist.kernels.routing import fused_route
+from kg_dist.models.routing import route
+
+BOTH = pytest.mark.parametrize("routing", [route, fused_route])
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+def routed_by_loops(own, neighbours, iterations, weight):
+    """The paper's equations 1 to 5 for one table of one entity. own: [K, size]; neighbours: a list of such."""
+    x = [unit(part) for part in own]
+    heard = [[unit(part) for part in neighbour] for neighbour in neighbours]
+    p = x
+    for _ in range(iterations):
+        sums = list(x)
+        for neighbour in heard:
+            powers = [math.exp(p[k] @ neighbour[k] / math.sqrt(len(x[k]))) for k in range(len(x))]
+            sums = [sums[k] + weight * powers[k] / sum(powers) * neighbour[k] for k in range(len(x))]
+        p = [unit(total) for total in sums]
+    return np.array(p)
+
+
+def values_and_gradients(routing, parts, *arguments):
+    parts = parts.clone().requires_grad_()
+    routed = routing(parts, *arguments)
+    pull = torch.randn(routed.shape, generator=torch.Generator().manual_seed(1)).to(routed.dtype)
+    return routed.detach(), torch.autograd.grad(routed, parts, pull)[0]
+
+
+@BOTH
+def test_one_round_matches_a_worked_example(routing):
+    parts = torch.tensor([[[[2.0, 0], [0, 3]]], [[[5, 0], [4, 0]]]])
+    # The scores are 1/sqrt(2) and 0, so the second component gets 1 / (1 + e^0.7071) = 0.33024 of the neighbour.
+    second = [0.33024 / math.hypot(0.33024, 1), 1 / math.hypot(0.33024, 1)]
+    routed = routing(parts, torch.tensor([0]), torch.tensor([[1]]), 1, 1.0)
+    assert routed.flatten().tolist() == pytest.approx([1, 0, *second], abs=1e-5)
+
+
+@BOTH
+@pytest.mark.parametrize("weight", [1.0, 0.25])
+def test_each_table_follows_the_papers_equations_and_padding_adds_nothing(routing, weight):
+    parts = np.random.default_rng(0).normal(size=(6, 2, 3, 5))
+    neighbours = [[1, 2, 5, -1], [-1, -1, -1, -1], [0, -1, 3, -1]]
+    routed = routing(torch.tensor(parts).float(), torch.tensor([0, 4, 2]), torch.tensor(neighbours), 3, weight)
+    for result, centre, row in zip(routed, [0, 4, 2], neighbours, strict=True):
+        for table in range(2):
+            expected = routed_by_loops(parts[centre, table], [parts[i, table] for i in row if i >= 0], 3, weight)
+            np.testing.assert_allclose(result[table], expected, atol=1e-5)
+
+
+@given(
+    shape=st.tuples(st.integers(1, 30), st.sampled_from([1, 2, 4]), st.integers(1, 10), st.integers(2, 40)),
+    centres=st.integers(0, 12),
+    places=st.integers(1, 20),
+    iterations=st.integers(1, 10),
+    weight=st.sampled_from([0.0, 0.25, 1.0]),
+)
+@example(shape=(300, 1, 4, 25), centres=100, places=16, iterations=3, weight=1.0)
+@example(shape=(9, 1, 4, 1), centres=5, places=2, iterations=3, weight=0.25)
+def test_the_kernel_equals_the_formula_in_values_and_gradients(shape, centres, places, iterations, weight):
+    random = torch.Generator().manual_seed(0)
+    parts = torch.randn(shape, generator=random)
+    own = torch.randint(shape[0], (centres,), generator=random)
+    neighbours = torch.randint(-shape[0] // 2, shape[0], (centres, places), generator=random).clamp(min=-1)
+    fused = values_and_gradients(fused_route, parts, own, neighbours, iterations, weight)
+    exact = values_and_gradients(route, parts.double(), own, neighbours, iterations, weight)
+    torch.testing.assert_close(fused, exact, rtol=1e-4, atol=2e-5, check_dtype=False)
+
+
+def test_a_zero_part_stays_zero_in_both():
+    parts = torch.randn(4, 1, 2, 3, generator=torch.Generator().manual_seed(0))
+    parts[:2, 0, 0] = 0
+    arguments = (parts, torch.tensor([0, 2]), torch.tensor([[1, -1], [1, 3]]), 1, 1.0)
+    fused, eager = (values_and_gradients(routing, *arguments) for routing in (fused_route, route))
+    assert fused[0][0, 0, 0].tolist() == [0, 0, 0]
+    torch.testing.assert_close(fused, eager, rtol=1e-4, atol=1e-5)
+
+
+def test_the_number_of_threads_changes_no_bit():
+    random = torch.Generator().manual_seed(0)
+    parts, neighbours = torch.randn(50, 2, 4, 9, generator=random), torch.randint(-1, 50, (50, 16), generator=random)
+    threads, results = torch.get_num_threads(), []
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            results.append(values_and_gradients(fused_route, parts, torch.arange(50), neighbours, 3, 1.0))
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("centre", "neighbour"), [(3, 0), (-1, 0), (0, 3), (0, -2)])
+def test_the_kernel_refuses_positions_outside_its_rows(centre, neighbour):
+    with pytest.raises(IndexError):
+        fused_route(torch.ones(3, 1, 2, 2), torch.tensor([centre]), torch.tensor([[neighbour]]), 1, 1.0)

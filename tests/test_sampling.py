@@ -1,0 +1,129 @@
+import collections
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from helpers import prepare_splits, settled
+
+from kg_dist.options import build_config
+from kg_dist.sampling.negatives import NegativeSampler, bern_head_chances
+from kg_dist.sampling.neighbours import Adjacency, TorchSampler, build_block
+from kg_dist.sampling.triples import shuffled_batches
+from kg_dist.training.group import Group
+from kg_dist.training.neighbourhoods import open_sampler
+
+LISTS = [[5, 3, 1, 2, 4, 6], [], [0], [6, 0, 4], [3, 0], [0], [3, 0]]
+
+
+class SamplerSuite:
+    """What every neighbour sampler must do."""
+
+    @pytest.fixture
+    def sampler(self, kind):
+        offsets = torch.tensor([0, *map(len, LISTS)]).cumsum(0)
+        return kind(Adjacency(offsets, torch.tensor([entity for row in LISTS for entity in row])), 3)
+
+    def test_without_a_seed_it_takes_the_first_in_stored_order(self, sampler):
+        assert sampler.sample(torch.tensor([0, 1, 3, 4])).tolist() == [[5, 3, 1], [-1, -1, -1], [6, 0, 4], [3, 0, -1]]
+
+    @pytest.mark.parametrize("seed", [None, 1])
+    def test_no_entities_and_no_neighbours(self, sampler, seed):
+        assert sampler.sample(torch.empty(0, dtype=torch.int64), seed).shape == (0, 3)
+        assert sampler.sample(torch.tensor([1]), seed).tolist() == [[-1, -1, -1]]
+
+    def test_a_draw_is_uniform_and_without_replacement(self, sampler):
+        seen = collections.Counter()
+        for seed in range(400):
+            hub, short = sampler.sample(torch.tensor([0, 4]), seed).tolist()
+            assert (len(set(hub)), short) == (3, [3, 0, -1])
+            seen.update(hub)
+        assert set(seen) == set(LISTS[0])
+        assert all(160 < count < 240 for count in seen.values())
+
+    def test_a_seed_repeats_a_draw_and_leaves_the_threads_alone(self, sampler):
+        threads, everyone = torch.get_num_threads(), torch.arange(len(LISTS))
+        draws = [[sampler.sample(everyone, seed).tolist() for seed in range(10)] for _ in range(2)]
+        assert draws[0] == draws[1]
+        assert torch.get_num_threads() == threads
+
+    def test_it_serves_a_prepared_graphs_lists(self, kind, graph):
+        sampler = open_sampler(settled(graph, {"router.sampler": kind.name, "router.neighbours": 9}), graph, Group())
+        stored = pl.read_parquet(graph.folder / "neighbours")["neighbours"].to_list()
+        assert isinstance(sampler, kind)
+        assert sampler.sample(torch.arange(graph.entity_count)).tolist() == [(row + [-1] * 9)[:9] for row in stored]
+
+    def test_a_graph_of_self_loops_has_no_neighbours(self, kind, tmp_path):
+        graph = prepare_splits(tmp_path, train=[("a", "is", "a")], test=[("b", "is", "b")])
+        sampler = open_sampler(settled(graph, {"router.sampler": kind.name}), graph, Group())
+        assert (sampler.sample(torch.arange(2)) == -1).all()
+
+
+class TestTorchSampler(SamplerSuite):
+    @pytest.fixture
+    def kind(self):
+        return TorchSampler
+
+
+class TestDglSampler(SamplerSuite):
+    @pytest.fixture
+    def kind(self):
+        return pytest.importorskip("kg_dist.sampling.dgl_sampler", reason="DGL is not installed").DglSampler
+
+    def test_it_is_the_default(self, kind, graph):
+        assert isinstance(open_sampler(settled(graph, {}), graph, Group()), kind)
+
+
+def test_a_block_holds_each_row_once():
+    block = build_block(torch.tensor([10, 30]), torch.tensor([[30, 5, -1], [5, 99, 10]]))
+    assert [tensor.tolist() for tensor in block] == [[5, 10, 30, 99], [1, 2], [[2, 0, -1], [0, 3, 1]]]
+
+
+def test_an_epoch_gives_every_triple_once_in_its_own_order(graph):
+    first, again, second = (list(shuffled_batches(graph, 50, 0, epoch)) for epoch in (1, 1, 2))
+    assert {len(batch) for batch in first[:-1]} == {50}
+    first, again, second = (np.concatenate(batches).tolist() for batches in (first, again, second))
+    assert first == again != second
+    assert sorted(first) == sorted(second) == sorted(np.concatenate(list(graph.triple_parts("train"))).tolist())
+
+
+# One head with three tails; four heads with one tail.
+COUNTS = np.array([[3, 1, 3], [4, 4, 1]])
+
+
+def negative_sampler(corruption, negatives):
+    return NegativeSampler(build_config({"train.corruption": corruption, "train.negatives": negatives}), 40, COUNTS)
+
+
+def test_bern_chances_are_tails_per_head_over_both_averages():
+    assert bern_head_chances(COUNTS) == pytest.approx([3 / (3 + 1), 1 / (1 + 4)])
+
+
+@pytest.mark.parametrize(("corruption", "chances"), [("unif", [0.5, 0.5]), ("bern", [0.75, 0.2])])
+def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, chances):
+    queries, negatives = negative_sampler(corruption, 2).batch(np.tile([[7, 0, 8], [7, 1, 8]], (4000, 1)), step=0)
+    ask_head = queries.directed >= 2
+    assert ask_head.reshape(-1, 2).mean(axis=0) == pytest.approx(chances, abs=0.03)
+    assert np.array_equal(queries.answers, np.where(ask_head, 7, 8))
+    assert np.array_equal(queries.anchors, np.where(ask_head, 8, 7))
+    assert negatives.shape == (8000, 2)
+    assert np.bincount(negatives.ravel()) == pytest.approx([400] * 40, abs=90)
+
+
+def test_shared_negatives_serve_both_directions_and_follow_the_step():
+    sampler, triples = negative_sampler("shared", 10), np.array([[7, 1, 8]])
+    queries, negatives = sampler.batch(triples, step=0)
+    assert [column.tolist() for column in queries] == [[7, 8], [1, 3], [8, 7]]
+    assert sampler.log_correction == pytest.approx(math.log(4))
+    assert (
+        sampler.batch(triples, 0).negatives.tolist()
+        == negatives.tolist()
+        != sampler.batch(triples, 1).negatives.tolist()
+    )
+
+
+def test_a_small_graph_uses_every_entity_once():
+    sampler = negative_sampler("shared", 512)
+    assert sorted(sampler.batch(np.array([[7, 1, 8]]), step=0).negatives) == list(range(40))
+    assert sampler.log_correction == 0
