@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -32,6 +33,8 @@ def free_port():
 
 def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
     options = {"model.dim": 8, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
+    # RMSprop would magnify rounding, and hide a wrong scale of the gradients.
+    options |= {"train.optimiser": "sgd", "train.lr": 0.001, "train.relation_lr_factor": 0.1}
     alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=options)
     arguments = ["train", graph.folder, "--config", "alone/config.yaml", "cluster.workers=2", "--out", "shared"]
     result = subprocess.run([BIN / "kg-dist", *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=240)
@@ -60,7 +63,7 @@ class TestOnAHead:
         def call(*command):
             return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, timeout=240, **where)
 
-        call("ray", "get-auth-token", "--generate")
+        Path(environment["RAY_AUTH_TOKEN_PATH"]).write_text(secrets.token_hex(32))
         start = f"ray start --head --block --num-cpus=2 --node-ip-address=127.0.0.1 --port={port}"
         start += f" --dashboard-port={dashboard} --dashboard-agent-listen-port={free_port()}"
         with (
