@@ -18,8 +18,10 @@ from kg_dist.training.group import Group
 from kg_dist.training.worker import TrainingJob, work
 
 # RMSprop would hide a gradient of the wrong size, so most cases use SGD.
-BASE = {"model.dim": 8, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3, "train.optimiser": "sgd"}
+BASE = {"model.dim": 16, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3, "train.optimiser": "sgd"}
 BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0}
+# A component of two floats is now and then nearly zero, and normalising it magnifies rounding.
+BASE |= {"router.components": 2}
 CASES = {
     "shared negatives": {"train.negatives": 20},
     "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},

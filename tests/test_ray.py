@@ -32,7 +32,7 @@ def free_port():
 
 
 def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
-    options = {"model.dim": 8, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
+    options = {"model.dim": 32, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
     # RMSprop would magnify rounding, and hide a wrong scale of the gradients.
     options |= {"train.optimiser": "sgd", "train.lr": 0.001, "train.relation_lr_factor": 0.1}
     alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=options)

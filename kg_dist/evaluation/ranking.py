@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kg_dist.errors import UserError
 from kg_dist.evaluation.known import KnownAnswers
+from kg_dist.hashing import splitmix64
 from kg_dist.models.scorer import Scorer
 from kg_dist.sampling.queries import Queries
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
@@ -46,19 +47,22 @@ class Ranker:
     def rank(self, scorer: Scorer, vectors: ShardedTable) -> Ranks:
         """Collective."""
         runs = [slice(start, start + QUERIES_AT_ONCE) for start in range(0, len(self._order), QUERIES_AT_ONCE)]
-        rivals = self._group.sum(torch.cat([self._count_rivals(scorer, vectors, run) for run in runs], dim=1))
+        keys = torch.cat([_vector_keys(block) for block in vectors.rows.split(CANDIDATES_AT_ONCE)])
+        rivals = self._group.sum(torch.cat([self._count_rivals(scorer, vectors, keys, run) for run in runs], dim=1))
         if rivals.isnan().any():
             raise UserError(NOT_FINITE)
         raw, filtered = 1 + rivals.cpu().numpy()[:, np.argsort(self._order)]
         return Ranks(raw.reshape(-1, 2), filtered.reshape(-1, 2))
 
-    def _count_rivals(self, scorer: Scorer, vectors: ShardedTable, run: slice) -> Tensor:
+    def _count_rivals(self, scorer: Scorer, vectors: ShardedTable, keys: Tensor, run: slice) -> Tensor:
         """[2, queries]: this shard's entities that beat the answer, a tie counting half; all, then the unknown."""
         device = self._group.device
         anchors, directed, answers = (torch.from_numpy(column).to(device) for column in self._queries.take(run))
         known_places, known_entities = (torch.from_numpy(column).to(device) for column in self._known.pairs(run))
         count = len(answers)
         anchor_vectors, answer_vectors = vectors.lookup(torch.cat([anchors, answers])).split(count)
+        answer_keys = _vector_keys(answer_vectors)
+        has_twin = torch.isin(keys, answer_keys)
         raw = torch.zeros(count, dtype=torch.float64, device=device)
         known = torch.zeros_like(raw)
         for offset in range(0, len(vectors.rows), CANDIDATES_AT_ONCE):
@@ -69,6 +73,9 @@ class Ranker:
             gaps = scores[:, count:] - scores.diagonal()[:, None]
             raw += gaps.sum() * 0  # Carries a NaN or an infinity, which the signs would lose, to every worker.
             outcomes = gaps.sign_()
+            # Equal vectors must tie, but a matrix product may round the columns at its edge differently.
+            twins = has_twin[offset : offset + len(candidates)].nonzero()[:, 0]
+            outcomes[:, twins] *= keys[offset + twins] != answer_keys[:, None]
             here = ((first <= answers) & (answers <= last)).nonzero()[:, 0]
             outcomes[here, answers[here] - first] = -1
             raw += (outcomes.sum(dim=1) + len(candidates)) / 2
@@ -76,3 +83,9 @@ class Ranker:
             places = known_places[here]
             known.index_add_(0, places, (outcomes[places, known_entities[here] - first].double() + 1) / 2)
         return torch.stack([raw, raw - known])
+
+
+def _vector_keys(vectors: Tensor) -> Tensor:
+    """[n, width] to [n]: a 64-bit hash of each vector's bits."""
+    weights = splitmix64(np.arange(vectors.shape[1], dtype=np.uint64)).view(np.int64) | 1
+    return (vectors.view(torch.int32) * torch.from_numpy(weights).to(vectors.device)).sum(dim=1)
