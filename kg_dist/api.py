@@ -3,7 +3,7 @@
 import importlib.util
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from kg_dist.preparation.summary import summarise
 from kg_dist.store.files import is_vacant
 from kg_dist.store.graph import PreparedGraph, is_prepared_graph
 from kg_dist.store.run import RunFolder
-from kg_dist.terminal import training_progress
+from kg_dist.terminal import shown_progress
 
 if TYPE_CHECKING:
     from kg_dist.inference.model import Model
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
-Inputs = Location | Sequence[Location]
+Inputs = Any
+"""A path, a name or a data frame of Polars, pandas or Arrow; a list of paths and frames; or such for each split."""
 Options = Mapping[str, Any]
 
 
@@ -51,7 +52,8 @@ def run(
 ) -> Run:
     """Prepare, train and evaluate.
 
-    inputs: files, folders, globs, a prepared graph or a benchmark's name; the built-in graph if there are none.
+    inputs: files, folders, globs, data frames, `{"train": ..., "test": ...}`, a prepared graph or a benchmark's name;
+    the built-in graph if there are none.
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
@@ -60,7 +62,7 @@ def run(
     if given_out:
         RunFolder(given_out).refuse_if_foreign()
     with open_engine(settings.cluster) as engine:
-        source = resolve_input(_listed(inputs))
+        source = resolve_input(inputs, settings.input)
         name = source.name if isinstance(source, RawInput) else source.manifest["name"]
         folder = RunFolder(given_out or output_folder(None, name))
         with folder.claimed():
@@ -71,7 +73,7 @@ def run(
             else:
                 folder.begin(settings, graph.fingerprint)
                 log.info("Writing to %s", folder.folder)
-                with training_progress() as report:
+                with shown_progress() as report:
                     engine(settings, graph.folder, folder, report)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
@@ -83,7 +85,7 @@ def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, op
     folder = output_folder(out, "")
     if not is_vacant(folder) and not is_prepared_graph(folder):
         raise UserError(f"{folder} already holds something that is not a prepared graph. Choose another --out.")
-    source = resolve_input(_listed(inputs))
+    source = resolve_input(inputs, settings.input)
     if isinstance(source, PreparedGraph):
         raise UserError(f"{source.folder} is already prepared. Train on it with `kg-dist train`.")
     _prepared(source, settings, folder)
@@ -106,7 +108,7 @@ def evaluate(run: Location, triples: Inputs | None = None, *, options: Options |
     """
     from kg_dist.inference.evaluation import evaluate_model
 
-    return evaluate_model(Path(run).expanduser(), None if triples is None else _listed(triples), options or {})
+    return evaluate_model(Path(run).expanduser(), triples, options or {})
 
 
 def load(run: Location) -> "Model":
@@ -114,13 +116,6 @@ def load(run: Location) -> "Model":
     from kg_dist.inference.model import Model
 
     return Model(Path(run).expanduser())
-
-
-def _listed(inputs: Inputs) -> Sequence[Location]:
-    listed = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    if not isinstance(listed, Sequence) or not all(isinstance(item, str | os.PathLike) for item in listed):
-        raise UserError("Give the input as a path, a list of paths or a benchmark's name.")
-    return listed
 
 
 def _checked(config: Location | None, options: Options | None) -> Config:
@@ -137,7 +132,8 @@ def _prepared(raw: RawInput, settings: Config, folder: Path) -> PreparedGraph:
         graph = PreparedGraph(folder)
         resuming.refuse_other_input(graph, raw.digest(), settings)
     else:
-        graph = prepare_graph(raw, settings, folder)
-    for line in summarise(graph):
+        with shown_progress() as report:
+            graph = prepare_graph(raw, settings, folder, report)
+    for line in summarise(graph, settings):
         log.info("%s", line)
     return graph

@@ -5,6 +5,7 @@ the value given here only stands in until then.
 """
 
 import codecs
+import os
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -24,16 +25,34 @@ class OptionGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+Column = Annotated[int, Field(ge=0)] | str
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
 class InputOptions(OptionGroup):
+    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml"] | None = option(
+        None, "The files' format; found from each extension if unset. `ntriples` reads N-Quads too."
+    )
+    delimiter: str | None = option(
+        None, "What stands between fields: itself, or `tab`, `comma`, `semicolon`, `pipe` or `space`.", min_length=1
+    )
+    quoting: bool | None = option(None, "Whether a field may stand in double quotes; all but tab files if unset.")
     header: bool | None = option(None, "Whether the first row names the columns; found from common names if unset.")
-    columns: list[Annotated[int, Field(ge=0)] | str] | None = option(
+    columns: list[Column] | None = option(
         None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=3, max_length=3
     )
-    skip_rows: int = option(0, "Lines to pass over at the top of each file.", ge=0)
+    skip_rows: int = option(0, "Lines to pass over at the top of each file of delimited text or JSON lines.", ge=0)
     encoding: str = option("utf-8", "The files' text encoding.")
     trim: bool = option(True, "Remove the padding around labels.")
-    bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that lacks a field.")
+    bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that cannot be read as a triple.")
+    literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")
     duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
+    marks: bool = option(True, "Take a fourth column of only 1 and -1 to mark true and false triples.")
+    entities: str | None = option(None, "A file with the entities' display names and types.", min_length=1)
+    entity_columns: list[Column] | None = option(
+        None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
+    )
+    type_separator: str = option("::", "What ends a label's prefix, which is then its type; nothing for no types.")
 
     @field_validator("encoding")
     @classmethod
@@ -44,20 +63,53 @@ class InputOptions(OptionGroup):
             raise ValueError("no such encoding; common ones are utf-8, utf-16 and windows-1252") from None
         return codecs.lookup(name).name
 
-    @field_validator("columns")
+    @field_validator("delimiter")
     @classmethod
-    def _three_distinct_columns(cls, columns: list[int | str] | None) -> list[int | str] | None:
+    def _usable_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter is None:
+            return None
+        delimiter = _DELIMITER_WORDS.get(delimiter.lower(), delimiter)
+        if any(character.isalnum() or character in '"\r\n' for character in delimiter):
+            raise ValueError("give punctuation other than a quote, or tab, comma, semicolon, pipe or space")
+        return delimiter
+
+    @field_validator("columns", "entity_columns", mode="before")
+    @classmethod
+    def _brackets_are_optional(cls, columns: Any) -> Any:
+        return [column.strip() for column in columns.split(",")] if isinstance(columns, str) else columns
+
+    @field_validator("columns", "entity_columns")
+    @classmethod
+    def _distinct_columns(cls, columns: list[int | str] | None) -> list[int | str] | None:
         if columns is None:
             return None
         columns = [int(column) if str(column).isdecimal() else column for column in columns]
-        if len(set(columns)) < 3:
-            raise ValueError("head, relation and tail need three different columns")
+        if len(set(columns)) < len(columns):
+            raise ValueError("the columns must all be different")
         return columns
+
+    @field_validator("entities", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 class SplitOptions(OptionGroup):
     valid: float = option(0.05, "Share of the triples held out for validation, unless a split is given.", ge=0, lt=1)
     test: float = option(0.05, "Share held out for the test. With both at 0, everything is trained on.", ge=0, lt=1)
+    relations: list[str] | None = option(None, "Hold out triples of these relations only, as `[a,b]`.")
+    by: Literal["triple", "head", "tail"] = option(
+        "triple", "Hold out single triples, or all the triples of a share of the heads or tails."
+    )
+    symmetric: list[str] | None = option(None, "Relations whose two directions are split and filtered together.")
+
+    @field_validator("relations", "symmetric", mode="before")
+    @classmethod
+    def _set_of_labels(cls, labels: Any) -> Any:
+        labels = [labels] if isinstance(labels, str | int) else labels
+        if not isinstance(labels, list | tuple | set):
+            return labels
+        return sorted({str(label) for label in labels} - {""}) or None
 
 
 class PrepareOptions(OptionGroup):
@@ -126,7 +178,9 @@ class ClusterOptions(OptionGroup):
     workers: int = option(1, "Training processes. Each owns a range of entities.", ge=1)
     gpu: bool = option(False, "Give each worker a GPU, and use NCCL.")
     address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
-    threads: int | None = option(None, "CPU threads per worker; an equal share, at most 8, if unset.", ge=1)
+    threads: int | None = option(
+        None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
+    )
 
 
 class Config(OptionGroup):
@@ -171,6 +225,12 @@ class Config(OptionGroup):
             )
         if self.split.valid + self.split.test >= 1:
             yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
+        symmetric = set(self.split.symmetric or ())
+        if self.split.by != "triple" and (both := sorted(symmetric.intersection(self.split.relations or symmetric))):
+            yield (
+                f"split.by={self.split.by} cannot hold out {both[0]!r}, which is symmetric and so has no "
+                f"{self.split.by}s. Leave it out of split.relations, or use split.by=triple."
+            )
         warm_epochs, epochs = self.transparse.warm_epochs, self.train.epochs
         if self.model.scorer == "transparse" and "train.epochs" in given and warm_epochs >= epochs:
             yield (

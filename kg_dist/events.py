@@ -1,4 +1,4 @@
-"""What the leading worker tells the process that the user watches."""
+"""What preparation and the leading worker tell the process that the user watches."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,9 +11,15 @@ class Steps(NamedTuple):
     total: int
 
 
+class Stage(NamedTuple):
+    title: str
+    done: int
+    total: int
+
+
 class Note(NamedTuple):
     text: str
 
 
-Event = Steps | Note
+Event = Stage | Steps | Note
 Report = Callable[[Event], None]

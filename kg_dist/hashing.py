@@ -30,17 +30,36 @@ class Purpose(IntEnum):
 def splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The output of SplitMix64 for each state."""
     mixed = state + np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def hash_ids(seed: int, purpose: Purpose, *columns: ArrayLike) -> NDArray[np.uint64]:
     """One hash per element of the integer columns, which broadcast against each other."""
     state = splitmix64(np.array([seed], dtype=np.uint64))
     for column in (int(purpose), *columns):
-        state = splitmix64(state ^ np.asarray(column).astype(np.uint64))
+        state = splitmix64(state ^ np.asarray(column).astype(np.uint64, copy=False))
     return state
+
+
+def pack(high: NDArray[np.integer], low: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """Two columns of 32 bits as one, which sorts as they would."""
+    packed = high.astype(np.uint64)
+    packed <<= np.uint64(32)
+    packed |= low.astype(np.uint32, copy=False)
+    return packed
+
+
+def permute_ids(ids: NDArray[np.integer], keys: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """MurmurHash3's 32-bit finaliser. Under one key no two ids give the same, so the order it gives has no ties."""
+    mixed = ids.astype(np.uint32) ^ keys
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        mixed ^= mixed >> np.uint32(shift)
+        mixed *= np.uint32(factor)
+    return mixed ^ (mixed >> np.uint32(16))
 
 
 def derived_seed(seed: int, purpose: Purpose, *position: int) -> int:

@@ -31,3 +31,7 @@ def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
         yield f"The {split} figures are from a seeded sample of {result['triples']:,} of {result['sampled_from']:,}."
     if result["classification"] and result["classification"]["false_triples"] == "generated":
         yield f"The {split} accuracy is against generated false triples."
+
+
+def in_bytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from kg_dist.events import Event, Report, Steps
+from kg_dist.events import Event, Report, Stage, Steps
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def show_messages() -> None:
 
 
 @contextmanager
-def training_progress() -> Iterator[Report]:
+def shown_progress() -> Iterator[Report]:
     """A progress bar where somebody is watching; the notes are logged in any case."""
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
@@ -49,6 +49,10 @@ def training_progress() -> Iterator[Report]:
             if isinstance(event, Steps):
                 description = f"Epoch {event.epoch}/{event.epochs}"
                 progress.update(task, description=description, completed=event.done, total=event.total)
+            elif isinstance(event, Stage):
+                if event.title != progress.tasks[0].description:
+                    progress.reset(task, description=event.title)
+                progress.update(task, completed=event.done, total=event.total)
             else:
                 log.info("%s", event.text)
 

@@ -24,6 +24,11 @@ def this_machine(count_gpus: bool) -> Machine:
     return Machine(cpus, torch.cuda.device_count())
 
 
+def preparation_threads(options: ClusterOptions) -> int:
+    """Each holds a bucket in memory."""
+    return options.threads or min(this_machine(count_gpus=False).cpus, _MOST_THREADS)
+
+
 def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], where: str) -> int:
     """Refuses workers that could never be placed, for which Ray would wait without end."""
 

@@ -42,8 +42,9 @@ class Evaluator:
     def other_triples(self, true: Triples, false: Triples) -> dict[str, Any]:
         """Triples from outside the graph's splits. The true ones join the filter."""
         sample, false = (sample_triples([triples], self._most, self._seed) for triples in (true, false))
-        classification = self._classify(self._judge(sample, false, true), not len(false))
-        return self._rank(sample, len(true), true) | {"classification": classification}
+        also_true = self._graph.with_mirrors(true)
+        classification = self._classify(self._judge(sample, false, also_true), not len(false))
+        return self._rank(sample, len(true), also_true) | {"classification": classification}
 
     def _sample(self, split: str) -> list[Triples]:
         return [sample_split(self._graph, split, self._most, self._seed, true) for true in (True, False)]
@@ -52,7 +53,7 @@ class Evaluator:
         graph = self._graph
         ranks = Ranker(graph, triples, self._vectors.group, also_true).rank(self._scorer, self._vectors)
         queries = Queries.one_side(triples, graph.relation_count, ask_head=False)
-        in_train = KnownAnswers(graph, queries, graph.triple_parts("train")).contains(queries.answers)
+        in_train = KnownAnswers(graph, queries, graph.fact_parts("train")).contains(queries.answers)
         relations = graph.relations.take(triples[:, 1])
         return {
             "triples": len(triples),

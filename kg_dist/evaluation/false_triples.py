@@ -27,7 +27,7 @@ def generate_false_triples(
     sizes = np.searchsorted(pools, (queries.directed + 1) * graph.entity_count) - starts
     draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries, np.arange(_ATTEMPTS_PER_SIDE)[:, None])
     proposals = pools[starts + (draws % sizes.astype(np.uint64)).astype(np.int64)] % graph.entity_count
-    known = KnownAnswers(graph, queries, chain(graph.triple_parts(*SPLITS), [also_true])).contains(proposals)
+    known = KnownAnswers(graph, queries, chain(graph.fact_parts(*SPLITS), [also_true])).contains(proposals)
 
     attempts = (~known).argmax(axis=0)
     swaps = proposals[attempts, np.arange(len(attempts))].reshape(-1, 2)
@@ -43,7 +43,7 @@ def generate_false_triples(
 def _pools(graph: PreparedGraph, also_true: Triples, seed: int) -> Ids:
     """Sorted keys, directed relation * entities + answer. A seeded sample stands for a very large pool."""
     pools = np.empty(0, dtype=np.int64)
-    for part in chain(graph.triple_parts(*SPLITS), [also_true]):
+    for part in chain(graph.fact_parts(*SPLITS), [also_true]):
         facts = Queries.both_sides(part, graph.relation_count)
         pools = np.union1d(pools, facts.directed * graph.entity_count + facts.answers)
         directed = pools // graph.entity_count

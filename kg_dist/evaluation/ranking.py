@@ -39,7 +39,7 @@ class Ranker:
         self._order = np.argsort(queries.directed, kind="stable")
         self._queries = queries.take(self._order)
         self._group = group
-        true_parts = chain(graph.triple_parts(*SPLITS), [] if also_true is None else [also_true])
+        true_parts = chain(graph.fact_parts(*SPLITS), [] if also_true is None else [also_true])
         shard = shard_range(graph.entity_count, group.rank, group.size)
         self._known = KnownAnswers(graph, self._queries, true_parts, shard)
 

@@ -1,8 +1,8 @@
 """Evaluates a stored model, in this process."""
 
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from kg_dist.inference.labels import Labels
 from kg_dist.inference.stored import load_scorer
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.options import load_config, with_defaults
-from kg_dist.preparation.ids import to_ids
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples
 from kg_dist.store.model import StoredModel
 from kg_dist.training.group import Group
@@ -25,9 +24,7 @@ from kg_dist.training.table import ShardedTable
 log = logging.getLogger(__name__)
 
 
-def evaluate_model(
-    path: Path, files: Sequence[str | os.PathLike[str]] | None, options: Mapping[str, Any]
-) -> dict[str, Any]:
+def evaluate_model(path: Path, files: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     asked = load_config(None, options)
     for key in flatten(options):
         if not key.startswith(("input.", "eval.max_triples")):
@@ -44,10 +41,14 @@ def evaluate_model(
             raise UserError(f"The run in {path} has no test triples. Give a file of triples to evaluate.")
         return result
 
-    source = resolve_input(files)
+    source = resolve_input(files, config.input)
     if not isinstance(source, RawInput):
         raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")
-    rows = source.read(config.input).rows.drop("split")
+    # The blank nodes of these files are never those that the model was trained on.
+    dump = replace(source, sources=[replace(file, scope=f"evaluated/{file.scope}") for file in source.sources]).read()
+    if dump.left_out["skipped"]:
+        log.warning("Bad rows skipped: %d.", dump.left_out["skipped"])
+    rows = dump.rows.drop("split")
     true, false, unknown = _known_to(graph, rows.unique() if config.input.duplicates == "merge" else rows)
     return evaluator.other_triples(true, false) | {"unknown": unknown}
 
@@ -55,7 +56,10 @@ def evaluate_model(
 def _known_to(graph: PreparedGraph, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
     """The true and the false triples whose labels the model has, and the number of the others."""
     rows = rows.with_columns(labels=pl.concat_list(COLUMNS))
-    rows = to_ids(rows, Labels.of_entities(graph).table, Labels.of_relations(graph).table)
+    entities, relations = Labels.of_entities(graph), Labels.of_relations(graph)
+    rows = rows.with_columns(
+        entities.ids_of(rows["head"]), relations.ids_of(rows["relation"]), entities.ids_of(rows["tail"])
+    )
     known, unknown = rows.drop_nulls(), rows.filter(pl.any_horizontal(pl.col(COLUMNS).is_null()))
     if len(unknown):
         example = tuple(unknown["labels"].sort()[0])

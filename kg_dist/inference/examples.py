@@ -23,7 +23,7 @@ def example_predictions(run: Path) -> pl.DataFrame:
     triples = sample_split(graph, "test" if graph.triple_count("test") else "train", 100, stored.config.seed)
     one_per_relation = np.sort(np.unique(triples[:, 1], return_index=True)[1])[:_QUESTIONS]
     questions = Queries.one_side(triples[one_per_relation], graph.relation_count, ask_head=False)
-    in_train = KnownAnswers(graph, questions, graph.triple_parts("train"))
+    in_train = KnownAnswers(graph, questions, graph.fact_parts("train"))
     entities, relations = Labels.of_entities(graph).labels, Labels.of_relations(graph).labels
     tables = []
     for place, (head, relation) in enumerate(zip(questions.anchors.tolist(), questions.directed.tolist(), strict=True)):

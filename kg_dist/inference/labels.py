@@ -11,7 +11,7 @@ _MOST_COMPARED = 50_000
 class Labels:
     def __init__(self, kind: str, table: pl.DataFrame) -> None:
         self._kind = kind
-        self.table = table.select("id", "label")
+        self._table = table.select("id", "label")
         self.labels = table["label"]
 
     @classmethod
@@ -28,6 +28,11 @@ class Labels:
         if (position := self.labels.index_of(label)) is None:
             raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self._nearest(label)}.")
         return position
+
+    def ids_of(self, labels: pl.Series) -> pl.Series:
+        """Null for a label that the model lacks."""
+        found = labels.to_frame("label").join(self._table, on="label", how="left", maintain_order="left")
+        return found["id"].alias(labels.name)
 
     def _nearest(self, label: str) -> str:
         candidates = self.labels

@@ -75,7 +75,7 @@ class Model:
 
     @cached_property
     def _known(self) -> pl.DataFrame:
-        triples = join_triples(list(self._stored.graph.triple_parts(*SPLITS)))
+        triples = join_triples(list(self._stored.graph.fact_parts(*SPLITS)))
         return pl.DataFrame(triples, schema=COLUMNS, orient="row")
 
     def _scores(self, ids: dict[int, int]) -> Tensor:

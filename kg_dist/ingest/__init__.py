@@ -1,1 +1,1 @@
-"""Finds the user's triples and reads them as Arrow batches of labels."""
+"""Finds the user's triples and reads them, piece by piece, as frames of labels."""

@@ -1,10 +1,13 @@
 """The public benchmarks that may be named instead of a file."""
 
+import logging
 from typing import NamedTuple
 
 import polars as pl
 
-from kg_dist.store.graph import COLUMNS, SPLITS
+from kg_dist.store.graph import COLUMNS, SPLITS, PreparedGraph
+
+log = logging.getLogger(__name__)
 
 
 class Counts(NamedTuple):
@@ -78,3 +81,9 @@ def count(rows: pl.DataFrame) -> Counts:
     true = rows.filter("true").unique([*COLUMNS, "split"])
     entities = pl.concat([rows["head"], rows["tail"]]).n_unique()
     return Counts(entities, rows["relation"].n_unique(), *(int((true["split"] == split).sum()) for split in SPLITS))
+
+
+def warn_unless_published(name: str, graph: PreparedGraph) -> None:
+    found = Counts(graph.entity_count, graph.relation_count, *map(graph.triple_count, SPLITS))
+    if found != BENCHMARKS[name].counts:
+        log.warning("This copy of %s has %s, but the benchmark has %s.", name, found, BENCHMARKS[name].counts)

@@ -1,11 +1,14 @@
-"""Which columns hold head, relation and tail."""
+"""Which columns hold head, relation and tail, or an entity's label, name and type."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from kg_dist.config import InputOptions
 from kg_dist.errors import UserError, nearest
+from kg_dist.store.graph import COLUMNS
+
+Positions = tuple[int | None, ...]
 
 _FAMILIES = (
     ("head", "relation", "tail"),
@@ -15,57 +18,126 @@ _FAMILIES = (
     ("h", "r", "t"),
     ("s", "p", "o"),
 )
-_USUAL_WORDS = (
-    ("head", "subject", "node1", "source", "src", "from", "start", "subj", "entity1", "e1"),
-    ("relation", "predicate", "relationship", "rel", "pred", "metaedge", "edge", "interaction", "property", "type",
-     "label"),
-    ("tail", "object", "node2", "target", "dst", "dest", "destination", "to", "end", "obj", "entity2", "e2"),
+_ENDS = (
+    ("head", "tail"), ("subject", "object"), ("node1", "node2"), ("source", "target"), ("src", "dst"), ("from", "to"),
+    ("source", "destination"), ("src", "dest"), ("src", "tgt"), ("subj", "obj"), ("sub", "obj"), ("start", "end"),
+    ("entity1", "entity2"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
 )  # fmt: skip
-_ENDINGS = ("", "id", "entity", "node", "type", "name", "label")
+_RELATION_WORDS = (
+    "relation", "predicate", "relationship", "rel", "pred", "metaedge", "interaction", "property", "etype", "edge",
+    "link", "type", "label",
+)  # fmt: skip
+_ENDINGS = ("", "id", "type", "uri", "iri", "entity", "node", "label", "name")
+# `source_type` describes an end, while `edge_type` is the relation.
+_END_ENDINGS = tuple(ending for ending in _ENDINGS if ending != "type")
+_ENTITY_WORDS = (
+    ("id", "entityid", "nodeid", "entity", "node", "iri", "uri", "curie", "identifier", "label"),
+    ("name", "displayname", "entityname", "nodename", "title", "label"),
+    ("neo4jlabel", "type", "entitytype", "nodetype", "kind", "category", "class", "labels"),
+)
+# Neo4j writes `:START_ID`, `person:START_ID(Person)` or `name:string`.
+_NEO4J = re.compile(r":(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?\W*$", re.IGNORECASE)
 
 
-class Layout(NamedTuple):
-    positions: tuple[int, ...]
-    """Of head, relation and tail."""
-    has_header: bool
+class Roles(NamedTuple):
+    """The columns wanted from a table."""
+
+    names: tuple[str, ...]
+    required: int
+    """How many of them, from the first, no row may lack."""
+    fewest_fields: int
+    option: str
+    recognise: Callable[[Sequence[str]], Positions | None]
+    """The positions that a row gives if it is a header with names in common use."""
+
+    def choose(self, source: str, columns: Sequence[int | str], row: Sequence[str]) -> Positions:
+        """The positions of the columns that the user chose, by number or by their name in `row`."""
+        chosen = [
+            None if column == "" and place >= self.required else self._position(source, column, row)
+            for place, column in enumerate(columns)
+        ]
+        if len({position for position in chosen if position is not None}) + chosen.count(None) < len(chosen):
+            raise UserError(f"{source}: {self.option} gives one column twice. Choose different ones.")
+        return (*chosen, *[None] * (len(self.names) - len(chosen)))
+
+    def _position(self, source: str, column: int | str, row: Sequence[str]) -> int:
+        if isinstance(column, int):
+            if column >= len(row):
+                raise UserError(f"{source} has {len(row)} columns, so {self.option} takes 0 to {len(row) - 1}.")
+            return column
+        if (position := find_name(column, row)) is None:
+            raise UserError(
+                f"{source} has no column {column!r} for {self.option}. Its columns are {quoted(row)}. "
+                f"Did you mean {nearest(column, row)[0][:40]!r}?"
+            )
+        return position
 
 
-def find_layout(file: Path, first_row: Sequence[str], options: InputOptions) -> Layout:
-    """first_row: the fields of the first line that has enough of them."""
-    recognised = _recognise(first_row)
-    if options.columns is None:
-        if options.header is False or (recognised is None and not options.header):
-            return Layout((0, 1, 2), has_header=False)
-        return Layout(recognised or (0, 1, 2), has_header=True)
-    by_name = any(isinstance(column, str) for column in options.columns)
-    positions = tuple(_position(file, column, first_row) for column in options.columns)
-    return Layout(positions, by_name or recognised is not None if options.header is None else options.header)
+def find_name(name: str, row: Sequence[str]) -> int | None:
+    spellings: tuple[Callable[[str], str], ...] = (str, lambda text: text.strip(' \t"#').casefold())
+    return next((at for spell in spellings for at, field in enumerate(row) if spell(field) == spell(name)), None)
 
 
-def _recognise(row: Sequence[str]) -> tuple[int, ...] | None:
-    # Neo4j writes `:START_ID(Person)`; others write `Head`, `"head"`, `?head` or `# head`.
-    names = ["".join(filter(str.isalnum, field.partition("(")[0].casefold())) for field in row]
-    for family in _FAMILIES:
-        if set(family) <= set(names):
-            return tuple(names.index(name) for name in family)
-    positions = []
-    for words in _USUAL_WORDS:
-        spellings = [word + ending for ending in _ENDINGS for word in words if word + ending in names]
-        if not spellings:
-            return None
-        positions.append(names.index(spellings[0]))
-    return tuple(positions)
+def quoted(fields: Sequence[str], most: int = 8) -> str:
+    return ", ".join(repr(field[:40]) for field in fields[:most]) + (", ..." if len(fields) > most else "")
 
 
-def _position(file: Path, column: int | str, row: Sequence[str]) -> int:
-    if isinstance(column, int):
-        if column >= len(row):
-            raise UserError(f"{file} has {len(row)} columns, so input.columns takes positions 0 to {len(row) - 1}.")
-        return column
-    names = [field.strip().casefold() for field in row]
-    if column.casefold() not in names:
-        raise UserError(
-            f"{file} has no column {column!r} for input.columns. Did you mean {nearest(column, row)[0]!r}? "
-            "If the header is further down, set input.skip_rows."
-        )
-    return names.index(column.casefold())
+def header_doubts(row: Sequence[str], positions: Positions) -> Iterator[str]:
+    """row: a header of triples, whose recognised names gave `positions`."""
+    head, relation, tail = (row[position] for position in positions if position is not None)
+    names = _plain_names(row)
+    rivals = [row[place] for place in _places(names, _RELATION_WORDS, _ENDINGS) if place not in positions]
+    if rivals and _family(names) is None:
+        yield f"took {relation!r} for the relation, and not {quoted(rivals)}. Choose otherwise with input.columns."
+    spaces = [match[2] for field in (head, tail) if (match := _NEO4J.search(field))]
+    if len(set(spaces)) > 1:
+        yield "its ends are in different id spaces, but equal labels are one entity. If the ids overlap, prefix them."
+
+
+def has_header_words(row: Sequence[str]) -> bool:
+    words = [*itertools.chain(*_ENDS), *_RELATION_WORDS, *_ENTITY_WORDS[0], *_ENTITY_WORDS[1]]
+    return len(_places(_plain_names(row), words, _ENDINGS)) >= 2
+
+
+def _plain_names(row: Sequence[str]) -> list[str]:
+    def plain(field: str) -> str:
+        if neo4j := _NEO4J.search(field):
+            field = "neo4jlabel" if neo4j[1] == "LABEL" else neo4j[1]
+        return "".join(filter(str.isalnum, re.sub(r"\(.*|:string\b", "", field).casefold()))
+
+    return [plain(field[:100]) for field in row]
+
+
+def _places(names: list[str], words: Sequence[str], endings: Sequence[str] = ("",)) -> list[int]:
+    """Where the words stand, the best first."""
+    spellings = dict.fromkeys(word + ending for word in words for ending in endings)
+    return [names.index(spelling) for spelling in spellings if spelling in names]
+
+
+def _family(names: list[str]) -> Positions | None:
+    return next((tuple(map(names.index, family)) for family in _FAMILIES if set(family) <= set(names)), None)
+
+
+def _recognise_triples(row: Sequence[str]) -> Positions | None:
+    names = _plain_names(row)
+    if family := _family(names):
+        return family
+    heads, tails = zip(*_ENDS, strict=True)
+    # Ends that belong together come first: beside `from` and `to`, `source` says where a fact was found.
+    for head_words, tail_words in (*(((head,), (tail,)) for head, tail in _ENDS), (heads, tails)):
+        found = [_places(names, words, _END_ENDINGS) for words in (head_words, tail_words)]
+        if all(found) and (relations := _places(names, _RELATION_WORDS, _ENDINGS)):
+            return found[0][0], relations[0], found[1][0]
+    return None
+
+
+def _recognise_entities(row: Sequence[str]) -> Positions | None:
+    names = _plain_names(row)
+    positions: list[int | None] = []
+    for words in _ENTITY_WORDS:
+        positions.append(next((place for place in _places(names, words) if place not in positions), None))
+    return tuple(positions) if positions[0] is not None and positions.count(None) < 2 else None
+
+
+TRIPLES = Roles(COLUMNS, 3, 3, "input.columns", _recognise_triples)
+ENTITIES = Roles(("label", "name", "type"), 1, 2, "input.entity_columns", _recognise_entities)

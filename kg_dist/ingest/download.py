@@ -10,7 +10,7 @@ import pooch
 from kg_dist.config import InputOptions
 from kg_dist.errors import UserError
 from kg_dist.ingest.benchmarks import BENCHMARKS, count
-from kg_dist.ingest.reading import read_sources
+from kg_dist.ingest.reading import read_whole
 from kg_dist.ingest.sources import Source, find_sources
 from kg_dist.store.files import staged_folder
 
@@ -56,7 +56,7 @@ def _checked_sources(name: str, folder: Path) -> list[Source]:
     expected = BENCHMARKS[name].counts
     try:
         sources, _ = find_sources([folder])
-        found = count(read_sources(sources, InputOptions(), trusted=True).rows)
+        found = count(read_whole(sources, InputOptions(), trusted=True).rows)
     except UserError:
         raise UserError(f"The download of {name} does not hold its triples. {_by_hand(name)}") from None
     if found != expected:

@@ -1,20 +1,25 @@
-"""What INPUT stands for: files, a benchmark, the built-in graph, or a graph that is already prepared."""
+"""What INPUT stands for: files, data frames, a benchmark, the built-in graph, or a graph that is already prepared."""
 
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import xxhash
 
 from kg_dist.config import InputOptions
 from kg_dist.errors import UserError, nearest
-from kg_dist.ingest.benchmarks import BENCHMARKS, count
+from kg_dist.ingest.benchmarks import BENCHMARKS
 from kg_dist.ingest.builtin import builtin_links
-from kg_dist.ingest.reading import Dump, read_sources
-from kg_dist.ingest.sources import Source, expand, find_sources
+from kg_dist.ingest.columnar import FrameReader
+from kg_dist.ingest.frames import is_frame
+from kg_dist.ingest.pieces import WHOLE, Tally
+from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
+from kg_dist.ingest.sources import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
 from kg_dist.store.run import RunFolder
 
@@ -26,52 +31,109 @@ BUILTIN = "builtin"
 @dataclass(frozen=True)
 class RawInput:
     name: str
-    sources: Sequence[Source] | None
-    """None for the built-in graph."""
+    sources: Sequence[Source]
+    options: InputOptions
+    entity_sources: Sequence[Source] = ()
     is_benchmark: bool = False
 
-    def read(self, options: InputOptions) -> Dump:
-        if self.sources is None:
-            rows = pl.DataFrame([link[:3] for link in builtin_links()], schema=COLUMNS, orient="row")
-            return Dump(rows.with_columns(true=True, split=pl.lit(None, pl.String)))
-        dump = read_sources(self.sources, options, trusted=self.is_benchmark)
-        if self.is_benchmark and (found := count(dump.rows)) != (published := BENCHMARKS[self.name].counts):
-            log.warning("This copy of %s has %s, but the benchmark has %s.", self.name, found, published)
-        return dump
+    @property
+    def split_is_given(self) -> bool:
+        return self.sources[0].split is not None
+
+    def readers(self) -> list[Reader]:
+        return open_readers(self.sources, self.options)
+
+    def entity_readers(self) -> list[Reader]:
+        return open_entity_readers(self.entity_sources, self.options)
+
+    def read(self) -> Dump:
+        """All of it, in memory."""
+        return read_whole(self.sources, self.options, trusted=self.is_benchmark)
 
     def digest(self) -> str:
-        """Changes with the files' bytes, but not with where they are."""
+        """Changes with the files' bytes and the frames' labels, but not with where the files are."""
         parts = []
-        for source in self.sources or ():
+        for source in (*self.sources, *self.entity_sources):
             digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
-            with source.file.open("rb") as stream:
-                while block := stream.read(2**20):
-                    digest.update(block)
+            if source.frame is not None:
+                for rows in FrameReader(source, self.options).read(WHOLE, Tally()):
+                    digest.update(rows.write_ndjson().encode())
+            for file in (source.file, *openke_tables(source.file)) if source.frame is None else ():
+                with file.open("rb") as stream:
+                    while block := stream.read(2**20):
+                        digest.update(block)
             parts.append(digest.digest())
         return xxhash.xxh3_128_hexdigest(b"".join(sorted(parts)))
 
 
-def resolve_input(arguments: Sequence[str | os.PathLike[str]]) -> RawInput | PreparedGraph:
-    names = [os.fspath(argument) for argument in arguments] or [BUILTIN]
-    if len(names) == 1 and (word := names[0].lower()) in (BUILTIN, *BENCHMARKS) and not _is_users_data(Path(names[0])):
-        if word == BUILTIN:
-            return RawInput(BUILTIN, None)
-        from kg_dist.ingest.download import benchmark_folder
+def resolve_input(inputs: Any, options: InputOptions) -> RawInput | PreparedGraph:
+    """inputs: a path, a name or a data frame; a list of those; or a mapping from splits to those."""
+    entity_paths = _existing_paths(options.entities, benchmarks=False) if options.entities else []
+    entity_sources = find_sources(entity_paths)[0]
+    spared = [source.file for source in entity_sources]
+    if isinstance(inputs, Mapping):
+        return RawInput("splits", _sources_by_split(inputs, spared), options, entity_sources)
+    items = _listed(inputs) or [BUILTIN]
+    if len(items) == 1 and not is_frame(items[0]):
+        path = Path(items[0]).expanduser()
+        if (word := os.fspath(items[0]).lower()) in (BUILTIN, *BENCHMARKS) and not _is_users_data(path):
+            return RawInput(word, _named_sources(word), options, entity_sources, is_benchmark=word != BUILTIN)
+        if is_prepared_graph(path):
+            return PreparedGraph(path.resolve())
+    name = "frame" if is_frame(items[0]) else Path(items[0]).resolve().name.partition(".")[0]
+    return RawInput(name, _sources(items, spared), options, entity_sources)
 
-        return RawInput(word, find_sources([benchmark_folder(word)])[0], is_benchmark=True)
 
-    paths = [path for name in names for path in _existing_paths(name)]
+def _listed(inputs: Any) -> Sequence[Any]:
+    items = [inputs] if isinstance(inputs, str | os.PathLike) or is_frame(inputs) else inputs
+    if not isinstance(items, Sequence) or not all(isinstance(i, str | os.PathLike) or is_frame(i) for i in items):
+        raise UserError("Give the input as a path, a benchmark's name, a data frame, or a list of paths and frames.")
+    return items
+
+
+def _named_sources(name: str) -> list[Source]:
+    if name == BUILTIN:
+        frame = pl.DataFrame([link[:3] for link in builtin_links()], schema=COLUMNS, orient="row")
+        return [Source(Path("the built-in graph"), frame=frame)]
+    from kg_dist.ingest.download import benchmark_folder
+
+    return find_sources([benchmark_folder(name)])[0]
+
+
+def _sources(items: Sequence[Any], spared: list[Path], called: str = "data frame") -> list[Source]:
+    paths = [path for item in items if not is_frame(item) for path in _existing_paths(os.fspath(item))]
     for path in paths:
         if RunFolder(path).exists():
             raise UserError(f"{path} is a run, not a graph. Give its input, or {RunFolder(path).prepared}.")
         if is_prepared_graph(path):
-            if len(paths) > 1:
-                raise UserError(f"{path} is a prepared graph, which cannot be mixed with other inputs. Give it alone.")
-            return PreparedGraph(path.resolve())
-    sources, ignored = find_sources(paths)
+            raise UserError(f"{path} is a prepared graph, which cannot be mixed with other inputs. Give it alone.")
+    sources, ignored = find_sources(paths, spared)
     if ignored:
-        log.warning("Read only the split's files, and not %s.", ", ".join(map(str, ignored)))
-    return RawInput(paths[0].resolve().name.partition(".")[0], sources)
+        more = f" and {len(ignored) - 10} more" if len(ignored) > 10 else ""
+        log.warning("Did not read %s%s.", ", ".join(map(str, ignored[:10])), more)
+    frames = list(filter(is_frame, items))
+    if frames and any(source.split for source in sources):
+        raise UserError("A split folder cannot be mixed with data frames. Give {'train': [...], 'test': ...}.")
+    for number, frame in enumerate(frames, start=1):
+        sources.append(Source(Path(f"{called} {number}" if len(frames) > 1 else f"the {called}"), frame=frame))
+    if not sources:
+        raise UserError(f"There are no triples in {', '.join(map(str, paths)) or 'the input'}: it has no data files.")
+    return sources
+
+
+def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Path]) -> list[Source]:
+    splits = [SPLIT_WORDS.get(str(key).lower()) for key in inputs]
+    if None in splits or "train" not in splits:
+        raise UserError(
+            "A mapping gives a split: its keys are 'train', and 'valid' or 'test'. Give columns as a frame."
+        )
+    return with_scopes(
+        [
+            replace(source, split=split)
+            for split, items in zip(splits, inputs.values(), strict=True)
+            for source in _sources(_listed(items), spared, f"{split} frame")
+        ]
+    )
 
 
 def _is_users_data(path: Path) -> bool:
@@ -79,7 +141,7 @@ def _is_users_data(path: Path) -> bool:
     return path.exists() and not RunFolder(path).exists()
 
 
-def _existing_paths(name: str) -> list[Path]:
+def _existing_paths(name: str, benchmarks: bool = True) -> list[Path]:
     if name and (paths := expand(name)):
         for path in paths:
             if not (path.is_file() or path.is_dir()):
@@ -87,6 +149,10 @@ def _existing_paths(name: str) -> list[Path]:
         return paths
     folder = Path(name).parent
     beside = [str(entry) for entry in folder.iterdir()] if folder.is_dir() else []
+    if not benchmarks:
+        raise UserError(
+            f"input.entities={name} is not a file.{''.join(f' Did you mean {g}?' for g in nearest(name, beside))}"
+        )
     guess = nearest(name, [*beside, *BENCHMARKS])[0]
     if guess == name:
         raise UserError(f"The benchmark {name} cannot be mixed with other inputs. Give it alone.")

@@ -1,41 +1,102 @@
-"""A text file, compressed or not, as blocks of numbered lines."""
+"""A text file, compressed or not, as blocks of whole lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from kg_dist.errors import UserError
+from kg_dist.ingest.pieces import WHOLE, Piece, Tally
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 LONGEST_LINE = 16 * 2**20
-BLOCK = 8 * 2**20
+BLOCK = LONGEST_LINE // 4
+"""In characters of at most four bytes, so only the line that a block ends in can be too long."""
+PIECE_BYTES = 128 * 2**20
 
 
-def numbered_lines(file: Path, encoding: str) -> Iterator[pl.DataFrame]:
-    """Frames of `line`, counted as an editor does, and `text`."""
-    undecodable = (
-        f"{file} is not {encoding} text. Name its encoding with input.encoding, such as utf-16 or windows-1252."
-    )
-    try:
-        with (
-            file.open("rb") as raw,
-            io.TextIOWrapper(pa.input_stream(raw, COMPRESSIONS.get(file.suffix.lower())), encoding) as stream,
-        ):
-            first = 1
-            while block := stream.read(BLOCK):
-                block += stream.readline(LONGEST_LINE + 1)
-                if "\0" in block:
-                    raise UserError(undecodable)
-                texts = pl.Series("text", [block.removesuffix("\n")]).str.split("\n").explode()
-                lines = texts.str.strip_prefix("\ufeff").to_frame().with_row_index("line", first)
-                for line in lines.filter(pl.col("text").str.len_bytes() > LONGEST_LINE)["line"]:
-                    raise UserError(f"{file}, line {line}: longer than 16 MiB. Each triple needs a line of its own.")
+@dataclass(frozen=True)
+class TextFile:
+    """Lines are numbered from the start of their piece; `place` turns that into what an editor shows."""
+
+    path: Path
+    encoding: str
+
+    def pieces(self, head_lines: int = 0) -> list[Piece]:
+        """Byte ranges that end with a line. The first holds at least `head_lines` lines."""
+        size = self.path.stat().st_size
+        if size <= PIECE_BYTES or self._compression or self.encoding != "utf-8":
+            return [WHOLE]
+        cuts = [0]
+        with self.path.open("rb") as stream:
+            if not all(stream.readline(LONGEST_LINE).endswith(b"\n") for _ in range(head_lines)):
+                return [WHOLE]
+            while stream.seek(PIECE_BYTES, io.SEEK_CUR) < size:
+                if stream.readline(LONGEST_LINE).endswith(b"\n") and stream.tell() < size:
+                    cuts.append(stream.tell())
+        return [Piece(*ends) for ends in zip(cuts, [*cuts[1:], size], strict=True)]
+
+    def blocks(self, piece: Piece, tally: Tally) -> Iterator[tuple[int, bytes]]:
+        """The number of each block's first line, and its text in UTF-8 with `\\n` for every line break."""
+        first = 1
+        try:
+            with self.path.open("rb") as raw:
+                binary = pa.PythonFile(raw, "r")
+                if piece.stop is not None:
+                    binary = binary.get_stream(piece.start, piece.stop - piece.start)
+                # Escaped, bytes that do not decode fail only when encoded again, which tells their line.
+                text = io.TextIOWrapper(pa.input_stream(binary, self._compression), self.encoding, "surrogateescape")
+                while block := text.read(BLOCK):
+                    block += text.readline(LONGEST_LINE + 1)
+                    content = block.encode()
+                    end = len(content) - content.endswith(b"\n")
+                    last = first + content.count(b"\n", 0, end)
+                    if end - content.rfind(b"\n", 0, end) - 1 > LONGEST_LINE:
+                        raise UserError(
+                            f"{self.place(piece, last)}: longer than the limit of 16 MiB. "
+                            "Give each triple a line of its own."
+                        )
+                    tally.bytes_read = raw.tell() - piece.start
+                    yield first, content
+                    first = last + 1
+        except UnicodeEncodeError as error:
+            raise self._undecodable(self.place(piece, first + error.object.count("\n", 0, error.start))) from None
+        except UnicodeError:
+            raise self._undecodable(str(self.path)) from None
+        except OSError as error:
+            fix = "Check its permissions" if error.errno else "Check that it is whole, and packed as its name says"
+            raise UserError(f"Cannot read {self.path}: {error.strerror or error}. {fix}.") from None
+
+    def lines(self, piece: Piece, tally: Tally, skip: int = 0) -> Generator[pl.DataFrame, None, None]:
+        """Frames of `line` and `text`, without the file's first `skip` lines."""
+        for first, content in self.blocks(piece, tally):
+            # UTF-16 without a byte-order mark decodes as UTF-8, with a zero after every letter.
+            if (zero := content.find(b"\0")) >= 0:
+                raise self._undecodable(self.place(piece, first + content.count(b"\n", 0, zero)))
+            lines = split_lines(content).to_frame().with_row_index("line", first)
+            if len(lines := lines.slice(max(0, skip + 1 - first) if piece.start == 0 else 0)):
                 yield lines
-                first += len(lines)
-    except UnicodeError:
-        raise UserError(undecodable) from None
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror or error}. Check that it is whole.") from None
+
+    def place(self, piece: Piece, line: int) -> str:
+        if piece.start:
+            line += sum(content.count(b"\n") for _, content in self.blocks(Piece(0, piece.start), Tally()))
+        return f"{self.path}, line {line}"
+
+    @property
+    def _compression(self) -> str | None:
+        return COMPRESSIONS.get(self.path.suffix.lower())
+
+    def _undecodable(self, place: str) -> UserError:
+        return UserError(
+            f"{place}: not {self.encoding} text. Name its encoding with input.encoding, such as utf-16 or "
+            "windows-1252. A compressed or Parquet file needs its extension."
+        )
+
+
+def split_lines(content: bytes) -> pl.Series:
+    """Files that were joined have a byte-order mark at each seam."""
+    text = pl.Series("text", [content.removesuffix(b"\n")]).cast(pl.String)
+    return text.str.split("\n").explode().str.strip_prefix("\ufeff")

@@ -1,26 +1,56 @@
 """From the user's paths to the files to read, each with its split if the names give one."""
 
 import glob
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from kg_dist.errors import UserError
 from kg_dist.ingest.lines import COMPRESSIONS
+from kg_dist.store.graph import is_prepared_graph
+from kg_dist.store.run import RunFolder
 
-_SPLIT_WORDS = {
+FORMATS = {
+    **dict.fromkeys((".tsv", ".csv", ".txt", ".sif", ".tab", ".psv"), "delimited"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
+    **dict.fromkeys((".nt", ".nq", ".ntriples", ".nquads"), "ntriples"),
+    **dict.fromkeys((".ttl", ".turtle", ".trig", ".n3"), "turtle"),
+    **dict.fromkeys((".rdf", ".owl", ".rdfs", ".xml"), "rdfxml"),
+}
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "validation", "val", "dev"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _FALSE_WORDS = {"neg", "negative", "negatives"}
+_OPENKE_TABLES = ("entity2id", "relation2id")
+_NOT_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|(md5|sha\d+|check)sums?)(\.\w+)?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|pdf|html?|docx?|png|jpe?g|svg|py|ipynb|sh|r|log|crc|md5|sha\d+|ya?ml|bak|tmp)|.*~"
+)
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Source:
     file: Path
     split: str | None = None
     true: bool = True
+    scope: str = ""
+    """Keeps its blank nodes apart from those of other files."""
+    frame: Any = None
+    """A data frame to read instead; `file` is then only what messages call it."""
+
+    @property
+    def name(self) -> str:
+        return str(self.file)
+
+    @property
+    def size(self) -> int:
+        return self.file.stat().st_size if self.frame is None else 0
 
 
 def extension(file: Path) -> str:
@@ -34,29 +64,65 @@ def expand(argument: str) -> list[Path]:
     return [path] if path.exists() else [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
 
 
-def find_sources(paths: Sequence[Path]) -> tuple[list[Source], list[Path]]:
-    """The files to read, and the entries of a split folder that are not read."""
-    if all(map(_split_of, paths)) and (sources := _given_split(paths)):
-        return sources, []
-    sources, ignored = [], []
-    for path in paths:
-        if path.is_dir() and (given := _given_split(_best_named(_entries(path)))):
-            sources += given
-            ignored += [file for file in _files(path) if file not in {source.file for source in given}]
-        else:
-            sources += map(Source, _files(path))
+def find_sources(paths: Sequence[Path], spared: Collection[Path] = ()) -> tuple[list[Source], list[Path]]:
+    """The files to read, and those beside them that are not read. `spared` ones serve another purpose."""
+    # A shell's `*` brings along markers, which are empty, and an OpenKE folder's tables.
+    tables = {table for path in paths for table in openke_tables(path)}
+    paths = [path for path in paths if path not in tables and not (_is_marker(path) and not path.stat().st_size)]
+    sources = _given_split(paths) if all(map(_split_of, paths)) else []
+    ignored: list[Path] = []
+    for path in [] if sources else paths:
+        found = _in_folder(path) if path.is_dir() else [Source(path)]
+        sources += found
+        ignored += set(_files(path)) - {file for source in found for file in (source.file, *openke_tables(source.file))}
+    spared = {file.resolve() for file in spared}
+    distinct = {source.file.resolve(): source for source in sources}
+    sources = [source for file, source in distinct.items() if file not in spared]
     if len({source.split is None for source in sources}) > 1:
         raise UserError("A folder with its own split cannot be mixed with other files. Add them to its train file.")
-    return list(dict.fromkeys(sources)), ignored
+    return with_scopes(sources), sorted(file for file in ignored if file.resolve() not in spared)
+
+
+def with_scopes(sources: list[Source]) -> list[Source]:
+    """Each file's path from the folder that they share, which is the same wherever that folder is."""
+    files = [source.file.absolute() for source in sources]
+    if len(files) < 2:
+        return sources
+    root = os.path.commonpath([file.parent for file in files])
+    scopes = (os.fsencode(file.relative_to(root)).decode(errors="backslashreplace") for file in files)
+    return [replace(source, scope=scope) for source, scope in zip(sources, scopes, strict=True)]
+
+
+def openke_tables(file: Path) -> list[Path]:
+    """The tables of entities and relations beside a file such as `train2id.txt`; none for any other file."""
+    stem = _stem(file)
+    if not stem.endswith("2id") or stem in _OPENKE_TABLES:
+        return []
+    beside = {_stem(entry): entry for entry in _entries(file.parent)}
+    return [beside[name] for name in _OPENKE_TABLES] if set(_OPENKE_TABLES) <= set(beside) else []
+
+
+def _in_folder(folder: Path) -> list[Source]:
+    entries = [entry for entry in _entries(folder) if entry.is_dir() or not _NOT_DATA.fullmatch(entry.name.lower())]
+    if numbered := [entry for entry in entries if openke_tables(entry)]:
+        named = [entry for entry in numbered if _split_of(entry)]
+        return _given_split(named) or list(map(Source, named or numbered))
+    if given := _given_split(_best_named(entries)):
+        return given
+    return [source for entry in entries for source in (_in_folder(entry) if entry.is_dir() else [Source(entry)])]
+
+
+def _stem(path: Path) -> str:
+    name = path.name.lower().removesuffix(path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else "")
+    return Path(name).stem
 
 
 def _words(path: Path) -> list[str]:
-    name = path.name.lower().removesuffix(path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else "")
-    return re.split(r"[\W_]+", Path(name).stem)
+    return re.split(r"[\W_]+", _stem(path).removesuffix("2id"))
 
 
 def _split_of(path: Path) -> str | None:
-    return next((_SPLIT_WORDS[word] for word in reversed(_words(path)) if word in _SPLIT_WORDS), None)
+    return next((SPLIT_WORDS[word] for word in reversed(_words(path)) if word in SPLIT_WORDS), None)
 
 
 def _is_true(path: Path) -> bool:
@@ -75,12 +141,19 @@ def _given_split(entries: Sequence[Path]) -> list[Source]:
     splits = set(map(_split_of, named))
     if "train" not in splits or len(splits) < 2:
         return []
-    return [Source(file, _split_of(entry), _is_true(entry)) for entry in named for file in _files(entry)]
+    files = ((entry, file) for entry in named for file in _files(entry) if not _NOT_DATA.fullmatch(file.name.lower()))
+    return [Source(file, _split_of(entry), _is_true(entry)) for entry, file in files]
+
+
+def _is_marker(path: Path) -> bool:
+    """Such as `_SUCCESS`, a hidden file, or the lock file of an open spreadsheet."""
+    return path.name.startswith((".", "_", "~$")) and not re.fullmatch(r"\.\.|_.*=.*", path.name)
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Without markers such as `_SUCCESS`, hidden files, and the lock files of open spreadsheets."""
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith((".", "_", "~$")))
+    """Without markers, and without what kg-dist wrote there itself."""
+    entries = (entry for entry in folder.iterdir() if not _is_marker(entry))
+    return sorted(e for e in entries if not (e.is_dir() and (is_prepared_graph(e) or RunFolder(e).exists())))
 
 
 def _files(path: Path) -> list[Path]:

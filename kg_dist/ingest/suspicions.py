@@ -1,43 +1,38 @@
-"""Signs that a file was read without error, but not as its owner meant."""
+"""Signs that a source was read without error, but not as its owner meant."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.ingest.tab_separated import TabSeparatedReader
-
 _FEWEST_ROWS = 5
-_YES_OR_NO = ("0", "1", "-1", "+1", "0.0", "1.0", "-1.0", "true", "false", "yes", "no")
+_YES_OR_NO = {"0", "1", "-1", "+1", "0.0", "1.0", "-1.0", "true", "false", "yes", "no"}
 
 
-def suspicions(rows: pl.DataFrame, reader: TabSeparatedReader, options: InputOptions, marked: bool) -> Iterator[str]:
-    """rows: all that `reader` gave; marked: whether their fourth column was taken for true and false."""
-    if reader.layout is None or rows.is_empty():
-        return
-    if not marked and rows["fourth"].str.to_lowercase().is_in(_YES_OR_NO).any() and rows["fourth"].n_unique() in (2, 3):
-        yield "every row was read as true. A fourth column marks false rows only if it holds nothing but 1 and -1."
-    if reader.layout.has_header and reader.widest_row > reader.header_width:
-        yield "some rows have more fields than the header. If a label holds a tab, their columns are shifted."
-    if options.columns is None and not reader.layout.has_header and reader.widest_row > 3 + marked:
-        ignored = ", ".join(map(str, range(3 + marked, reader.widest_row)))
-        yield f"ignored column {ignored} (counting from 0). Choose other columns with input.columns."
+def row_doubts(rows: pl.DataFrame) -> Iterator[str]:
+    """rows: the first of a source whose columns were taken in their order."""
     if len(rows) < _FEWEST_ROWS:
         return
-    if options.header is None and not reader.layout.has_header and _first_row_stands_apart(rows):
-        yield f"its first row {rows.row(0)[:3]} was read as a triple. If it is a header, set input.header=true."
-    if options.columns is None:
-        if (rows["head"].cast(pl.Int64, strict=False).diff().tail(-1) == 1).fill_null(False).all():
-            yield "its heads count upwards like row numbers. If they are, choose the columns with input.columns."
-        relations, entities = rows["relation"].n_unique(), pl.concat([rows["head"], rows["tail"]]).n_unique()
-        if relations >= _FEWEST_ROWS and 2 * relations > entities:
-            yield (
-                f"it has {relations:,} relations for {entities:,} entities. If its columns are not head, relation "
-                "and tail in that order, give their positions, such as input.columns=[0,2,1]."
-            )
+    # The first may be the header of the numbers.
+    if (rows["head"].tail(-1).cast(pl.Int64, strict=False).diff().tail(-1) == 1).fill_null(False).all():
+        yield "its heads count upwards like row numbers. If they are, choose the columns with input.columns."
+    relations, entities = rows["relation"].n_unique(), pl.concat([rows["head"], rows["tail"]]).n_unique()
+    if relations >= _FEWEST_ROWS and 2 * relations > entities:
+        yield (
+            "it has about as many relations as entities, or more. If its columns are not head, relation and tail in "
+            "that order, give their positions, such as input.columns=[0,2,1]."
+        )
 
 
-def _first_row_stands_apart(rows: pl.DataFrame) -> bool:
+def first_row_stands_apart(rows: pl.DataFrame) -> bool:
+    """Whether no later row has its relation or one of its entities."""
     head, relation, tail = rows.row(0)[:3]
     related = pl.any_horizontal(pl.col("relation") == relation, pl.col("head", "tail").is_in([head, tail]))
-    return not rows.tail(-1).select(related.any()).item()
+    return len(rows) >= _FEWEST_ROWS and not rows.tail(-1).select(related.any()).item()
+
+
+def marks_truth(fourth_values: set[str]) -> bool:
+    return bool(fourth_values) and fourth_values <= {"1", "+1", "-1", "1.0", "-1.0"}
+
+
+def nearly_marks_truth(fourth_values: set[str]) -> bool:
+    return 2 <= len(fourth_values) <= 3 and len({value.lower() for value in fourth_values} & _YES_OR_NO) >= 2

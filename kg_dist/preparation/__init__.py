@@ -1,1 +1,1 @@
-"""Turns labelled triples into a prepared graph: ids, splits, statistics and neighbour lists."""
+"""Turns labelled triples into a prepared graph, on disk, a piece or bucket at a time. `stages.py` has the order."""

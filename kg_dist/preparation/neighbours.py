@@ -1,31 +1,103 @@
-"""Capped neighbour lists, from training triples only."""
+"""Each entity's links in train: its degree, its capped list of neighbours, and the relations that it takes part in."""
 
-import polars as pl
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from kg_dist.hashing import Purpose
-from kg_dist.preparation.ordering import with_hash
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-_LISTS = ("neighbours", "relations", "outgoing")
+from kg_dist.hashing import Purpose, hash_ids, pack, permute_ids
+from kg_dist.preparation import blocks
+from kg_dist.preparation.kinds import TRAIN
+from kg_dist.preparation.pairs import Rows, starts_run
+from kg_dist.preparation.scratch import Column, Scratch, arrays
+
+LINKS, NEIGHBOURS = "links", "neighbours"
+_COLUMNS = ("entity", "neighbour", "role")
 
 
-def neighbour_lists(train: pl.DataFrame, start: int, stop: int, fanout: int, seed: int) -> pl.DataFrame:
-    """A row for each entity of that id range: at most `fanout` distinct neighbours, in seeded random order.
+class Gathered(NamedTuple):
+    degrees: NDArray[np.int64]
+    """[the range's entities]: their training triples, a self-loop counting twice."""
+    ends: NDArray[np.int64]
+    """[relations, 2]: the distinct heads and tails among them."""
+    list_lengths: Counter[int]
 
-    Each neighbour comes with one of the relations that link the two, and whether that link leaves the entity.
+
+def send_links(scratch: Scratch, seed: int, entity_count: int, bucket: int, rows: Rows) -> None:
+    """Each training triple goes to both its ends, with their role: twice the relation, plus one for the tail.
+
+    Of the triples between two entities, a seeded one makes them neighbours; the others go with the neighbour -1.
     """
-    links = pl.concat(
-        train.filter(pl.col(own).is_between(start, stop, closed="left"), pl.col("head") != pl.col("tail")).select(
-            entity=own, neighbours=other, relations="relation", outgoing=pl.lit(own == "head")
-        )
-        for own, other in (("head", "tail"), ("tail", "head"))
+    rows = rows.take(rows.kind == TRAIN)
+    pair = rows.pair()
+    starts = np.flatnonzero(starts_run(pair))
+    sizes = np.diff(starts, append=len(pair))
+    several = np.flatnonzero(sizes > 1)
+    draws = hash_ids(seed, Purpose.NEIGHBOUR_LINK, pair[starts[several]]) >> np.uint64(1)
+    starts[several] += draws.astype(np.int64) % sizes[several]
+    is_chosen = np.zeros(len(pair), bool)
+    is_chosen[starts] = True
+    is_chosen &= rows.head != rows.tail
+    entities = np.concatenate([rows.head, rows.tail])
+    neighbours = np.where(is_chosen, np.stack([rows.tail, rows.head]), -1).ravel()
+    roles = np.concatenate([2 * rows.relation, 2 * rows.relation + 1])
+    links = dict(zip(_COLUMNS, (entities, neighbours, roles), strict=True))
+    scratch.send(LINKS, bucket, links, scratch.by_id(entities, entity_count))
+
+
+def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, int], bucket: int) -> Gathered:
+    """counts: of entities and relations. Saves the lists of a range of ids: distinct neighbours, in seeded order.
+
+    Links are taken a load at a time and cut down after each, so a hub needs no more memory than any other entity.
+    """
+    entity_count, relation_count = counts
+    start, stop = scratch.id_range(bucket, entity_count)
+    keys = hash_ids(seed, Purpose.NEIGHBOUR_ORDER, np.arange(start, stop)).astype(np.uint32)
+    degrees, taken_roles = np.zeros(stop - start, np.int64), np.empty(0, np.uint64)
+    kept = [np.empty(0, np.int32)] * 3
+    for entities, neighbours, roles in _loads(scratch, bucket):
+        entities = entities - start
+        degrees += np.bincount(entities, minlength=len(degrees))
+        taken_roles = np.sort(np.concatenate([taken_roles, pack(entities, roles)]))
+        taken_roles = taken_roles[starts_run(taken_roles)]
+        is_neighbour = neighbours >= 0
+        new = (column[is_neighbour] for column in (entities, neighbours, roles))
+        kept = _first_neighbours([np.concatenate(both) for both in zip(kept, new, strict=True)], keys, fanout)
+
+    entities, neighbours, roles = kept
+    lengths = np.bincount(entities, minlength=len(degrees))
+    offsets = np.concatenate([[0], lengths.cumsum()])
+    lists = {"neighbours": neighbours, "relations": roles >> 1, "outgoing": roles & 1 == 0}
+    scratch.save(
+        NEIGHBOURS, bucket, {name: pa.LargeListArray.from_arrays(offsets, flat) for name, flat in lists.items()}
     )
-    links = with_hash(links, "order", seed, Purpose.NEIGHBOUR_ORDER, "entity", "neighbours")
-    links = with_hash(links, "link_order", seed, Purpose.NEIGHBOUR_LINK, "entity", *_LISTS)
-    lists = (
-        links.sort("entity", "order", "link_order")
-        .unique(["entity", "neighbours"], keep="first", maintain_order=True)
-        .group_by("entity")
-        .agg(pl.col(_LISTS).head(fanout))
-    )
-    everyone = pl.select(entity=pl.int_range(start, stop, dtype=lists["entity"].dtype))  # type: ignore[call-overload]
-    return everyone.join(lists, on="entity", how="left").with_columns(pl.col(_LISTS).fill_null([])).sort("entity")
+    ends = np.bincount(taken_roles.astype(np.uint32), minlength=2 * relation_count).reshape(-1, 2)
+    return Gathered(degrees, ends, histogram(lengths))
+
+
+def histogram(values: Column) -> Counter[int]:
+    distinct, counts = np.unique(values, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
+
+
+def _loads(scratch: Scratch, bucket: int) -> Iterator[list[Column]]:
+    waiting = []
+    for sender, links in enumerate(scratch.receive(LINKS, bucket), start=1):
+        waiting.append(links)
+        if sum(map(len, waiting)) >= 2 * blocks.BUCKET_ROWS or sender == scratch.buckets:
+            columns, waiting = arrays(pa.Table.from_batches(waiting), *_COLUMNS), []
+            yield columns
+
+
+def _first_neighbours(links: list[Column], keys: NDArray[np.uint32], fanout: int) -> list[Column]:
+    """links: the entity's place in `keys`, the neighbour and the role. Returns them by entity, then in seeded order."""
+    entities, neighbours, _ = links
+    order = np.argsort(pack(entities, permute_ids(neighbours, keys[entities])))
+    lengths = np.bincount(entities, minlength=len(keys))
+    kept = lengths.clip(max=fanout)
+    dropped_before = (lengths - kept).cumsum() - (lengths - kept)
+    order = order[np.arange(kept.sum()) + np.repeat(dropped_before, kept)]
+    return [column[order] for column in links]

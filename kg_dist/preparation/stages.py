@@ -1,89 +1,236 @@
-"""The stages of `prepare`, in order."""
+"""The stages of `prepare`, in order. Each is a function of one piece or one bucket; only counts come back here."""
 
 import itertools
 import json
+import logging
 import math
+from collections import Counter
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import xxhash
+from numpy.typing import NDArray
 
-from kg_dist.config import PREPARATION_KEYS, Config
+from kg_dist.cluster.capacity import preparation_threads
+from kg_dist.config import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.defaults import TRIPLES_PER_PARTITION
-from kg_dist.errors import UserError
-from kg_dist.hashing import Purpose
+from kg_dist.errors import UserError, nearest
+from kg_dist.events import Report
+from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
+from kg_dist.ingest.reading import count_left_out, no_triples, warn_of_doubts
 from kg_dist.options import with_defaults
-from kg_dist.preparation.ids import entity_table, relation_table, to_ids
-from kg_dist.preparation.neighbours import neighbour_lists
-from kg_dist.preparation.ordering import with_hash
-from kg_dist.preparation.splits import assign_splits
-from kg_dist.preparation.statistics import held_out_statistics, relation_statistics
+from kg_dist.preparation import blocks, buckets, ids, leaks, neighbours, pairs, partitions, splits
+from kg_dist.preparation.kinds import KINDS, TRAIN
+from kg_dist.preparation.scratch import Scratch
+from kg_dist.preparation.statistics import degree_statistics, relation_table
+from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.files import staged_folder
-from kg_dist.store.graph import COLUMNS, SPLITS, GraphWriter, PreparedGraph
+from kg_dist.store.graph import GraphWriter, PreparedGraph
+
+log = logging.getLogger(__name__)
+
+ENTITY_LIMIT = 2**31
+_LEFT_OUT = ("skipped", "comments", "literals", "triple_terms", "contradicted")
 
 
-def prepare_graph(raw: RawInput, config: Config, out: Path) -> PreparedGraph:
+def prepare_graph(raw: RawInput, config: Config, out: Path, report: Report) -> PreparedGraph:
     """config: with the defaults for preparation settled. `out` must be vacant; it appears whole or not at all."""
-    seed, dump = config.prepare.seed, raw.read(config.input)
-    entities, relations = entity_table(dump.rows, seed), relation_table(dump.rows)
-    distinct = to_ids(dump.rows, entities, relations).group_by(*COLUMNS, "true", "split").len("copies")
-    split_is_given = not distinct["split"].has_nulls()
-    if not split_is_given:
-        distinct = assign_splits(distinct, config.split, seed)
-    train, valid, test = (distinct.filter("true", split=split) for split in SPLITS)
-    if train.is_empty():
-        raise UserError("There are no triples to train on. Check the train file, or lower split.valid and split.test.")
-    relations = relation_statistics(relations, train, config.transparse.theta_min)
-    triples = distinct.drop("copies")
-    if config.input.duplicates == "keep":
-        triples = triples[distinct.select(pl.int_range(pl.len()).repeat_by("copies").explode()).to_series()]
-    config = with_defaults(config, {"prepare.partitions": math.ceil(len(triples) / TRIPLES_PER_PARTITION)})
+    arranged = _with_own_split(raw, config.split) if raw.split_is_given else raw
+    with staged_folder(out) as stage, Tasks(preparation_threads(config.cluster), report) as tasks:
+        (stage / "scratch").mkdir()
+        manifest = _Stages(arranged, config, Scratch(stage / "scratch"), tasks).write(GraphWriter(stage))
+        Scratch(stage).discard("scratch")
+        GraphWriter(stage).finish(manifest | {"input_digest": raw.digest()})
+    graph = PreparedGraph(out)
+    if raw.is_benchmark and arranged.split_is_given and config.input.duplicates == "merge":
+        warn_unless_published(raw.name, graph)
+    return graph
 
-    with staged_folder(out) as stage:
-        writer = GraphWriter(stage)
-        writer.relations(relations.to_arrow())
-        _write_entity_ranges(writer, entities, train, config)
-        counts, content = _write_triples(writer, triples, config)
-        labels = [entities["hash"].to_numpy().sum().item(), relations["label"].to_list()]
-        manifest = {
-            "name": raw.name,
-            "counts": {"entities": len(entities), "relations": len(relations), **counts},
-            "rows": {"read": len(dump.rows), "merged": len(dump.rows) - len(triples), "skipped": dump.skipped_rows},
-            "split": "given" if split_is_given else "seeded",
-            "held_out": {"valid": held_out_statistics(valid, train), "test": held_out_statistics(test, train)},
-            "theta_min": config.transparse.theta_min,
-            "options": {key: config.flat()[key] for key in PREPARATION_KEYS},
-            "input_digest": raw.digest(),
-            "fingerprint": _digest([labels, content, config.prepare.model_dump()]),
+
+def _with_own_split(raw: RawInput, options: SplitOptions) -> RawInput:
+    if options.valid == options.test == 0:
+        log.info("split.valid and split.test are 0, so all of the input's own splits are trained on.")
+        return replace(raw, sources=[replace(source, split=None) for source in raw.sources])
+    for key in options.model_dump(exclude_defaults=True, include={"relations", "by"}):
+        raise UserError(
+            f"The input has its own split. Drop split.{key}, or give the train file alone to have it split."
+        )
+    if options.model_dump(exclude_defaults=True, include={"valid", "test"}):
+        log.warning("The input's own split is kept, so split.valid and split.test do nothing.")
+    return raw
+
+
+class _Stages:
+    def __init__(self, raw: RawInput, config: Config, scratch: Scratch, tasks: Tasks) -> None:
+        self._raw, self._config, self._scratch, self._tasks = raw, config, scratch, tasks
+        self._seed = config.prepare.seed
+        self._rows: Counter[str] = Counter()
+        self._leaks: leaks.Leaks = Counter()
+
+    def write(self, writer: GraphWriter) -> dict[str, Any]:
+        """Returns the manifest."""
+        triple_blocks, entity_blocks = self._read()
+        relations = self._encode(triple_blocks, entity_blocks)
+        is_chosen, is_symmetric = self._named_relations(relations)
+        numbered = self._number(has_table=bool(entity_blocks))
+        entity_sizes = [bucket.entities for bucket in numbered]
+        settings = self._settings(sum(entity_sizes), is_chosen, is_symmetric)
+        stored, relation_pairs = self._split(settings, self._merge(settings, entity_sizes))
+        linked = self._link(settings, relation_pairs)
+
+        relation_counts = np.column_stack([relation_pairs, linked.ends])
+        writer.relations(relation_table(relations, relation_counts, self._config.transparse.theta_min).to_arrow())
+        ranges = (self._scratch.id_range(bucket, settings.entity_count) for bucket in self._buckets)
+        triple_sizes = list(zip(*(bucket.sizes for bucket in stored), strict=True))
+        sizes = partitions.Sizes(entity_sizes, [stop - start for start, stop in ranges], triple_sizes)
+        self._partition(writer, sizes)
+
+        total = ids.Numbered(*map(sum, zip(*numbered, strict=True)))
+        checksums = [total.checksum, *map(sum, zip(*(bucket.checksums for bucket in stored), strict=True))]
+        content = [[checksum % 2**64 for checksum in checksums], relations.to_list(), is_symmetric.tolist()]
+        fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([content, self._config.prepare.model_dump()]).encode())
+        return self._manifest(settings, total, sizes, linked) | {"fingerprint": fingerprint}
+
+    @property
+    def _buckets(self) -> range:
+        return range(self._scratch.buckets)
+
+    def _read(self) -> tuple[list[blocks.Block], list[blocks.Block]]:
+        raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks)
+        readers, entity_readers = raw.readers(), raw.entity_readers()
+        entity_blocks, entity_findings = spill("entities", entity_readers)
+        triple_blocks, findings = spill("triples", readers)
+        if not triple_blocks:
+            raise no_triples(findings)
+        warn_of_doubts(entity_findings if raw.is_benchmark else findings | entity_findings)
+        self._rows.update(count_left_out(findings), read=sum(block.rows for block in triple_blocks))
+        self._rows["skipped"] += count_left_out(entity_findings)["skipped"]
+        self._scratch = Scratch(self._scratch.folder, blocks.count_buckets([*triple_blocks, *entity_blocks]))
+        return triple_blocks, entity_blocks
+
+    def _encode(self, triple_blocks: list[blocks.Block], entity_blocks: list[blocks.Block]) -> pl.Series:
+        """Returns the relations' labels, in the order of their ids."""
+        scratch, relations = self._scratch, pl.Series("label", dtype=pl.String)
+        groups = list(enumerate(blocks.deal_blocks(triple_blocks, scratch.buckets)))
+        for found in self._tasks.each("Collecting labels", partial(ids.encode_labels, scratch, self._seed), groups):
+            relations = pl.concat([relations, pl.Series("label", found)]).unique().sort()
+        scratch.save(ids.RELATIONS, 0, relations.to_frame().to_arrow())
+        if entity_blocks:
+            groups = list(enumerate(blocks.deal_blocks(entity_blocks, scratch.buckets)))
+            self._tasks.run("Collecting names", partial(ids.send_descriptions, scratch, self._seed), groups)
+        scratch.discard(blocks.BLOCKS)
+        return relations
+
+    def _named_relations(self, relations: pl.Series) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Whether each may be held out, and whether it is symmetric."""
+        options = self._config.split
+        for key, labels in (("relations", options.relations), ("symmetric", options.symmetric)):
+            for label in sorted(set(labels or ()) - set(relations)):
+                guesses = ", ".join(map(repr, nearest(label, relations.head(50_000), count=3)))
+                raise UserError(
+                    f"split.{key} names {label!r}, but the graph has no such relation. The nearest are {guesses}. "
+                    f"Give several as split.{key}=[a,b]."
+                )
+        is_chosen = relations.is_in(options.relations or relations.to_list()).to_numpy()
+        return is_chosen, relations.is_in(options.symmetric or []).to_numpy()
+
+    def _number(self, has_table: bool) -> list[ids.Numbered]:
+        task = partial(ids.number_labels, self._scratch, self._config.input.type_separator, has_table)
+        numbered = self._tasks.run("Giving ids", task, self._buckets)
+        if (count := sum(bucket.entities for bucket in numbered)) >= ENTITY_LIMIT:
+            raise UserError(
+                f"The input has {count:,} entities, and the limit is {ENTITY_LIMIT - 1:,}. Give a part of it."
+            )
+        if self._raw.entity_sources and not any(bucket.described for bucket in numbered):
+            log.warning(
+                "%s lists none of the graph's labels. Choose its columns with input.entity_columns.",
+                self._config.input.entities,
+            )
+        return numbered
+
+    def _settings(
+        self, entities: int, is_chosen: NDArray[np.bool_], is_symmetric: NDArray[np.bool_]
+    ) -> buckets.Settings:
+        options, is_given = self._config.split, self._raw.split_is_given
+        splitter = None
+        if not is_given and options.valid + options.test:
+            splitter = splits.Splitter(self._scratch, options, self._seed, entities, is_chosen, is_symmetric)
+        return buckets.Settings(self._scratch, self._config, entities, is_symmetric, splitter, is_given)
+
+    def _merge(self, settings: buckets.Settings, entity_sizes: list[int]) -> splits.Quota | None:
+        """Merge duplicates, and find which units are held out."""
+        scratch, tasks, splitter = self._scratch, self._tasks, settings.splitter
+        first_ids = list(itertools.accumulate(entity_sizes, initial=0))
+        tasks.run("Sorting triples", partial(pairs.send_triples, scratch, self._seed, first_ids), self._buckets)
+        scratch.discard(ids.CODES, ids.LABELS, ids.DESCRIPTIONS)
+        pins = np.zeros(len(settings.is_symmetric), np.uint64)
+        for contradicted, last in tasks.each("Merging repeats", partial(buckets.merge_bucket, settings), self._buckets):
+            self._rows["contradicted"] += contradicted
+            pins = pins if last is None else np.maximum(pins, last)
+        scratch.discard(pairs.PAIRED)
+        if splitter is None:
+            return None
+        tasks.run("Keeping entities in train", splitter.pin, self._buckets)
+        scratch.discard(splits.MENTIONS)
+        return splitter.quota(tasks.run("Drawing the split", partial(splitter.rank, pins), self._buckets))
+
+    def _split(
+        self, settings: buckets.Settings, quota: splits.Quota | None
+    ) -> tuple[list[partitions.Stored], NDArray[np.int64]]:
+        """Returns what each bucket stored, and each relation's pairs in train."""
+        stored, relation_pairs = [], np.zeros(len(settings.is_symmetric), np.int64)
+        task = partial(buckets.split_bucket, settings, quota)
+        for saved, overlaps, trained in self._tasks.each("Splitting", task, self._buckets):
+            stored.append(saved)
+            self._leaks += overlaps
+            relation_pairs += trained
+        if not any(bucket.sizes[TRAIN] for bucket in stored):
+            raise UserError("There are no triples to train on. Check that the train file has some that are not false.")
+        self._scratch.discard(pairs.DISTINCT, splits.UNITS, splits.PINS)
+        return stored, relation_pairs
+
+    def _link(self, settings: buckets.Settings, relation_pairs: NDArray[np.int64]) -> buckets.Linked:
+        results = self._tasks.each("Sampling neighbours", partial(buckets.link_bucket, settings), self._buckets)
+        linked = reduce(buckets.Linked.joined, results)
+        self._scratch.discard(neighbours.LINKS)
+        if settings.split_is_given:
+            task = partial(leaks.count_unseen, self._scratch, relation_pairs > 0)
+            self._leaks = sum(self._tasks.each("Checking the split", task, self._buckets), self._leaks)
+        return linked
+
+    def _partition(self, writer: GraphWriter, sizes: partitions.Sizes) -> None:
+        default = math.ceil(sum(map(sum, sizes.triples)) / TRIPLES_PER_PARTITION)
+        self._config = with_defaults(self._config, {"prepare.partitions": default})
+        count = self._config.prepare.partitions
+        self._tasks.run(
+            "Writing", partial(partitions.write_partition, self._scratch, writer, sizes, count), range(count)
+        )
+
+    def _manifest(
+        self, settings: buckets.Settings, entities: ids.Numbered, sizes: partitions.Sizes, linked: buckets.Linked
+    ) -> dict[str, Any]:
+        rows, hub = self._rows, linked.hub[1]
+        triples = {
+            split if true else f"{split}_false": sum(n) for (split, true), n in zip(KINDS, sizes.triples, strict=True)
         }
-        writer.finish(manifest)
-    return PreparedGraph(out)
-
-
-def _write_entity_ranges(writer: GraphWriter, entities: pl.DataFrame, train: pl.DataFrame, config: Config) -> None:
-    options = config.prepare
-    bounds = [len(entities) * part // options.partitions for part in range(options.partitions + 1)]
-    for part, (start, stop) in enumerate(itertools.pairwise(bounds)):
-        writer.entities(part, entities[start:stop].to_arrow())
-        writer.neighbours(part, neighbour_lists(train, start, stop, options.fanout, options.seed).to_arrow())
-
-
-def _write_triples(writer: GraphWriter, triples: pl.DataFrame, config: Config) -> tuple[dict[str, int], list[int]]:
-    """Deal each split to partitions by hash. Returns the counts, and a checksum for each."""
-    partitions = config.prepare.partitions
-    triples = with_hash(triples, "hash", config.prepare.seed, Purpose.PARTITION, *COLUMNS).sort(COLUMNS)
-    counts, checksums = {}, []
-    for true, split in itertools.product((True, False), SPLITS):
-        chosen = triples.filter(true=true, split=split)
-        counts[split if true else f"{split}_false"] = len(chosen)
-        checksums.append(chosen["hash"].to_numpy().sum().item())
-        parts = chosen.with_columns(part=pl.col("hash") % partitions).partition_by("part", as_dict=True)
-        for part in range(partitions if true or len(chosen) else 0):
-            writer.triples(split, true, part, parts.get((part,), chosen.clear()).to_arrow())
-    return counts, checksums
-
-
-def _digest(content: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(content).encode())
+        merged = rows["read"] - rows["contradicted"] - sum(triples.values())
+        hub_label = partitions.read_rows(self._scratch, ids.ENTITIES, sizes.entities, hub, hub + 1)["label"][0].as_py()
+        return {
+            "name": self._raw.name,
+            "counts": {"entities": entities.entities, "relations": len(settings.is_symmetric), **triples},
+            "rows": {"read": rows["read"], "merged": merged, **{cause: rows[cause] for cause in _LEFT_OUT}},
+            "entities": {"named": entities.named, "typed": entities.typed, "ambiguous": entities.ambiguous},
+            "degrees": degree_statistics(linked.degrees) | {"hub": hub_label},
+            "neighbour_lists": sorted(linked.list_lengths.items()),
+            "split": "given" if settings.split_is_given else "seeded",
+            "held_out": {
+                split: {leak: self._leaks[split, leak] for leak in leaks.LEAKS} for split in ("valid", "test")
+            },
+            "theta_min": self._config.transparse.theta_min,
+            "options": {key: self._config.flat()[key] for key in PREPARATION_KEYS},
+        }

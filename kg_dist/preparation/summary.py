@@ -2,21 +2,63 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
+from kg_dist.config import Config
+from kg_dist.results import in_bytes
 from kg_dist.store.graph import SPLITS, PreparedGraph
+from kg_dist.training.memory import memory_per_worker
+
+_RELATIONS_AT_EACH_END = 3
 
 
-def summarise(graph: PreparedGraph) -> Iterator[str]:
+def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
     manifest = graph.manifest
     sizes = " / ".join(f"{graph.triple_count(split):,}" for split in SPLITS)
     yield (
         f"{graph.entity_count:,} entities, {graph.relation_count:,} relations, "
         f"{sizes} triples in train / valid / test ({manifest['split']} split)."
     )
-    details = {
-        "Repeated rows merged": manifest["rows"]["merged"],
-        "Bad rows skipped": manifest["rows"]["skipped"],
-        "Triples marked false, which are never trained on": sum(graph.triple_count(s, true=False) for s in SPLITS),
-        "Test triples that are also in train": manifest["held_out"]["test"]["also_in_train"],
-        "Test triples that name something that train lacks": manifest["held_out"]["test"]["unseen"],
+    yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
+    degrees = manifest["degrees"]
+    yield (
+        f"Training triples per entity: median {degrees['median']:,}, mean {degrees['mean']:,.1f}, "
+        f"most {degrees['largest']:,} ({degrees['hub'][:80]}); entities with only one: {degrees['one']:,}."
+    )
+    yield from _relations(graph)
+    model, workers = config.model, config.cluster.workers
+    yield (
+        f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
+        f"{in_bytes(memory_per_worker(graph, config))} of memory{f' on each of {workers} workers' * (workers > 1)}."
+    )
+
+
+def _details(graph: PreparedGraph) -> dict[str, int]:
+    rows, entities, test = graph.manifest["rows"], graph.manifest["entities"], graph.manifest["held_out"]["test"]
+    return {
+        "Repeated rows merged": rows["merged"],
+        "Bad rows skipped": rows["skipped"],
+        "Comment lines passed over": rows["comments"],
+        "Triples with a literal object dropped (see input.literals)": rows["literals"],
+        "Statements about triples dropped": rows["triple_terms"],
+        "Triples marked false, never trained on (see input.marks)": sum(graph.triple_count(s, False) for s in SPLITS),
+        "Rows dropped because their triple is also marked false": rows["contradicted"],
+        "Entities with a display name": entities["named"],
+        "Entities with a type": entities["typed"],
+        "Entities listed with several names or types, of which the first in order was kept": entities["ambiguous"],
+        "Test triples that are also in train": test["also_in_train"],
+        "Test triples whose reverse is in train (see split.symmetric)": test["reverse_in_train"],
+        "Test triples whose tail links to their head in train, by any relation": test["reverse_link_in_train"],
+        "Test triples that name something that train lacks": test["unseen"],
     }
-    yield from (f"{what}: {count:,}." for what, count in details.items() if count)
+
+
+def _relations(graph: PreparedGraph) -> Iterator[str]:
+    relations = pl.DataFrame(graph.relations).sort("pairs", descending=True, maintain_order=True)
+    few = _RELATIONS_AT_EACH_END
+    shown = relations if len(relations) <= 2 * few else pl.concat([relations.head(few), relations.tail(few)])
+    which = "Relations" if shown is relations else "The largest and smallest relations"
+    yield f"{which}, with their pairs in train and θ at transparse.theta_min={graph.manifest['theta_min']:g}:"
+    width = len(f"{shown['pairs'][0]:,}")
+    for label, pairs, category, theta in shown.select("label", "pairs", "category", "theta").iter_rows():
+        yield f"  {pairs:>{width},}  θ {theta:.3f}  {category or '':3}  {label[:160]}"

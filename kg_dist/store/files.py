@@ -4,13 +4,16 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from kg_dist.errors import UserError
 
 FORMAT_VERSION = 1
+_LOCK = ".lock"
 
 
 def write_text(file: Path, text: str) -> None:
@@ -52,10 +55,28 @@ def part_name(index: int, suffix: str) -> str:
 @contextmanager
 def staged_folder(target: Path) -> Iterator[Path]:
     """A scratch folder that becomes the vacant `target` if the block ends well, and is removed otherwise."""
-    stage = target.with_name(f".{target.name}.partial-{secrets.token_hex(4)}")
+    created = [folder for folder in target.parents if not folder.exists()]
+    prefix = f".{target.name}.partial-"
+    stage = target.with_name(prefix + secrets.token_hex(4))
     stage.mkdir(parents=True)
     try:
-        yield stage
+        with FileLock(stage / _LOCK):
+            for other in target.parent.iterdir():
+                if other.name.startswith(prefix) and other != stage:
+                    _remove_if_abandoned(other)
+            yield stage
+        (stage / _LOCK).unlink(missing_ok=True)
         stage.replace(target)
-    finally:
+    except BaseException:
         shutil.rmtree(stage, ignore_errors=True)
+        with suppress(OSError):
+            for folder in created:
+                folder.rmdir()
+        raise
+
+
+def _remove_if_abandoned(stage: Path) -> None:
+    """A process that was killed leaves its stage behind, which may be many times the size of its input."""
+    if (stage / _LOCK).exists():
+        with suppress(Timeout, OSError), FileLock(stage / _LOCK, blocking=False):
+            shutil.rmtree(stage)

@@ -1,12 +1,14 @@
 """The prepared graph: Parquet tables under a manifest. Needs Arrow and NumPy only."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -40,6 +42,7 @@ _NEIGHBOURS = pa.schema(
         ("outgoing", pa.large_list(pa.bool_())),
     ]
 )
+_FEW_VALUES = ["relation", "relations.list.element", "type"]
 
 
 def _triple_folder(split: str, true: bool) -> str:
@@ -60,25 +63,30 @@ class GraphWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def entities(self, part: int, table: pa.Table) -> None:
-        self._write(f"entities/{part_name(part, 'parquet')}", table, _ENTITIES)
+    def entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"entities/{part_name(part, 'parquet')}", row_groups, _ENTITIES)
 
     def relations(self, table: pa.Table) -> None:
-        self._write("relations.parquet", table, _RELATIONS)
+        self._write("relations.parquet", [table], _RELATIONS)
 
-    def triples(self, split: str, true: bool, part: int, table: pa.Table) -> None:
-        self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", table, _TRIPLES)
+    def triples(self, split: str, true: bool, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", row_groups, _TRIPLES)
 
-    def neighbours(self, part: int, table: pa.Table) -> None:
-        self._write(f"neighbours/{part_name(part, 'parquet')}", table, _NEIGHBOURS)
+    def neighbours(self, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"neighbours/{part_name(part, 'parquet')}", row_groups, _NEIGHBOURS)
 
     def finish(self, manifest: dict[str, Any]) -> None:
         write_manifest(self._folder / _MANIFEST, _KIND, manifest)
 
-    def _write(self, name: str, table: pa.Table, schema: pa.Schema) -> None:
+    def _write(self, name: str, row_groups: Iterable[pa.Table], schema: pa.Schema) -> None:
         file = self._folder / name
         file.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(table.select(schema.names).cast(schema), file, compression="zstd")
+        with (
+            file.open("wb") as stream,
+            pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=_FEW_VALUES) as writer,
+        ):
+            for table in row_groups:
+                writer.write_table(table.select(schema.names).cast(schema))
 
 
 class PreparedGraph:
@@ -108,6 +116,17 @@ class PreparedGraph:
             if self.triple_count(split, true):
                 yield from (self.triple_part(split, part, true) for part in range(self.partitions))
 
+    def fact_parts(self, *splits: str) -> Iterator[Triples]:
+        """What the true triples of those splits make known."""
+        return map(self.with_mirrors, self.triple_parts(*splits))
+
+    def with_mirrors(self, triples: Triples) -> Triples:
+        """Adds the reverse of each triple whose relation is declared symmetric."""
+        if not (symmetric := self.options["split.symmetric"]):
+            return triples
+        is_symmetric = pc.is_in(self.relations["label"], pa.array(symmetric)).to_numpy()
+        return np.concatenate([triples, triples[is_symmetric[triples[:, 1]], ::-1]])
+
     def entity_parts(self) -> Iterator[pa.Table]:
         """`id`, `label`, `name` and `type`, in order of id."""
         return (self._read_part("entities", part) for part in range(self.partitions))
@@ -129,6 +148,7 @@ class PreparedGraph:
 
     def _read(self, name: str) -> pa.Table:
         try:
-            return pq.ParquetFile(self.folder / name).read()
+            with pa.OSFile(os.fsencode(self.folder / name)) as stream:
+                return pq.ParquetFile(stream).read()
         except (FileNotFoundError, pa.ArrowInvalid):
             raise UserError(f"{self.folder / name} is missing or damaged. Copy or prepare the graph again.") from None

@@ -1,0 +1,126 @@
+"""Times `kg-dist prepare` on generated, skewed tab-separated files, each run a process of its own.
+
+Usage: python benchmarks/prepare.py FOLDER [speed] [scale] [hub] [line]
+FOLDER keeps the generated files between runs, and needs 25 GB.
+"""
+
+import gzip
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+ROWS_PER_ENTITY, RELATIONS, ROWS_AT_ONCE = 10, 500, 1_000_000
+TURNS = 3
+
+
+class Measured(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The peak resident set."""
+    status: int
+
+
+def generated(folder: Path, rows: int, hub: bool = False) -> Path:
+    """Every entity heads one row. Other ends follow a power law, under which a hundredth of them take a fifth.
+
+    hub: instead, each row links one entity to another that no other row names.
+    """
+    file, entities = folder / f"{'hub' if hub else 'skewed'}-{rows}.tsv", rows // ROWS_PER_ENTITY
+    if not file.exists():
+        random = np.random.default_rng(0)
+        with file.with_suffix(".partial").open("wb") as stream:
+            for start in range(0, rows, ROWS_AT_ONCE):
+                numbers = np.arange(start, start + ROWS_AT_ONCE)
+                head, relation, tail = (
+                    random.random((3, len(numbers))) ** 3 * [[entities], [RELATIONS], [entities]]
+                ).astype(int)
+                head = np.where(numbers % ROWS_PER_ENTITY, head, numbers // ROWS_PER_ENTITY)
+                ids = pl.DataFrame({"h": numbers + 1 if hub else head, "r": relation, "t": tail * (not hub)})
+                labels = ids.select(
+                    h=pl.format("/entity/Q{}", "h"), r=pl.format("/relation/P{}", "r"), t=pl.format("/entity/Q{}", "t")
+                )
+                labels.write_csv(stream, include_header=False, separator="\t")
+        file.with_suffix(".partial").rename(file)
+    return file
+
+
+def measure(*command: str | Path, before: Callable[[], None] | None = None) -> Measured:
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL, preexec_fn=before)
+    _, status, usage = os.wait4(process.pid, 0)
+    return Measured(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, os.waitstatus_to_exitcode(status))
+
+
+def run(program: list[str | Path], file: Path) -> Measured:
+    out = file.with_name("out")
+    shutil.rmtree(out, ignore_errors=True)
+    os.sync()  # Or this run pays for the writes of the last.
+    if (measured := measure(*program, file, "--out", out)).status:
+        sys.exit(f"{program} failed on {file}.")
+    return measured
+
+
+def prepare(file: Path) -> Measured:
+    return run(["-m", "kg_dist", "prepare"], file)
+
+
+def spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def describe(name: str, runs: tuple[Measured, ...]) -> str:
+    return f"{name} {statistics.median(r.seconds for r in runs):.1f} s, {max(r.gigabytes for r in runs):.2f} GB"
+
+
+def compare(title: str, first: tuple[str, Callable[[], Measured]], second: tuple[str, Callable[[], Measured]]) -> None:
+    turns = [(first[1](), second[1]()) for _ in range(TURNS)]
+    sides = "; ".join(
+        describe(side[0], runs) for side, runs in zip((first, second), zip(*turns, strict=True), strict=True)
+    )
+    print(f"{title}: {spread([a.seconds / b.seconds for a, b in turns])}. {sides}.", flush=True)
+
+
+def speed(folder: Path) -> None:
+    file, peer = generated(folder, 20_000_000), Path(__file__).with_name("minimal_polars.py")
+    compare(
+        "Speed on 20M rows, over the script's",
+        ("script", lambda: run([peer], file)),
+        ("kg-dist", lambda: prepare(file)),
+    )
+
+
+def scale(folder: Path) -> None:
+    large, small = generated(folder, 100_000_000), generated(folder, 10_000_000)
+    compare("Time of 100M rows over 10M", ("100M", lambda: prepare(large)), ("10M", lambda: prepare(small)))
+
+
+def hub(folder: Path) -> None:
+    star, usual = generated(folder, 10_000_000, hub=True), generated(folder, 10_000_000)
+    compare(
+        "Time of 10M rows on one hub over 10M usual", ("hub", lambda: prepare(star)), ("usual", lambda: prepare(usual))
+    )
+
+
+def line(folder: Path) -> None:
+    file, cap = folder / "line.tsv.gz", 3 * 10**9
+    file.write_bytes(gzip.compress(b"x" * 10**8) * 40)
+    command = ("-m", "kg_dist", "prepare", file, "--out", folder / "refused")
+    measured = measure(*command, before=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)))
+    print(f"{describe('One line of 4 GB, in 3 GB of address space:', (measured,))}, exit status {measured.status}.")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for part in (speed, scale, hub, line):
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            part(Path(sys.argv[1]))

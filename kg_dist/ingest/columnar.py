@@ -1,0 +1,120 @@
+"""Reads Parquet files and data frames, whose columns have names and types."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kg_dist.config import InputOptions
+from kg_dist.errors import UserError
+from kg_dist.ingest.columns import TRIPLES, Roles
+from kg_dist.ingest.frames import frame_batches, frame_columns
+from kg_dist.ingest.pieces import Piece, Tally
+from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.sources import Source
+
+BATCH_ROWS = 2**17
+PIECE_ROWS = 2**22
+
+
+class ColumnarReader(Reader):
+    header: Sequence[str]
+
+    @abstractmethod
+    def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
+        """The number of rows before each batch, and its columns at those positions."""
+
+    def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
+        wanted = {name: at for name, at in self._wanted.items() if at is not None and at < len(self.header)}
+        absent = {name: pl.lit(None, pl.String) for name in self.roles.names if name not in wanted}
+        for before, columns in self._batches(piece, tally, list(wanted.values())):
+            rows = pl.DataFrame(
+                {name: self._as_text(name, column) for name, column in zip(wanted, columns, strict=True)}
+            )
+            is_empty = pl.all_horizontal(pl.col(list(wanted)).fill_null("") == "")
+            rows = rows.with_columns(**absent).with_columns(whole=self._is_whole).with_row_index("row", before + 1)
+            if len(bad := rows.filter(~pl.col("whole"), ~is_empty)):
+                self._report_bad_rows(bad, tally)
+            yield rows.filter("whole").drop("row", "whole")
+
+    def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
+        row = bad.row(0, named=True)
+        self._bad_rows(tally, len(bad), lambda: f"{self.source.name}, row {row['row']}: {self._missing(row)}")
+
+    def _as_text(self, role: str, column: pl.Series) -> pl.Series:
+        is_label = role in self.roles.names[: self.roles.required]
+        # pandas turns integers into floats when one is missing, and 7.0 would not be the entity 7.
+        if not column.dtype.is_nested() and not (is_label and column.dtype.is_float()):
+            with suppress(pl.exceptions.PolarsError):
+                return column.cast(pl.String)
+        if not is_label:
+            return pl.repeat(None, len(column), dtype=pl.String, eager=True)
+        raise UserError(
+            f"{self.source.name}: the column {column.name!r} holds {column.dtype} values, which have no one spelling. "
+            f"Make them text or integers, or choose another {role} with {self.roles.option}."
+        )
+
+
+class ParquetReader(ColumnarReader):
+    def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
+        super().__init__(source, options, roles)
+        with self._opened() as file:
+            self._stored = file.schema_arrow.names
+            self._group_rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        self._from_path = {key: value for key, value in _hive_keys(source.file) if key not in self._stored}
+        self._choose_among([*self._stored, *self._from_path])
+
+    def pieces(self) -> list[Piece]:
+        before = itertools.accumulate(self._group_rows, initial=0)
+        runs = itertools.groupby(range(len(self._group_rows)), key=lambda _: next(before) // PIECE_ROWS)
+        return [Piece(groups[0], groups[-1] + 1) for groups in (list(run) for _, run in runs)]
+
+    def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
+        names = [self.header[position] for position in positions]
+        first = before = sum(self._group_rows[: piece.start])
+        groups = range(len(self._group_rows))[piece.start : piece.stop]
+        with self._opened() as file:
+            # One row group at a time, or Arrow keeps all that it has read.
+            for group in groups:
+                for batch in file.iter_batches(BATCH_ROWS, [group], [name for name in names if name in self._stored]):
+                    tally.bytes_read = self.source.size * (before + len(batch) - first) // sum(self._group_rows)
+                    yield before, [self._column(batch, name) for name in names]
+                    before += len(batch)
+
+    def _column(self, batch: pa.RecordBatch, name: str) -> pl.Series:
+        if name in self._from_path:
+            return pl.repeat(self._from_path[name], len(batch), dtype=pl.String, eager=True)
+        return pl.Series(name, batch.column(batch.schema.names.index(name)))
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        with self.source.file.open("rb") as stream:
+            try:
+                yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            except (pa.ArrowException, OSError) as error:
+                raise UserError(f"Cannot read {self.source.name} as Parquet: {error} Check that it is whole.") from None
+
+
+class FrameReader(ColumnarReader):
+    def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
+        super().__init__(source, options, roles)
+        self._choose_among(frame_columns(source.frame))
+
+    def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
+        before = 0
+        for columns in frame_batches(self.source.frame, positions, BATCH_ROWS):
+            yield before, columns
+            before += len(columns[0])
+
+
+def _hive_keys(file: Path) -> Iterator[tuple[str, str | None]]:
+    """Spark and Arrow move a column that they partition by into the folders' names: `relation=treats/part-0`."""
+    for folder in itertools.takewhile(lambda folder: "=" in folder.name, file.absolute().parents):
+        key, _, value = folder.name.partition("=")
+        yield unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

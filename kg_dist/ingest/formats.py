@@ -1,0 +1,46 @@
+"""Which reader takes which source."""
+
+from kg_dist.config import InputOptions
+from kg_dist.errors import UserError
+from kg_dist.ingest.columnar import FrameReader, ParquetReader
+from kg_dist.ingest.columns import TRIPLES, Roles
+from kg_dist.ingest.delimited import DelimitedReader
+from kg_dist.ingest.json_lines import JsonLinesReader
+from kg_dist.ingest.openke import OpenKeReader
+from kg_dist.ingest.rdf import NTriplesReader, RdfReader, RdfXmlReader, TurtleReader
+from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.sources import FORMATS, Source, extension, openke_tables
+
+_READERS: dict[str, type[Reader]] = {
+    "delimited": DelimitedReader,
+    "jsonl": JsonLinesReader,
+    "parquet": ParquetReader,
+    "ntriples": NTriplesReader,
+    "turtle": TurtleReader,
+    "rdfxml": RdfXmlReader,
+}
+# Some of these could pass for delimited text, and be misread.
+_NOT_READ = {
+    **dict.fromkeys((".xls", ".xlsx", ".xlsm", ".ods", ".numbers"), "Save the sheet as CSV"),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".xz", ".7z", ".rar", ".lz4"), "Unpack it first"),
+    **dict.fromkeys((".jsonld", ".hdt", ".obo", ".owx", ".ofn"), "Convert it to N-Triples"),
+    **dict.fromkeys(
+        (".graphml", ".gml", ".gexf", ".dot", ".sql", ".db", ".sqlite", ".feather", ".arrow", ".pkl", ".npy", ".pt"),
+        "Export its edges as CSV or Parquet",
+    ),
+}
+
+
+def open_reader(source: Source, options: InputOptions, roles: Roles = TRIPLES) -> Reader:
+    if source.frame is not None:
+        return FrameReader(source, options, roles)
+    suffix = extension(source.file)
+    if not options.format:
+        if openke_tables(source.file):
+            return OpenKeReader(source, options, roles)
+        if suffix in _NOT_READ:
+            raise UserError(f"{source.name}: kg-dist does not read {suffix} files. {_NOT_READ[suffix]}.")
+    reader = _READERS[options.format or FORMATS.get(suffix, "delimited")]
+    if issubclass(reader, RdfReader) and roles != TRIPLES:
+        raise UserError(f"{source.name} is RDF, and input.entities takes a table: delimited text, JSONL or Parquet.")
+    return reader(source, options, roles)

@@ -1,0 +1,30 @@
+"""The unit of reading, and what reading one finds besides its rows."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Piece(NamedTuple):
+    """A part of a source that can be read by itself: a range of bytes, of row groups or of rows."""
+
+    start: int
+    stop: int | None
+    """None for the whole source."""
+
+
+WHOLE = Piece(0, None)
+
+
+@dataclass
+class Tally:
+    bytes_read: int = 0
+    """Of the source as it is stored."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Rows by cause: `skipped`, `literals`, `comments`."""
+    fourth_values: set[str] = field(default_factory=set)
+    """Enough of the fourth column's values to tell whether it marks true and false."""
+    widest_row: int = 0
+    """Its fields up to the last filled one."""
+    doubts: set[str] = field(default_factory=set)
+    """Signs that the rows were read without error, but not as their owner meant."""

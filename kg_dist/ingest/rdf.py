@@ -1,0 +1,137 @@
+"""Reads RDF with pyoxigraph: leniently, since DBpedia's and Wikidata's dumps break the rules for IRIs and literals."""
+
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO, cast
+from xml.parsers import expat
+
+import polars as pl
+from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
+
+from kg_dist.config import InputOptions
+from kg_dist.errors import UserError
+from kg_dist.ingest.columns import Roles
+from kg_dist.ingest.lines import TextFile, split_lines
+from kg_dist.ingest.pieces import Piece, Tally
+from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.sources import Source
+from kg_dist.store.graph import COLUMNS
+
+_BATCH = 2**16
+_BYTE_ORDER_MARK = "\ufeff".encode()
+# The parser gives `[]` a random 128-bit number in hexadecimal.
+_RANDOM_ID = re.compile("[0-9a-f]{24,32}")
+_DECLARED_ENCODING = re.compile(rb"""^(\s*<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']""")
+
+
+class RdfReader(Reader):
+    def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
+        super().__init__(source, options, roles)
+        self._file = TextFile(source.file, options.encoding)
+
+    def _triples(self, quads: Iterable[Quad], tally: Tally, unnamed: dict[int, int] | None = None) -> pl.DataFrame:
+        """unnamed: the number of each blank node without a name so far, if the format has such nodes."""
+        heads, relations, tails = [], [], []
+        keeps_literals = self.options.literals == "keep"
+        for quad in quads:
+            head, tail = quad.subject, quad.object
+            if isinstance(tail, Literal) and not (keeps_literals and tail.value.strip()):
+                tally.left_out["literals"] += 1
+            elif isinstance(head, NamedNode | BlankNode) and isinstance(tail, NamedNode | BlankNode | Literal):
+                heads.append(self._blank_label(head, unnamed) if isinstance(head, BlankNode) else head.value or "<>")
+                relations.append(quad.predicate.value or "<>")
+                tails.append(self._blank_label(tail, unnamed) if isinstance(tail, BlankNode) else tail.value or "<>")
+            else:
+                tally.left_out["triple_terms"] += 1
+        return pl.DataFrame([heads, relations, tails], schema=dict.fromkeys(COLUMNS, pl.String), orient="col")
+
+    def _blank_label(self, node: BlankNode, unnamed: dict[int, int] | None) -> str:
+        name = node.value
+        if unnamed is not None and _RANDOM_ID.fullmatch(name):
+            name = f"[{unnamed.setdefault(int(name, 16), len(unnamed))}]"
+        return f"_:{name}@{self.source.scope}" if self.source.scope else f"_:{name}"
+
+
+class NTriplesReader(RdfReader):
+    """N-Quads too, of which N-Triples is a part."""
+
+    def pieces(self) -> list[Piece]:
+        return self._file.pieces()
+
+    def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
+        for first, content in self._file.blocks(piece, tally):
+            lines = split_lines(content).to_frame().with_row_index("line", first)
+            lines = lines.filter(pl.col("text").str.contains(r"^\s*[^\s#]"))
+            yield self._triples(self._statements(lines, piece, tally), tally)
+
+    def _statements(self, lines: pl.DataFrame, piece: Piece, tally: Tally) -> list[Quad]:
+        try:
+            quads = list(parse(lines["text"].str.join("\n").item(), RdfFormat.N_QUADS, lenient=True))
+            # A lenient parser lets an unclosed quote swallow the lines below it.
+            if len(quads) == len(lines):
+                return quads
+            reason = "more than one statement"
+        except (SyntaxError, MemoryError) as error:
+            reason = _reason(error)
+        if len(lines) > 1:
+            parts = lines.iter_slices(-(-len(lines) // 16))
+            return [quad for part in parts for quad in self._statements(part, piece, tally)]
+        line, text = lines.row(0)
+        hint = " If the file is Turtle, use input.format=turtle." if re.match(r"@|PREFIX", text) else ""
+        self._bad_rows(tally, 1, lambda: f"{self._file.place(piece, line)}: {reason} in {text[:80]!r}", hint)
+        return []
+
+
+class TurtleReader(RdfReader):
+    """A statement may span lines, so nothing can be read with trust after a fault, and none is skipped."""
+
+    _FORMAT = RdfFormat.TRIG
+    _FIX = "Mend it. If each line is one whole triple, input.format=ntriples input.bad_rows=skip leaves it out."
+
+    def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
+        unnamed: dict[int, int] = {}
+        try:
+            quads = parse(cast(IO[bytes], _Stream(self._content(piece, tally))), self._FORMAT, lenient=True)
+            while batch := list(itertools.islice(quads, _BATCH)):
+                yield self._triples(batch, tally, unnamed)
+        except (SyntaxError, MemoryError, expat.ExpatError) as error:
+            place = self._file.place(piece, line) if (line := getattr(error, "lineno", None)) else self.source.name
+            raise UserError(f"{place}: {_reason(error)}. {self._FIX}") from None
+
+    def _content(self, piece: Piece, tally: Tally) -> Iterator[bytes]:
+        for _, content in self._file.blocks(piece, tally):
+            yield content.removeprefix(_BYTE_ORDER_MARK).replace(b"\n" + _BYTE_ORDER_MARK, b"\n")
+
+
+class RdfXmlReader(TurtleReader):
+    _FORMAT = RdfFormat.RDF_XML
+    _FIX = "Check that it is whole, and RDF/XML. If it is another format, set input.format."
+
+    def _content(self, piece: Piece, tally: Tally) -> Iterator[bytes]:
+        # pyoxigraph takes a file that was cut short for a whole one, and names no lines.
+        checker = expat.ParserCreate()
+        for content in super()._content(piece, tally):
+            content = _DECLARED_ENCODING.sub(rb"\1", content, count=1)  # It is UTF-8 by now.
+            checker.Parse(content if checker.CurrentByteIndex > 0 else content.lstrip(), False)
+            yield content
+        checker.Parse(b"", True)
+
+
+class _Stream(io.RawIOBase):
+    """Blocks as one binary file."""
+
+    def __init__(self, blocks: Iterator[bytes]) -> None:
+        self._blocks, self._block = filter(None, blocks), io.BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        if not (content := self._block.read(size)):
+            self._block = io.BytesIO(next(self._blocks, b""))
+        return content or self._block.read(size)
+
+
+def _reason(error: Exception) -> str:
+    """Without the parser's own place, which counts from the start of a block."""
+    reason = re.sub(r"^Parser error [^:]*: |: line \d+, column \d+$", "", str(error.args[0]))[:120].rstrip(".")
+    return reason if reason[1:2].isupper() else reason[:1].lower() + reason[1:]

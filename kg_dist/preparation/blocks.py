@@ -1,0 +1,118 @@
+"""The first stage: each piece of the input becomes blocks of labels on disk, which are then dealt to buckets."""
+
+import math
+import shutil
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from kg_dist.errors import UserError
+from kg_dist.ingest.pieces import Piece, Tally
+from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.reading import Findings, is_marked
+from kg_dist.preparation.kinds import kind_of
+from kg_dist.preparation.scratch import Scratch
+from kg_dist.preparation.tasks import Tasks
+from kg_dist.results import in_bytes
+
+BUCKET_ROWS = 2**21
+BUCKET_BYTES = 2**28
+BLOCKS = "blocks"
+_BLOCK_ROWS = 2**17
+# The least that the later stages write for each row, besides its labels.
+_DISK_PER_ROW = 60
+
+
+class Block(NamedTuple):
+    name: str
+    rows: int
+    size: int
+    """In memory, in bytes."""
+    kinds: tuple[int, int] = (0, 0)
+    """Of a row without -1 in its fourth column, and of one with it."""
+
+
+class Work(NamedTuple):
+    name: str
+    reader: Reader
+    piece: Piece
+
+
+def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None], work: Work) -> tuple[list[Block], Tally]:
+    """watch: is told the bytes read so far, and the disk that their rows will need."""
+    blocks: list[Block] = []
+    tally, disk = Tally(), 0
+    for frame in work.reader.read(work.piece, tally):
+        for rows in frame.iter_slices(min(_BLOCK_ROWS, BUCKET_ROWS)):
+            table = rows.to_arrow()
+            blocks.append(Block(f"{work.name}-{len(blocks)}", len(table), table.nbytes))
+            disk += scratch.save(BLOCKS, blocks[-1].name, table, "lz4") + _DISK_PER_ROW * len(table)
+        watch(work, tally.bytes_read, disk)
+    return blocks, tally
+
+
+def spill_input(scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Reader]) -> tuple[list[Block], Findings]:
+    pieces = [(reader, piece) for reader in readers for piece in reader.pieces()]
+    works = [Work(f"{title}-{number}", *pair) for number, pair in enumerate(pieces)]
+    watch = _Watch(scratch.folder, readers, partial(tasks.report, f"Reading {title}"))
+    results = tasks.run(None, partial(spill_piece, scratch, watch), works)
+    findings: Findings = {reader: [] for reader in readers}
+    for work, (_, tally) in zip(works, results, strict=True):
+        findings[work.reader].append(tally)
+    blocks = []
+    for work, (spilled, _) in zip(works, results, strict=True):
+        source, marked = work.reader.source, is_marked(work.reader, findings[work.reader])
+        kinds = (kind_of(source.split, source.true), kind_of(source.split, source.true and not marked))
+        blocks += [block._replace(kinds=kinds) for block in spilled]
+    return blocks, findings
+
+
+def count_buckets(blocks: Sequence[Block]) -> int:
+    return max(1, math.ceil(sum(map(_weight, blocks))))
+
+
+def deal_blocks(blocks: Sequence[Block], buckets: int) -> list[list[Block]]:
+    """Runs of about equal weight."""
+    groups: list[list[Block]] = [[] for _ in range(buckets)]
+    total, before = sum(map(_weight, blocks)), 0.0
+    for block in blocks:
+        groups[min(buckets - 1, int(buckets * before / total))].append(block)
+        before += _weight(block)
+    return groups
+
+
+def _weight(block: Block) -> float:
+    """The share of a bucket that it fills."""
+    return max(block.rows / BUCKET_ROWS, block.size / BUCKET_BYTES)
+
+
+class _Watch:
+    """Reports progress, and refuses as soon as what a source has given so far shows that the disk will not do."""
+
+    def __init__(self, folder: Path, readers: Sequence[Reader], report: Callable[[int, int], None]) -> None:
+        self._folder, self._report = folder, report
+        self._free = shutil.disk_usage(folder).free
+        self._sizes = {reader: reader.source.size for reader in readers}
+        self._pieces: dict[Reader, dict[str, tuple[int, int]]] = {reader: {} for reader in readers}
+        self._size, self._read, self._needed = sum(self._sizes.values()), 0, 0
+        self._lock = threading.Lock()
+        report(0, self._size)
+
+    def __call__(self, work: Work, read: int, disk: int) -> None:
+        with self._lock:
+            pieces, before = self._pieces[work.reader], self._projected(work.reader)
+            self._read += read - pieces.get(work.name, (0, 0))[0]
+            pieces[work.name] = (read, disk)
+            self._needed += self._projected(work.reader) - before
+        if self._needed > self._free:
+            raise UserError(
+                f"Preparing this input needs {in_bytes(self._needed)} of disk or more, but {self._folder.parents[1]} "
+                f"has {in_bytes(self._free)} free. Free some, or give an --out on another disk."
+            )
+        self._report(self._read, self._size)
+
+    def _projected(self, reader: Reader) -> int:
+        read, disk = (sum(piece[place] for piece in self._pieces[reader].values()) for place in (0, 1))
+        return disk * self._sizes[reader] // read if read else disk

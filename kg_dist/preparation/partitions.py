@@ -1,0 +1,72 @@
+"""From buckets to Parquet partitions. Buckets are ranges of one order, so the files do not show how many there were."""
+
+import itertools
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kg_dist.hashing import Purpose, hash_ids, pack
+from kg_dist.preparation.ids import ENTITIES
+from kg_dist.preparation.kinds import KINDS
+from kg_dist.preparation.neighbours import NEIGHBOURS
+from kg_dist.preparation.pairs import Rows
+from kg_dist.preparation.scratch import Scratch
+from kg_dist.store.graph import COLUMNS, GraphWriter
+
+ROW_GROUP = 2**17
+
+
+class Stored(NamedTuple):
+    """Each [kinds]."""
+
+    sizes: list[int]
+    checksums: list[int]
+
+
+class Sizes(NamedTuple):
+    """The rows of each bucket."""
+
+    entities: Sequence[int]
+    neighbours: Sequence[int]
+    triples: Sequence[Sequence[int]]
+    """For each kind."""
+
+
+def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
+    """Each as often as it has copies."""
+    stored = Stored([], [])
+    for kind in range(len(KINDS)):
+        chosen = np.flatnonzero(rows.kind == kind)
+        chosen = np.repeat(chosen, rows.copies[chosen])
+        head, relation, tail = (column[chosen] for column in rows[:3])
+        scratch.save(f"kind {kind}", bucket, dict(zip(COLUMNS, (head, relation, tail), strict=True)))
+        stored.sizes.append(len(chosen))
+        stored.checksums.append(int(hash_ids(0, Purpose.PARTITION, pack(head, tail), relation).sum()))
+    return stored
+
+
+def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partitions: int, part: int) -> None:
+    def row_groups(name: str, bucket_sizes: Sequence[int], number: str | None = None) -> Iterator[pa.Table]:
+        """This partition's equal share of the rows. number: a column to add, which counts them over all partitions."""
+        first, last = (sum(bucket_sizes) * index // partitions for index in (part, part + 1))
+        for start in range(first, last, ROW_GROUP):
+            stop = min(start + ROW_GROUP, last)
+            table = read_rows(scratch, name, bucket_sizes, start, stop)
+            yield table.append_column(number, pa.array(np.arange(start, stop))) if number else table
+
+    writer.entities(part, row_groups(ENTITIES, sizes.entities, "id"))
+    writer.neighbours(part, row_groups(NEIGHBOURS, sizes.neighbours, "entity"))
+    for kind, (split, true) in enumerate(KINDS):
+        if true or any(sizes.triples[kind]):
+            writer.triples(split, true, part, row_groups(f"kind {kind}", sizes.triples[kind]))
+
+
+def read_rows(scratch: Scratch, name: str, bucket_sizes: Sequence[int], start: int, stop: int) -> pa.Table:
+    """A range of rows, counted over all buckets."""
+    firsts = list(itertools.accumulate(bucket_sizes, initial=0))
+    buckets = range(bisect_right(firsts, start) - 1, bisect_right(firsts, stop - 1))
+    parts = (scratch.load_rows(name, b, max(0, start - firsts[b]), stop - firsts[b]) for b in buckets)
+    return pa.concat_tables(parts).combine_chunks()

@@ -1,0 +1,112 @@
+"""The files through which the stages' tasks meet. A task is given the folder, and shares no memory with another."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Column = NDArray[Any]
+Columns = Mapping[str, Column | pa.Array]
+
+
+def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
+    return [table[name].to_numpy(zero_copy_only=False) for name in names]
+
+
+@dataclass(frozen=True)
+class Scratch:
+    folder: Path
+    buckets: int = 1
+
+    def save(self, name: str, index: int | str, columns: Columns | pa.Table, compression: str | None = None) -> int:
+        """Returns the file's size."""
+        table = pa.table(columns)
+        return self._write(name, index, table.schema, table.to_batches(), compression)
+
+    def load(self, name: str, index: int | str) -> pa.Table:
+        with self._open(name, index, "r") as stream:
+            return pa.ipc.open_file(stream).read_all()
+
+    def load_rows(self, name: str, index: int, start: int, stop: int) -> pa.Table:
+        """Mapped, so that only those rows are read."""
+        with pa.memory_map(os.fsencode(self._file(name, index))) as stream:
+            return pa.ipc.open_file(stream).read_all().slice(start, stop - start)
+
+    def send(self, name: str, sender: int, columns: Columns | pa.Table, receivers: Column, asks: bool = False) -> None:
+        """Deal rows to buckets, keeping their order. One that `asks` may collect `answers` later.
+
+        A sender writes one file with a batch for each bucket, so files grow with the buckets and not with their square.
+        """
+        receivers = receivers.astype(np.min_scalar_type(self.buckets))  # NumPy sorts short integers by radix.
+        order = np.argsort(receivers, kind="stable")
+        table = pa.table(columns).take(order)
+        rows = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
+        self._write_runs(name, sender, rows, np.bincount(receivers, minlength=self.buckets))
+        if asks:
+            self.save(f"{name}/asked", sender, {"receiver": receivers})
+
+    def receive(self, name: str, receiver: int) -> Iterator[pa.RecordBatch]:
+        """A batch from each sender in turn."""
+        for sender in range(self.buckets):
+            with self._open(name, sender, "r") as stream:
+                yield pa.ipc.open_file(stream).get_batch(receiver)
+
+    def answer(self, name: str, receiver: int, answers: Column, received: Iterable[pa.RecordBatch]) -> None:
+        """answers: one for each row of the `received` batches."""
+        self._write_runs(f"{name}/answers", receiver, pa.record_batch({"answer": answers}), map(len, received))
+
+    def answers(self, name: str, sender: int) -> tuple[Column, Column]:
+        """For each row that was sent, in the order given then: its answer, and the bucket that gave it."""
+        (receivers,) = arrays(self.load(f"{name}/asked", sender), "receiver")
+        (by_receiver,) = arrays(pa.Table.from_batches(self.receive(f"{name}/answers", sender)), "answer")
+        answers = np.empty_like(by_receiver)
+        answers[np.argsort(receivers, kind="stable")] = by_receiver
+        return answers, receivers
+
+    def by_hash(self, hashes: NDArray[np.uint64]) -> Column:
+        """The bucket of each. Buckets are ranges, so sorting each one sorts the whole, however many there are."""
+        return ((hashes >> np.uint64(32)) * np.uint64(self.buckets)) >> np.uint64(32)
+
+    def by_id(self, ids: Column, count: int) -> Column:
+        """The bucket of each, among `count` ids."""
+        return ids // -(-count // self.buckets)
+
+    def id_range(self, bucket: int, count: int) -> tuple[int, int]:
+        size = -(-count // self.buckets)
+        return min(bucket * size, count), min((bucket + 1) * size, count)
+
+    def discard(self, *names: str) -> None:
+        for name in names:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    def _write_runs(self, name: str, index: int, rows: pa.RecordBatch, sizes: Iterable[int]) -> None:
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        self._write(name, index, rows.schema, (rows.slice(start, stop - start) for start, stop in bounds))
+
+    def _write(
+        self,
+        name: str,
+        index: int | str,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        codec: str | None = None,
+    ) -> int:
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+        with self._open(name, index, "w") as stream, pa.ipc.new_file(stream, schema, options=options) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return self._file(name, index).stat().st_size
+
+    def _open(self, name: str, index: int | str, mode: str) -> pa.NativeFile:
+        return pa.OSFile(os.fsencode(self._file(name, index)), mode)
+
+    def _file(self, name: str, index: int | str) -> Path:
+        return self.folder / name / f"{index}.arrow"
