@@ -13,8 +13,8 @@ from kg_dist.events import Event, Report, Stage, Steps
 
 log = logging.getLogger(__name__)
 
-# Control characters, and those that reorder or break the line around them.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+# Control characters, those that reorder or break the line around them, and a path's bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:

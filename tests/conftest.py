@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 
 import kg_dist
 from kg_dist.cli import main
+from kg_dist.config import InputOptions
+from kg_dist.ingest.inputs import resolve_input
 from kg_dist.store.graph import PreparedGraph
 
 settings.register_profile(
@@ -44,6 +46,24 @@ def cli(capsys):
         with pytest.raises(SystemExit) as stopped:
             main([str(argument) for argument in arguments])
         return Outcome(stopped.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def read(tmp_path):
+    def call(content, name="dump.tsv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return resolve_input(tmp_path / name, InputOptions(**options)).read()
+
+    return call
+
+
+@pytest.fixture
+def prepare(tmp_path_factory):
+    def call(rows, options=None):
+        folder = tmp_path_factory.mktemp("case")
+        return PreparedGraph(kg_dist.prepare(write_tsv(folder / "a.tsv", rows), out=folder / "graph", options=options))
 
     return call
 

@@ -4,8 +4,6 @@ import json
 import random
 from pathlib import Path
 
-import polars as pl
-
 import kg_dist
 from kg_dist import defaults
 from kg_dist.options import build_config
@@ -18,11 +16,11 @@ def clustered_triples(clusters=10, size=6):
     """Things in a row of clusters. A model that finds the clusters predicts what is held out."""
     draw = random.Random(0).random
     members = [[f"thing {cluster}.{index}" for index in range(size)] for cluster in range(clusters)]
-    triples = [(thing, "in", f"cluster {cluster}") for cluster in range(clusters) for thing in members[cluster]]
+    rows = [(thing, "in", f"cluster {cluster}") for cluster in range(clusters) for thing in members[cluster]]
     for step, relation in ((1, "before"), (2, "well before")):
         for heads, tails in zip(members, members[step:], strict=False):
-            triples += [(head, relation, tail) for head in heads for tail in tails if draw() < 0.9]
-    return triples
+            rows += [(head, relation, tail) for head in heads for tail in tails if draw() < 0.9]
+    return rows
 
 
 def write_tsv(file, rows):
@@ -38,7 +36,15 @@ def prepare_splits(folder, options=None, **splits):
 
 
 def entity_labels(graph):
-    return pl.read_parquet(graph.folder / "entities").sort("id")["label"].to_list()
+    return [label for part in graph.entity_parts() for label in part["label"].to_pylist()]
+
+
+def triples(dump):
+    return dump.rows.filter("true").select("head", "relation", "tail").rows()
+
+
+def tables(graph):
+    return {name: content for name, content in contents(graph.folder).items() if name.suffix == ".parquet"}
 
 
 def labelled(graph, *splits, true=True):

@@ -18,7 +18,7 @@ _LOCK = ".lock"
 
 def write_text(file: Path, text: str) -> None:
     draft = file.with_name(f".{file.name}.partial")
-    draft.write_text(text, encoding="utf-8")
+    draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # A path need not be valid UTF-8.
     draft.replace(file)
 
 

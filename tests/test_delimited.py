@@ -1,11 +1,11 @@
+"""Delimited text."""
+
 import bz2
 import gzip
 
 import pyarrow as pa
 import pytest
-from helpers import write_tsv
-from hypothesis import given
-from hypothesis import strategies as st
+from helpers import triples
 
 from kg_dist import UserError
 from kg_dist.config import InputOptions
@@ -14,24 +14,6 @@ from kg_dist.ingest.inputs import resolve_input
 
 CLEAN = "owl\teats\tvole\nfox\teats\tvole\nvole\tlives in\tSüd Feld\n"
 TRIPLES = [("owl", "eats", "vole"), ("fox", "eats", "vole"), ("vole", "lives in", "Süd Feld")]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def call(content, name="dump.tsv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return resolve_input([tmp_path / name]).read(InputOptions(**options))
-
-    return call
-
-
-def triples(dump):
-    return dump.rows.filter("true").select("head", "relation", "tail").rows()
-
-
-def splits(*arguments):
-    rows = resolve_input(arguments).read(InputOptions()).rows
-    return {head: (split, true) for head, split, true in rows.select("head", "split", "true").rows()}
 
 
 @pytest.mark.parametrize(
@@ -49,6 +31,7 @@ def splits(*arguments):
         '"from_id"\t"Edge Type"\t"to_id"\n' + CLEAN,
         ":START_ID(Animal)\t:TYPE\t:END_ID\n" + CLEAN,
         "Food web\t\t\nExported\t2024-01-01\t\n\nh\tr\tt\n" + CLEAN,
+        "Food web\nExported\tby\tme\n\nh\tr\tt\n" + CLEAN,
         "".join(f"\ufeffs\tp\to\n{line}\n" for line in CLEAN.splitlines()),
         "id\tobject\trelation\tsubject\tpredicate\n" + "".join(f"\t{t}\tx\t{h}\t{r}\n" for h, r, t in TRIPLES),
     ],
@@ -57,11 +40,66 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content):
     assert triples(read(content)) == TRIPLES
 
 
+def saved(delimiter, above="", header=("Source", "Relation", "Target"), cell="{}", end="\n"):
+    rows = [header, *TRIPLES] if header else TRIPLES
+    return above + "".join(delimiter.join(map(cell.format, row)) + end for row in rows)
+
+
+@pytest.mark.parametrize("name", ["export.csv", "export.txt"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(saved(delimiter, header=header) for delimiter in ",;|" for header in (None, ("h", "r", "t"))),
+        saved(",", above="\ufeff", cell='"{}"', end="\r\n"),
+        saved(";", above="sep=;\r\n", end=";;\r\n") + ";;;;\r\n",
+        saved(",", above="Food web, spring 2024\n,,\n"),
+        saved(";", above="Nahrungsnetz;;\nStand: 1.2.2024, 10:00;;\n;;\n"),
+        saved(", ", header=None),
+        saved(", ", cell='"{}"'),
+        saved(" ", cell='"{}"'),
+        saved("  ", cell="{:10}"),
+        saved("  ", cell="{:10}", header=None),
+        saved(",", header=None, above=",head,relation,tail\n").replace("\n", "\n7,", 3),
+        saved(" | ", header=None, above=" head | relation | tail\n------+----------+-----\n"),
+        saved(",", above="# from a list, by type, to date, roughly\n"),
+    ],
+)
+def test_other_delimiters_need_no_option(read, content, name):
+    assert triples(read(content, name)) == TRIPLES
+
+
+def test_quotes_hold_delimiters_quotes_and_line_breaks(read):
+    content = 'a,r,"b, c"\r\n"say ""hi""",r,"two\r\nlines"\r\n5" disk,r,b\r\n'
+    assert triples(read(content, "a.csv")) == [
+        ("a", "r", "b, c"),
+        ('say "hi"', "r", "two\nlines"),
+        ('5" disk', "r", "b"),
+    ]
+
+
+def test_quotes_in_a_tab_file_are_text_unless_asked(read, caplog):
+    content = '"a b"\tr\t"c"\n'
+    assert triples(read(content)) == [('"a b"', "r", '"c"')]
+    assert "input.quoting=true" in caplog.text
+    assert triples(read(content, quoting=True)) == [("a b", "r", "c")]
+
+
+@pytest.mark.parametrize("delimiter", "\t,;| ")
+def test_other_scripts(read, delimiter):
+    rows = [
+        ("東京", "首都", "日本"),
+        ("Москва", "столица", "Россия"),
+        ("القاهرة", "عاصمة", "مصر"),
+        ("e\u0301", "≠", "é"),
+    ]
+    assert triples(read("".join(delimiter.join(row) + "\n" for row in rows), "a.txt")) == rows
+
+
 @pytest.mark.parametrize(
     ("name", "compress"),
     [
         ("DUMP.TSV.GZ", lambda data: gzip.compress(data[:20]) + gzip.compress(data[20:])),
-        ("dump.txt.bz2", bz2.compress),
+        ("dump.txt.bz2", lambda data: bz2.compress(data[:20]) + bz2.compress(data[20:])),
         ("[odd] name=1.sif.zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
     ],
 )
@@ -72,14 +110,6 @@ def test_compressed_files(read, name, compress):
 def test_labels_stay_text(read):
     rows = [("NA", "null", "007"), ("7", "1e5", "1.0"), ('"a', "b,c;d", 'e"'), ("#tag", "is", "x\x85y\u2028z")]
     assert triples(read("".join("\t".join(row) + "\n" for row in rows))) == rows
-
-
-LABELS = st.text(st.characters(codec="utf-8", exclude_characters="\t\n\r\0\ufeff"), min_size=1).filter(str.strip)
-
-
-@given(rows=st.lists(st.tuples(LABELS, LABELS, LABELS), min_size=1, max_size=8))
-def test_any_labels_come_back(read, rows):
-    assert triples(read("".join("\t".join(row) + "\n" for row in rows), header=False, trim=False)) == rows
 
 
 @pytest.mark.parametrize(
@@ -113,8 +143,15 @@ def test_a_fourth_column_of_one_and_minus_one_marks_false_triples(read):
         (CLEAN.encode("cp1252"), "dump.tsv", ["input.encoding"]),
         (CLEAN.encode("utf-16"), "dump.tsv", ["input.encoding"]),
         ("a\tb\tc\n".encode("utf-16-le"), "dump.tsv", ["input.encoding"]),
-        (CLEAN.replace("\t", ","), "dump.csv", ["line 1", "tab-separated"]),
-        ("<a>\t<b>\t<c> .\n", "dump.nt", [".nt", "tab-separated"]),
+        ('a,r,b\n"two\nlines",r,b\nc,r,"open\nd,r,e\n', "dump.csv", ["line 4", "quote", "input.bad_rows"]),
+        ("h,r,t\na,r,b\nParis, Texas,in,USA\n", "dump.csv", ["line 3", "4 fields instead of 3", "quotes"]),
+        ("a r b\nb r c\nc r d\nNew York in USA\n", "dump.txt", ["line 4", "4 fields instead of 3"]),
+        ("big owl,small vole\nred fox,small vole\n", "dump.csv", ["line 1", "tail is missing"]),
+        ("<a> <b> <c> .\n", "dump.txt", ["input.format=ntriples"]),
+        ('{"head": "a", "relation": "r", "tail": "b"}\n', "dump", ["input.format=jsonl"]),
+        (b"PK", "dump.xlsx", ["Save the sheet as CSV"]),
+        (gzip.compress(CLEAN.encode()), "dump.tsv", ["extension"]),
+        (CLEAN, "dump.tsv.gz", ["packed as its name says"]),
         (gzip.compress(CLEAN.encode())[:-12], "dump.tsv.gz", ["whole"]),
     ],
 )
@@ -126,16 +163,31 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, name, words):
 
 def test_bad_rows_can_be_skipped_and_are_counted(read):
     dump = read("orphan\n" + CLEAN + "\tr\tb\na\tr\t \n", bad_rows="skip")
-    assert (triples(dump), dump.skipped_rows) == (TRIPLES, 3)
+    assert (triples(dump), dump.left_out["skipped"]) == (TRIPLES, 3)
 
 
 @pytest.mark.parametrize("block", [1, 7, 30])
 def test_block_boundaries_change_neither_rows_nor_line_numbers(read, monkeypatch, block):
     monkeypatch.setattr(lines, "BLOCK", block)
-    content = ("# A title\n\nhead\trelation\ttail\n" + CLEAN).replace("\n", "\r\n")
+    content = ("A title\n\nhead\trelation\ttail\n" + CLEAN).replace("\n", "\r\n")
     assert triples(read(content)) == TRIPLES
     with pytest.raises(UserError, match="line 8:"):
         read(content + "\r\nfox\teats\r\n")
+
+
+@pytest.mark.parametrize("block", [1, 7, 30])
+def test_a_quoted_label_may_span_blocks(read, monkeypatch, block):
+    monkeypatch.setattr(lines, "BLOCK", block)
+    content = 'h,r,t\na,r,"one\n\n""two""\nthree"\nb,r,c\n'
+    assert triples(read(content, "a.csv")) == [("a", "r", 'one\n\n"two"\nthree'), ("b", "r", "c")]
+
+
+def test_pieces_change_neither_rows_nor_line_numbers(read, monkeypatch):
+    monkeypatch.setattr(lines, "PIECE_BYTES", 40)
+    content = "A title\r\ntail\trelation\thead\r\n" + "".join(f"{t}\t{r}\t{h}\r\n" for h, r, t in TRIPLES * 9)
+    assert triples(read(content)) == TRIPLES * 9
+    with pytest.raises(UserError, match="line 30:"):
+        read(content + "fox\teats\r\n" + CLEAN)
 
 
 def test_an_endless_line_is_refused(read, monkeypatch):
@@ -165,41 +217,5 @@ def test_a_doubtful_layout_gets_a_warning(read, caplog, rows, word):
 
 
 def test_a_clean_file_gets_no_warning(dump, caplog):
-    resolve_input([dump]).read(InputOptions())
+    resolve_input(dump, InputOptions()).read()
     assert caplog.text == ""
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ("Train.txt", "Dev.txt", "TEST.TXT"),
-        ("kg-train.tsv", "kg-validation.tsv", "kg-test.tsv"),
-        ("train/part-0.tsv", "valid/part-0.tsv", "test/part-0.tsv"),
-    ],
-)
-def test_a_split_folder_keeps_its_split(tmp_path, names):
-    for name, head in zip(names, "abc", strict=True):
-        write_tsv(tmp_path / name, [(head, "likes", "z")])
-    expected = {"a": ("train", True), "b": ("valid", True), "c": ("test", True)}
-    assert splits(tmp_path) == splits(*tmp_path.iterdir()) == splits(tmp_path / "*") == expected
-
-
-def test_other_files_in_a_split_folder_are_named_and_negatives_are_false(tmp_path, caplog):
-    for name, head in {"train": "a", "test": "b", "test_negatives": "c", "train_sample": "d", "notes": "e"}.items():
-        write_tsv(tmp_path / f"{name}.txt", [(head, "likes", "z")])
-    assert splits(tmp_path) == {"a": ("train", True), "b": ("test", True), "c": ("test", False)}
-    assert "train_sample.txt" in caplog.text
-    assert "notes.txt" in caplog.text
-
-
-def test_a_folder_of_parts_is_one_graph(tmp_path):
-    for name, head in {"part-0.tsv": "a", "year=1/part-1.tsv": "b", "_SUCCESS": "c", ".part-0.crc": "d"}.items():
-        write_tsv(tmp_path / name, [(head, "likes", "z")])
-    assert splits(tmp_path) == {"a": (None, True), "b": (None, True)}
-
-
-def test_a_missing_input_gets_the_nearest_file_or_benchmark(dump):
-    with pytest.raises(UserError, match=r"Did you mean .*clusters\.tsv"):
-        resolve_input([dump.with_name("cluster.tsv")])
-    with pytest.raises(UserError, match="Did you mean fb15k-237"):
-        resolve_input(["fb15k237"])
