@@ -139,6 +139,9 @@ class DelimitedReader(Reader):
         keeps_quotes = self.options.quoting is None and not self._layout.dialect.quoting
         if keeps_quotes and first_rows.select(pl.any_horizontal(wrapped).any()).item():
             yield "some labels stand in quotes, which were kept. To take them off, set input.quoting=true."
+        opened = pl.col(self.roles.names).str.contains(r'^"[^"]*$')
+        if keeps_quotes and first_rows.select(pl.any_horizontal(opened).any()).item():
+            yield "a label opens a quote that it does not close. If quotes hold tabs here, set input.quoting=true."
 
     def _refuse_other_formats(self, text: str) -> None:
         for name, pattern in _OTHER_FORMATS.items():

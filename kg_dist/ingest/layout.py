@@ -103,9 +103,10 @@ class _Survey:
 
     def _find_delimiter(self) -> str:
         present = [mark for mark in "\t,;|" if self._sample["text"].str.contains(mark, literal=True).any()]
-        for mark in present:
-            if self._named_header(mark) or (mark == "\t" and self._evenness(mark) >= 0.5):
-                return mark
+        if with_header := next(filter(self._named_header, present), None):
+            return with_header
+        if "\t" in present and self._evenness("\t") >= 0.5:
+            return "\t"
         # Two columns are a fault to report, and not a reason to cut labels at their spaces.
         common = [mark for mark in present if self._share(mark, filled=2) >= 0.5]
         if "\t" in common and not any(self._evenness(mark) >= 0.5 for mark in common):
