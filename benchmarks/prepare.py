@@ -16,10 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import polars as pl
+from common import generated, spread
 
-ROWS_PER_ENTITY, RELATIONS, ROWS_AT_ONCE = 10, 500, 1_000_000
 TURNS = 3
 
 
@@ -28,30 +26,6 @@ class Measured(NamedTuple):
     gigabytes: float
     """The peak resident set."""
     status: int
-
-
-def generated(folder: Path, rows: int, hub: bool = False) -> Path:
-    """Every entity heads one row. Other ends follow a power law, under which a hundredth of them take a fifth.
-
-    hub: instead, each row links one entity to another that no other row names.
-    """
-    file, entities = folder / f"{'hub' if hub else 'skewed'}-{rows}.tsv", rows // ROWS_PER_ENTITY
-    if not file.exists():
-        random = np.random.default_rng(0)
-        with file.with_suffix(".partial").open("wb") as stream:
-            for start in range(0, rows, ROWS_AT_ONCE):
-                numbers = np.arange(start, start + ROWS_AT_ONCE)
-                head, relation, tail = (
-                    random.random((3, len(numbers))) ** 3 * [[entities], [RELATIONS], [entities]]
-                ).astype(int)
-                head = np.where(numbers % ROWS_PER_ENTITY, head, numbers // ROWS_PER_ENTITY)
-                ids = pl.DataFrame({"h": numbers + 1 if hub else head, "r": relation, "t": tail * (not hub)})
-                labels = ids.select(
-                    h=pl.format("/entity/Q{}", "h"), r=pl.format("/relation/P{}", "r"), t=pl.format("/entity/Q{}", "t")
-                )
-                labels.write_csv(stream, include_header=False, separator="\t")
-        file.with_suffix(".partial").rename(file)
-    return file
 
 
 def measure(*command: str | Path, before: Callable[[], None] | None = None) -> Measured:
@@ -72,10 +46,6 @@ def run(program: list[str | Path], file: Path) -> Measured:
 
 def prepare(file: Path) -> Measured:
     return run(["-m", "kg_dist", "prepare"], file)
-
-
-def spread(ratios: list[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def describe(name: str, runs: tuple[Measured, ...]) -> str:

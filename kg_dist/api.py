@@ -2,14 +2,12 @@
 
 import importlib.util
 import logging
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kg_dist import defaults, resuming
-from kg_dist.cluster.engines import open_engine
+from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import Config
 from kg_dist.destinations import output_folder
 from kg_dist.errors import UserError
@@ -17,8 +15,9 @@ from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.options import load_config
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.preparation.summary import summarise
-from kg_dist.store.files import is_vacant
+from kg_dist.store.files import MANIFEST, is_vacant
 from kg_dist.store.graph import PreparedGraph, is_prepared_graph
+from kg_dist.store.places import Location, Place, locate
 from kg_dist.store.run import RunFolder
 from kg_dist.terminal import shown_progress
 
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Location = str | os.PathLike[str]
 Inputs = Any
 """A path, a name or a data frame of Polars, pandas or Arrow; a list of paths and frames; or such for each split."""
 Options = Mapping[str, Any]
@@ -37,7 +35,8 @@ Options = Mapping[str, Any]
 class Run:
     """A finished run. It can be passed wherever its folder is wanted."""
 
-    folder: Path
+    folder: Place
+    """A `pathlib.Path`, unless it is in an object store. `str` gives its address either way."""
     metrics: dict[str, Any]
 
     def __fspath__(self) -> str:
@@ -62,24 +61,25 @@ def run(
     if given_out:
         RunFolder(given_out).refuse_if_foreign()
     with open_engine(settings.cluster) as engine:
+        threads = engine.place_workers()
         source = resolve_input(inputs, settings.input)
         name = source.name if isinstance(source, RawInput) else source.manifest["name"]
         folder = RunFolder(given_out or output_folder(None, name))
         with folder.claimed():
-            graph = _prepared(source, settings, folder.prepared) if isinstance(source, RawInput) else source
+            engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
+            graph = _prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
             settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
             if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
                 log.info("This run is already finished.")
             else:
                 folder.begin(settings, graph.fingerprint)
                 log.info("Writing to %s", folder.folder)
-                with shown_progress() as report:
-                    engine(settings, graph.folder, folder, report)
+                _train(engine, settings, graph, folder, threads)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
 
 
-def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Path:
+def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Place:
     """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
     settings = load_config(config, options)
     folder = output_folder(out, "")
@@ -88,7 +88,8 @@ def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, op
     source = resolve_input(inputs, settings.input)
     if isinstance(source, PreparedGraph):
         raise UserError(f"{source.folder} is already prepared. Train on it with `kg-dist train`.")
-    _prepared(source, settings, folder)
+    with open_engine(settings.cluster) as engine:
+        _prepared(source, settings, folder, engine)
     log.info("The prepared graph is in %s", folder)
     return folder
 
@@ -98,7 +99,7 @@ def train(
 ) -> Run:
     """Train and evaluate on a prepared graph. The other arguments are those of `run`."""
     load_config(config, options)
-    return run(PreparedGraph(Path(prepared).expanduser()).folder, out=out, config=config, options=options)
+    return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options)
 
 
 def evaluate(run: Location, triples: Inputs | None = None, *, options: Options | None = None) -> dict[str, Any]:
@@ -108,14 +109,14 @@ def evaluate(run: Location, triples: Inputs | None = None, *, options: Options |
     """
     from kg_dist.inference.evaluation import evaluate_model
 
-    return evaluate_model(Path(run).expanduser(), triples, options or {})
+    return evaluate_model(locate(run), triples, options or {})
 
 
 def load(run: Location) -> "Model":
     """The trained model in a run folder, or in a `model/` folder by itself."""
     from kg_dist.inference.model import Model
 
-    return Model(Path(run).expanduser())
+    return Model(locate(run))
 
 
 def _checked(config: Location | None, options: Options | None) -> Config:
@@ -125,7 +126,17 @@ def _checked(config: Location | None, options: Options | None) -> Config:
     return settings
 
 
-def _prepared(raw: RawInput, settings: Config, folder: Path) -> PreparedGraph:
+def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, threads: int) -> None:
+    try:
+        with shown_progress() as report:
+            engine.train(settings, graph.folder, folder, threads, report)
+    except KeyboardInterrupt:
+        if step := folder.checkpoints.latest():
+            log.info("Stopped. The same command with --out %s resumes at step %s.", folder.folder, f"{step:,}")
+        raise
+
+
+def _prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> PreparedGraph:
     """Prepare `raw`, unless the folder already holds just that."""
     settings = defaults.for_preparation(settings)
     if is_prepared_graph(folder):
@@ -133,7 +144,8 @@ def _prepared(raw: RawInput, settings: Config, folder: Path) -> PreparedGraph:
         resuming.refuse_other_input(graph, raw.digest(), settings)
     else:
         with shown_progress() as report:
-            graph = prepare_graph(raw, settings, folder, report)
+            raw, tasks = engine.for_preparation(raw, report)
+            graph = prepare_graph(raw, settings, folder, tasks)
     for line in summarise(graph, settings):
         log.info("%s", line)
     return graph

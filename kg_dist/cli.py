@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -35,7 +34,7 @@ InputArguments = Annotated[
     list[str] | None,
     typer.Argument(metavar="INPUT... KEY=VALUE...", help=f"Files, folders, globs or a benchmark. {_OPTIONS_HELP}"),
 ]
-RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its model folder.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or its model folder.")]
 OutOption = Annotated[
     str | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under ~/kg-dist-runs.")
 ]
@@ -71,7 +70,7 @@ def prepare(
 
 @app.command()
 def train(
-    prepared: Annotated[Path, typer.Argument(metavar="PREPARED", help="A prepared graph.")],
+    prepared: Annotated[str, typer.Argument(metavar="PREPARED", help="A prepared graph.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help=_OPTIONS_HELP)] = None,
     out: OutOption = None,
     config: ConfigOption = None,
@@ -151,9 +150,9 @@ def _print_run(finished: "Run", form: Format) -> None:
     if form == Format.TABLE:
         from kg_dist.inference.examples import example_predictions
 
-        examples = example_predictions(finished.folder)
-        print("\nThe likeliest tails for a few questions, leaving out the training triples:\n")
-        print_records(examples.to_dicts(), tuple(examples.columns), form)
+        if (examples := example_predictions(finished.folder)) is not None:
+            print("\nThe likeliest tails for a few questions, leaving out the training triples:\n")
+            print_records(examples.to_dicts(), tuple(examples.columns), form)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

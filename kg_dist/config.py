@@ -165,6 +165,7 @@ class TrainOptions(OptionGroup):
     lr: float = automatic(0.01, "The entities' learning rate.", gt=0)
     relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
     lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
+    checkpoint_minutes: float = option(5.0, "Time between checkpoints within an epoch; one also ends each.", ge=0)
 
 
 class EvalOptions(OptionGroup):
@@ -181,6 +182,12 @@ class ClusterOptions(OptionGroup):
     threads: int | None = option(
         None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
     )
+    memory_gb: float | None = option(
+        None, "Memory that a worker may use, on its GPU if it has one; its share of the machine if unset.", gt=0
+    )
+    autoscale: bool = option(False, "The cluster adds nodes on demand, so wait for workers that do not fit yet.")
+    wait_minutes: float = option(10.0, "How long to wait for Ray to start the workers, at first or after a loss.", gt=0)
+    restarts: int = option(3, "How often training, or a task of `prepare`, restarts after a lost worker or node.", ge=0)
 
 
 class Config(OptionGroup):

@@ -1,28 +1,25 @@
 """Where results go."""
 
 import logging
-import os
 import re
 import secrets
 import time
 from pathlib import Path
 
 from kg_dist.cluster.environment import job_working_directory
-from kg_dist.errors import UserError
+from kg_dist.store.places import Location, Place, locate
 
 log = logging.getLogger(__name__)
 
 
-def output_folder(out: str | os.PathLike[str] | None, name: str) -> Path:
+def output_folder(out: Location | None, name: str) -> Place:
     """An absolute path, since workers change directory; without `out`, a new one under `~/kg-dist-runs`."""
     runs = Path.home() / "kg-dist-runs"
     if out is None:
         readable = re.sub(r"[^\w-]+", "-", name)[:40]
         return runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{readable}-{secrets.token_hex(2)}"
-    if "://" in os.fspath(out):
-        raise UserError(f"--out {out} is not a folder. Give a path on a local or shared file system.")
-    folder = Path(out).expanduser().resolve()
-    if (temporary := job_working_directory()) and folder.is_relative_to(temporary):
+    folder = locate(out).resolve()
+    if isinstance(folder, Path) and (temporary := job_working_directory()) and folder.is_relative_to(temporary):
         folder = runs / folder.relative_to(temporary)
         log.warning("Ray deletes a job's working directory, so --out %s means %s.", out, folder)
     return folder

@@ -21,5 +21,11 @@ class Note(NamedTuple):
     text: str
 
 
-Event = Stage | Steps | Note
+class Unsaved(NamedTuple):
+    """Whether stopping at once would lose training that no checkpoint holds."""
+
+    at_risk: bool
+
+
+Event = Stage | Steps | Note | Unsaved
 Report = Callable[[Event], None]

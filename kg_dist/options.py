@@ -1,6 +1,5 @@
 """Builds a checked `Config` from a recipe or YAML file and `key=value` arguments."""
 
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -10,13 +9,14 @@ from pydantic import ValidationError
 
 from kg_dist.config import FIELDS, Config, flatten
 from kg_dist.errors import UserError, nearest
+from kg_dist.store.places import Location, locate
 
 _PACKAGE = Path(__file__).parent
 # The wheel carries the recipes inside the package; a checkout keeps them beside the job's entry.
 _RECIPE_FOLDERS = (_PACKAGE / "recipes", _PACKAGE.parent / "pipeline" / "recipes")
 
 
-def load_config(source: str | os.PathLike[str] | None = None, options: Mapping[str, Any] | None = None) -> Config:
+def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
     """The recipe or file `source`, overridden by `options` (dotted keys, or nested by group)."""
     from_file = _read_file(source) if source is not None else {}
     return build_config(from_file | flatten(options or {}))
@@ -87,8 +87,8 @@ def recipes() -> dict[str, Path]:
     return {file.stem: file for folder in _RECIPE_FOLDERS for file in sorted(folder.glob("*.yaml"))}
 
 
-def _read_file(source: str | os.PathLike[str]) -> dict[str, Any]:
-    file = Path(source).expanduser()
+def _read_file(source: Location) -> dict[str, Any]:
+    file = locate(source)
     if not file.is_file():
         if str(source) not in recipes():
             raise UserError(f"--config {source} is neither a file nor a recipe. Recipes: {', '.join(recipes())}.")

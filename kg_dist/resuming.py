@@ -11,7 +11,14 @@ from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 
 # These change how long and where a run trains, but not what it is.
-_FREE_ON_RESUME = ("cluster.", "train.epochs", "eval.every", "router.sampler", "router.kernel")
+_FREE_ON_RESUME = (
+    "cluster.",
+    "train.epochs",
+    "train.checkpoint_minutes",
+    "eval.every",
+    "router.sampler",
+    "router.kernel",
+)
 
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
@@ -33,7 +40,9 @@ def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) 
 
 def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:
     """Settle every default. Once a run has a checkpoint, only the same data and options may continue it."""
-    trained_epochs = run.checkpoints.latest() or (run.config().train.epochs if run.is_finished() else None)
+    trained_epochs = run.config().train.epochs if run.is_finished() else None
+    if step := run.checkpoints.latest():
+        trained_epochs = run.checkpoints.state(step)["progress"]["epoch"]
     if trained_epochs is None:
         return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
     if run.graph_fingerprint() != graph.fingerprint:

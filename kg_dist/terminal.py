@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from kg_dist.events import Event, Report, Stage, Steps
+from kg_dist.events import Event, Note, Report, Stage, Steps
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def shown_progress() -> Iterator[Report]:
                 if event.title != progress.tasks[0].description:
                     progress.reset(task, description=event.title)
                 progress.update(task, completed=event.done, total=event.total)
-            else:
+            elif isinstance(event, Note):
                 log.info("%s", event.text)
 
         yield report

@@ -4,10 +4,14 @@ import json
 import random
 from pathlib import Path
 
+import torch
+
 import kg_dist
 from kg_dist import defaults
 from kg_dist.options import build_config
 from kg_dist.store.graph import SPLITS, PreparedGraph
+from kg_dist.store.model import StoredModel
+from kg_dist.store.places import locate
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -58,8 +62,18 @@ def settled(graph, options):
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
 
 
+def parameters(run):
+    """The stored vectors [entities, width], and the scorer's tensors."""
+    stored = StoredModel(locate(run))
+    return stored.vector_files.take("vectors", torch.arange(stored.graph.entity_count)), stored.scorer_state()
+
+
+def assert_same_model(first, second):
+    torch.testing.assert_close(parameters(first), parameters(second), rtol=0, atol=0)
+
+
 def history(run):
-    return [json.loads(line) for line in (Path(run) / "history.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in (locate(run) / "history.jsonl").read_bytes().splitlines()]
 
 
 def contents(folder):

@@ -9,13 +9,13 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from helpers import history, prepare_splits, settled
+from helpers import history, parameters, prepare_splits, settled
 
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
-from kg_dist.store.model import StoredModel
 from kg_dist.store.run import RunFolder
 from kg_dist.training.group import Group
-from kg_dist.training.worker import TrainingJob, work
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work
 
 # RMSprop would hide a gradient of the wrong size, so most cases use SGD.
 BASE = {"model.dim": 16, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3, "train.optimiser": "sgd"}
@@ -73,8 +73,7 @@ def runs(graph, tmp_path_factory):
 
 
 def assert_same_run(alone, shared):
-    models = [StoredModel(folder) for folder in (alone, shared)]
-    torch.testing.assert_close(*((model.vectors(), model.scorer_state()) for model in models), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(parameters(alone), parameters(shared), rtol=1e-4, atol=1e-5)
     losses = [[record["loss"] for record in history(folder)] for folder in (alone, shared)]
     assert losses[1] == pytest.approx(losses[0], rel=1e-5)
     expected, found = (RunFolder(folder).metrics()["test"] for folder in (alone, shared))

@@ -17,7 +17,8 @@ def test_training_needs_neither_ray_nor_polars_nor_dgl(graph, tmp_path):
 from pathlib import Path
 from kg_dist import defaults, options
 from kg_dist.store.run import RunFolder
-from kg_dist.training.worker import TrainingJob, work_alone
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work_alone
 config = defaults.for_training(options.build_config({"train.epochs": 1}), 70, 500)
 work_alone(TrainingJob(config, Path(sys.argv[1]), Path(sys.argv[2]), "local"), lambda event: None)
 print(RunFolder(Path(sys.argv[2])).metrics()["sampler"])

@@ -69,16 +69,17 @@ class PairSuite:
     def test_every_loss_and_corruption_descends_and_moves_every_parameter(self, graph, loss, corruption):
         more = {"train.loss": loss, "train.corruption": corruption, "transparse.warm_epochs": 0}
         learner = Learner(settled(graph, self.options(more)), graph, Group())
+        learner.initialise()
         learner.begin_epoch(1)
         parameters = [learner.table.rows, *learner.scorer.parameters()]
         before = [parameter.clone() for parameter in parameters]
-        losses = [learner.step(graph.triple_part("train", 0)[:32], 0, 0.005).item() for _ in range(4)]
+        losses = [learner.step(learner.plan(graph.triple_part("train", 0)[:32], 0), 0.005).item() for _ in range(4)]
         assert losses[-1] < losses[0]
         assert not any(map(torch.equal, before, parameters))
 
     def test_it_learns_with_its_defaults(self, run):
-        # Guessing scores about 0.07.
-        assert run.metrics["test"]["filtered"]["mrr"] > 0.5
+        # Guessing scores about 0.07. DistMult is symmetric, so it cannot tell the next cluster from the one before.
+        assert run.metrics["test"]["filtered"]["mrr"] > (0.3 if self.scorer == "distmult" else 0.5)
         assert history(run)[-1]["loss"] < history(run)[0]["loss"]
 
     def test_the_saved_model_evaluates_as_the_trained_one(self, run):

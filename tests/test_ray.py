@@ -13,12 +13,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CHECKOUT, history
+from helpers import CHECKOUT, history, parameters
 
 import kg_dist
 from kg_dist.cluster.capacity import this_machine
 from kg_dist.cluster.environment import quiet_settings
-from kg_dist.store.model import StoredModel
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(this_machine(False).cpus < 2, reason="two workers need two CPUs")]
 
@@ -42,9 +41,7 @@ def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
     assert "Epoch 3/3" in result.stderr
     metrics = json.loads((tmp_path / "shared" / "metrics.json").read_text())
     assert (metrics["engine"], len(metrics["workers"])) == ("ray", 2)
-    torch.testing.assert_close(
-        *(StoredModel(tmp_path / run).vectors() for run in ("alone", "shared")), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(*(parameters(tmp_path / run)[0] for run in ("alone", "shared")), atol=1e-4, rtol=0)
     assert history(tmp_path / "shared")[-1]["loss"] == pytest.approx(history(alone)[-1]["loss"], rel=1e-4)
     assert list(Path.home().iterdir()) == []
 

@@ -5,21 +5,15 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import clustered_triples, contents, history, write_tsv
+from helpers import assert_same_model, clustered_triples, contents, history, write_tsv
 
 import kg_dist
 from kg_dist.config import FIELDS, flatten
 from kg_dist.store.checkpoints import Checkpoints
-from kg_dist.store.model import StoredModel
 from kg_dist.store.run import RunFolder
 from kg_dist.training import loop
 
 QUICK = {"model.dim": 8, "train.epochs": 4}
-
-
-def assert_same_model(first, second):
-    models = [StoredModel(Path(run)) for run in (first, second)]
-    torch.testing.assert_close(*((model.vectors(), model.scorer_state()) for model in models), rtol=0, atol=0)
 
 
 def test_the_run_folder_describes_itself(trained):
@@ -68,7 +62,9 @@ def test_the_best_epoch_is_kept_beside_the_last_two(graph, tmp_path, monkeypatch
     short = kg_dist.train(graph.folder, out=tmp_path / "short", options=options | {"train.epochs": 2})
     assert long.metrics["best_epoch"] == 2
     assert_same_model(long, short)
-    assert sorted(folder.name[-1] for folder in (long.folder / "checkpoints").iterdir()) == ["2", "4", "5"]
+    checkpoints = RunFolder(long.folder).checkpoints
+    steps = [int(folder.name.removeprefix("step-")) for folder in (long.folder / "checkpoints").iterdir()]
+    assert sorted(checkpoints.state(step)["progress"]["epoch"] for step in steps) == [2, 4, 5]
 
 
 @pytest.mark.parametrize("scorer", ["distmult", "transparse"])
@@ -77,10 +73,10 @@ def test_a_run_stopped_inside_a_checkpoint_resumes_to_the_same_model(dump, tmp_p
     unbroken = kg_dist.run(dump, out=tmp_path / "unbroken", options=options)
     commit = Checkpoints.commit
 
-    def stop_at_third(self, epoch, *arguments):
-        if epoch == 3:
+    def stop_at_third(self, step, state):
+        if state["progress"]["epoch"] == 3:
             raise KeyboardInterrupt
-        commit(self, epoch, *arguments)
+        commit(self, step, state)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoints, "commit", stop_at_third)

@@ -98,9 +98,10 @@ def test_the_warm_start_is_transe_and_lengths_stay_within_one(graph):
     for scorer in ("transe", "transparse"):
         options = {"model.encoder": "plain", "model.scorer": scorer, "model.dim": 8, "transparse.warm_epochs": 1}
         learners.append(learner := Learner(settled(graph, options), graph, Group()))
+        learner.initialise()
         learner.begin_epoch(1)
         for step in range(5):
-            learner.step(graph.triple_part("train", 0), step, rate=0.5)
+            learner.step(learner.plan(graph.triple_part("train", 0), step), rate=0.5)
     transe, transparse = learners
     assert torch.equal(transe.table.rows, transparse.table.rows)
     assert np.array_equal(dense_matrix(transparse.scorer, 0), np.eye(8))

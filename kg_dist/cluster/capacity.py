@@ -29,19 +29,22 @@ def preparation_threads(options: ClusterOptions) -> int:
     return options.threads or min(this_machine(count_gpus=False).cpus, _MOST_THREADS)
 
 
-def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], where: str) -> int:
-    """Refuses workers that could never be placed, for which Ray would wait without end."""
+def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], where: str, may_grow: bool = False) -> int:
+    """Refuses workers that could never be placed. may_grow: the machines are a cluster's present nodes."""
 
     def places(threads: int) -> int:
         return sum(min(cpus // threads, gpus) if options.gpu else cpus // threads for cpus, gpus in machines)
 
     workers, gpus = options.workers, sum(machine.gpus for machine in machines)
+    if may_grow and options.autoscale and places(options.threads or 1) < workers:
+        return options.threads or 1
+    hint = " If it adds nodes on demand, set cluster.autoscale=true." * may_grow
     if options.gpu and not gpus:
-        raise UserError(f"cluster.gpu=true, but {where} has no GPU that can be used. Use cluster.gpu=false.")
+        raise UserError(f"cluster.gpu=true, but {where} has no GPU that can be used. Use cluster.gpu=false.{hint}")
     if places(1) < workers:
         kind = "GPU" if options.gpu else "CPU"
         fix = f"Use cluster.workers={places(1)}." if places(1) else "Add a machine."
-        raise UserError(f"cluster.workers={workers} needs a {kind} each, but {where} has {places(1)}. {fix}")
+        raise UserError(f"cluster.workers={workers} needs a {kind} each, but {where} has {places(1)}. {fix}{hint}")
     most = max(threads for threads in range(1, max(cpus for cpus, _ in machines) + 1) if places(threads) >= workers)
     if options.threads and options.threads > most:
         raise UserError(

@@ -1,51 +1,85 @@
-"""Where a job is trained: in this process, or under Ray Train."""
+"""Where the work is done: in this process, on a private Ray, or on the user's cluster."""
 
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from kg_dist.cluster.capacity import this_machine, threads_per_worker
-from kg_dist.cluster.environment import choose_engine, cluster_address
+from kg_dist.cluster.capacity import preparation_threads, this_machine, threads_per_worker
+from kg_dist.cluster.environment import choose_engine, cluster_address, job_working_directory
 from kg_dist.cluster.session import existing_ray, machines, private_ray
+from kg_dist.cluster.visibility import require_everywhere
 from kg_dist.config import ClusterOptions, Config
 from kg_dist.events import Report
+from kg_dist.ingest.inputs import RawInput
+from kg_dist.interruption import Interruption
+from kg_dist.preparation.tasks import Tasks
+from kg_dist.store.files import write_text
+from kg_dist.store.places import Place, remove_folder
 from kg_dist.store.run import RunFolder
-
-Engine = Callable[[Config, Path, RunFolder, Report], None]
-"""Trains with a settled configuration on the prepared graph in a folder."""
+from kg_dist.training.job import Stopped, TrainingJob
 
 
 @contextmanager
-def open_engine(options: ClusterOptions) -> Iterator[Engine]:
-    """Checks at once that the workers fit. A private Ray starts only when the engine is called."""
-    engine, address = choose_engine(options), cluster_address(options)
-    if engine == "ray" and address:
-        with existing_ray(address):
-            threads_per_worker(options, machines(), "the cluster")
-            yield _on_ray
-    else:
-        threads_per_worker(options, [this_machine(options.gpu)], "this machine")
-        yield _on_private_ray if engine == "ray" else _in_this_process
+def open_engine(options: ClusterOptions) -> Iterator["Engine"]:
+    """Joins the user's cluster at once. A private Ray starts only for training."""
+    address = cluster_address(options) if choose_engine(options) == "ray" else None
+    with existing_ray(address) if address else nullcontext():
+        yield Engine(options, on_cluster=address is not None)
 
 
-def _in_this_process(config: Config, graph: Path, run: RunFolder, report: Report) -> None:
-    from kg_dist.training.worker import TrainingJob, work_alone
+class Engine:
+    def __init__(self, options: ClusterOptions, on_cluster: bool) -> None:
+        self._options, self._on_cluster = options, on_cluster
 
-    work_alone(TrainingJob(config, graph, run.folder, "local"), report)
+    def place_workers(self) -> int:
+        """Returns each one's threads, or refuses workers that do not fit."""
+        if self._on_cluster:
+            return threads_per_worker(self._options, machines(), "the cluster", may_grow=True)
+        return threads_per_worker(self._options, [this_machine(self._options.gpu)], "this machine")
 
+    def require_shared(self, folder: Place, others: Sequence[Place] = ()) -> None:
+        """Refuses unless every node sees what is written to `folder` here, and the `others`."""
+        if self._on_cluster:
+            # A folder of that name may exist on each node's own disk.
+            write_text(proof := folder / f".seen-{secrets.token_hex(4)}", "")
+            try:
+                require_everywhere([proof, *others])
+            finally:
+                proof.unlink(missing_ok=True)
 
-def _on_private_ray(config: Config, graph: Path, run: RunFolder, report: Report) -> None:
-    with private_ray():
-        _on_ray(config, graph, run, report)
+    def for_preparation(self, raw: RawInput, report: Report) -> tuple[RawInput, Tasks]:
+        threads = preparation_threads(self._options)
+        if not self._on_cluster:
+            return raw, Tasks(threads, report)
+        from kg_dist.cluster.ray_tasks import RayTasks
 
+        raw = raw.with_absolute_paths()
+        sources, shipped = (*raw.sources, *raw.entity_sources), job_working_directory()
+        reads_here = raw.is_benchmark or any(
+            source.frame is not None
+            or (shipped and isinstance(source.file, Path) and source.file.is_relative_to(shipped))
+            for source in sources
+        )
+        if not reads_here:
+            require_everywhere([source.file for source in sources])
+        return raw, RayTasks(self._options, threads, report, reads_here, self.require_shared)
 
-def _on_ray(config: Config, graph: Path, run: RunFolder, report: Report) -> None:
-    from kg_dist.cluster.ray_train import train_on_ray
-    from kg_dist.training.worker import TrainingJob
+    def train(self, config: Config, graph: Place, run: RunFolder, threads: int, report: Report) -> None:
+        """config: with every default settled. threads: from `place_workers`."""
+        job, interruption = TrainingJob(config, graph, run.folder, choose_engine(self._options)), Interruption(report)
+        if job.engine == "local":
+            from kg_dist.training.worker import work_alone
 
-    threads = threads_per_worker(config.cluster, machines(), "Ray")
-    try:
-        train_on_ray(TrainingJob(config, graph, run.folder, "ray"), threads, run.scratch, report)
-    finally:
-        shutil.rmtree(run.scratch, ignore_errors=True)
+            with interruption.handled():
+                return work_alone(job, interruption.report, interruption.is_asked)
+        try:
+            with nullcontext() if self._on_cluster else private_ray(), interruption.handled():
+                from kg_dist.cluster.ray_train import train_on_ray
+
+                train_on_ray(job, threads, interruption)
+        finally:
+            remove_folder(run.scratch)
+        if not run.is_finished():
+            raise Stopped
+        return None

@@ -1,92 +1,199 @@
-"""Runs a training job on Ray Train workers, and brings their progress back to this process."""
+"""Runs a training job under Ray Train, and watches over it from this process."""
 
+import queue
 import secrets
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import ray
-import ray.train.torch
-import torch
-from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-from ray.train.torch import TorchConfig, TorchTrainer
-from ray.util.queue import Queue
 
+from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.errors import UserError, explain_os_error
-from kg_dist.events import Report
-from kg_dist.training.group import Group
-from kg_dist.training.worker import TrainingJob, work
+from kg_dist.events import Event, Note, Steps, Unsaved
+from kg_dist.interruption import Interruption
+from kg_dist.store.places import ObjectPath
+from kg_dist.store.run import RunFolder
+from kg_dist.training.job import Stopped, TrainingJob
+
+_POLL_SECONDS = 0.5
+_PATIENCE_SECONDS = 60
 
 
-def train_on_ray(job: TrainingJob, threads: int, scratch: Path, report: Report) -> None:
-    """scratch: a folder that every node sees, for Ray Train's own files."""
-    options = job.config.cluster
-    events = Queue(actor_options={"num_cpus": 0})
-    trainer = TorchTrainer(
-        _worker,
-        train_loop_config={"job": job, "threads": threads, "events": events},
-        torch_config=TorchConfig(backend="nccl" if options.gpu else "gloo"),
-        scaling_config=ScalingConfig(
-            num_workers=options.workers,
-            use_gpu=options.gpu,
-            resources_per_worker={"CPU": threads, **({"GPU": 1} if options.gpu else {})},
-        ),
-        # Ray Train would take a name that it has seen before as a run to resume.
-        run_config=RunConfig(name=f"kg-dist-{secrets.token_hex(4)}", storage_path=str(scratch)),
-    )
-    refusals: list[UserError] = []
+class _Started(NamedTuple):
+    """All workers are running."""
+
+
+class _Lost(NamedTuple):
+    reason: str
+
+
+Message = Event | _Started | _Lost | UserError
+
+
+def train_on_ray(job: TrainingJob, threads: int, interruption: Interruption) -> None:
+    here = on_node(ray.get_runtime_context().get_node_id())
+    supervisor: Any = ray.remote(_Supervisor).options(num_cpus=0, max_concurrency=4, **here).remote()
     try:
-        with _forwarded(events, report, refusals), _own_interrupt_handler():
+        _watch(job, threads, supervisor, interruption)
+    finally:
+        ray.kill(supervisor)
+
+
+def _watch(job: TrainingJob, threads: int, supervisor: Any, interruption: Interruption) -> None:
+    options, report = job.config.cluster, interruption.report
+    fitting = supervisor.fit.remote(job, threads)
+    waiting_since: float | None = time.monotonic()
+    losses, has_remarked, is_over = 0, False, False
+    while not is_over:
+        is_over = bool(ray.wait([fitting], timeout=0)[0])
+        for message in ray.get(supervisor.collect.remote(interruption.is_asked())):
+            if isinstance(message, UserError):
+                raise message
+            if isinstance(message, _Started):
+                waiting_since = None
+            elif isinstance(message, _Lost):
+                losses, waiting_since, has_remarked = losses + 1, time.monotonic(), False
+                report(Unsaved(False))
+                if losses > options.restarts:
+                    raise UserError(
+                        f"A worker was lost ({message.reason}), and cluster.restarts={options.restarts} are used up. "
+                        "Ray's logs have more. Repeat the command to resume from the last checkpoint."
+                    )
+                report(Note(f"A worker was lost ({message.reason}). Restart {losses} of {options.restarts}."))
+            else:
+                report(message)
+        if waiting_since is None:
+            continue
+        if interruption.is_asked():
+            raise KeyboardInterrupt
+        wanted = f"{options.workers} workers with {threads} CPUs{' and a GPU' * options.gpu} each"
+        if (waited := time.monotonic() - waiting_since) > 60 * options.wait_minutes:
+            raise unplaced(wanted, options)
+        if waited > _PATIENCE_SECONDS and not has_remarked:
+            has_remarked = True
+            report(Note(f"Waiting for {wanted}, for up to cluster.wait_minutes={options.wait_minutes:g}."))
+    if failure := ray.get(fitting):
+        raise UserError(f"Ray Train gave up: {failure}. Repeat the command to resume from the last checkpoint.")
+
+
+class _Supervisor:
+    """An actor that owns the Ray Train run and passes messages on.
+
+    Ray Train offers no way to end a run from outside, waits for workers without end, and takes over Ctrl-C. Killing
+    this actor ends the run.
+    """
+
+    def __init__(self) -> None:
+        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._is_stopping = False
+
+    def post(self, message: Message) -> None:
+        self._messages.put(message)
+
+    def is_stopping(self) -> bool:
+        return self._is_stopping
+
+    def collect(self, is_stopping: bool) -> list[Message]:
+        self._is_stopping = is_stopping
+        try:
+            first = self._messages.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return []
+        return [first, *(self._messages.get() for _ in range(self._messages.qsize()))]
+
+    def fit(self, job: TrainingJob, threads: int) -> str | None:
+        """Returns the cause, if it failed."""
+        from ray.train.torch import TorchConfig
+        from ray.train.v2.api.callback import UserCallback
+        from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+        from ray.train.v2.api.exceptions import TrainingFailedError
+        from ray.train.v2.torch.torch_trainer import TorchTrainer
+
+        options, myself, scratch = (
+            job.config.cluster,
+            ray.get_runtime_context().current_actor,
+            RunFolder(job.run).scratch,
+        )
+
+        class TellOfLosses(UserCallback):
+            def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+                # The others fail only because they lose their peer.
+                errors = sorted(worker_exceptions.values(), key=lambda error: "died" not in str(error))
+                ray.get(myself.post.remote(_Lost(_in_short(errors[0]))))
+
+        trainer = TorchTrainer(
+            _worker,
+            train_loop_config={"job": job, "threads": threads, "supervisor": myself},
+            torch_config=TorchConfig(backend="nccl" if options.gpu else "gloo"),
+            scaling_config=ScalingConfig(
+                num_workers=options.workers,
+                use_gpu=options.gpu,
+                resources_per_worker={"CPU": threads, **({"GPU": 1} if options.gpu else {})},
+                # Workers on one machine share its memory, unless each has a GPU's.
+                placement_strategy="PACK" if options.gpu else "SPREAD",
+            ),
+            run_config=RunConfig(
+                # Ray Train would take a name that it has seen before as a run to resume.
+                name=f"kg-dist-{secrets.token_hex(4)}",
+                storage_path=str(scratch.key if isinstance(scratch, ObjectPath) else scratch),
+                storage_filesystem=scratch.store if isinstance(scratch, ObjectPath) else None,
+                failure_config=FailureConfig(max_failures=options.restarts, max_preemption_failures=options.restarts),
+                callbacks=[TellOfLosses()],
+            ),
+        )
+        try:
             trainer.fit()
-    except TrainingFailedError:
-        if refusals:
-            raise refusals[0] from None
-        raise
+        except TrainingFailedError as error:
+            return _in_short(error)
+        return None
+
+
+def _in_short(error: BaseException) -> str:
+    if "died" in str(error):
+        return "its process or its node died"
+    return (str(error).strip().splitlines() or [repr(error)])[-1][:300].rstrip(".")
 
 
 def _worker(arguments: dict[str, Any]) -> None:
+    """After a restart it finds the last checkpoint in the run folder, as a repeated command would."""
+    import ray.train.torch
+    import torch
+
+    from kg_dist.training.group import Group
+    from kg_dist.training.worker import work
+
     torch.set_num_threads(arguments["threads"])
-    events = arguments["events"]
+    supervisor, group = arguments["supervisor"], Group.from_torch_distributed(ray.train.torch.get_device())
+    is_time_to_tell, is_time_to_ask = _now_and_then(), _now_and_then()
+
+    def post(message: Message) -> None:
+        if not isinstance(message, Steps) or is_time_to_tell():
+            ray.get(supervisor.post.remote(message))
+
+    def is_stopping() -> bool:
+        return group.leads and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
+
+    if group.leads:
+        post(_Started())
     try:
-        work(arguments["job"], Group.from_torch_distributed(ray.train.torch.get_device()), events.put)
+        work(arguments["job"], group, post, is_stopping)
+    except Stopped:
+        pass
     except (UserError, OSError) as error:
-        # Ray reports whichever worker failed first, which may be one that only lost its peer.
-        events.put(error if isinstance(error, UserError) else UserError(explain_os_error(error)))
+        # No restart would mend this, so the watcher ends the run when it reads it.
+        post(error if isinstance(error, UserError) else UserError(explain_os_error(error)))
         raise
 
 
-@contextmanager
-def _forwarded(events: Queue, report: Report, refusals: list[UserError]) -> Iterator[None]:
-    def forward() -> None:
-        with suppress(ray.exceptions.RayError):
-            while (event := events.get()) is not None:
-                if isinstance(event, UserError):
-                    refusals.append(event)
-                else:
-                    report(event)
+def _now_and_then() -> Callable[[], bool]:
+    last = 0.0
 
-    thread = threading.Thread(target=forward, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        with suppress(ray.exceptions.RayError):
-            events.put(None)
-            thread.join()
-            events.shutdown()
+    def is_time() -> bool:
+        nonlocal last
+        if time.monotonic() - last < _POLL_SECONDS:
+            return False
+        last = time.monotonic()
+        return True
 
-
-@contextmanager
-def _own_interrupt_handler() -> Iterator[None]:
-    """Ray Train answers Ctrl-C by exiting with status 0, and leaves its handler in place afterwards."""
-    handler = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit:
-        raise KeyboardInterrupt from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, handler)
+    return is_time

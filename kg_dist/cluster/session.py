@@ -8,10 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from kg_dist.cluster.capacity import Machine
 from kg_dist.cluster.environment import quiet_settings, variables_set
+from kg_dist.config import ClusterOptions
 from kg_dist.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -72,6 +74,23 @@ def machines() -> list[Machine]:
 
     resources = (node["Resources"] for node in ray.nodes() if node["Alive"])
     return [Machine(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
+
+
+def on_node(node_id: str) -> dict[str, Any]:
+    """The options of a task or an actor that must run there."""
+    return {"label_selector": {"ray.io/node-id": node_id}}
+
+
+def unplaced(what: str, options: ClusterOptions) -> UserError:
+    import ray
+
+    free, total = ray.available_resources(), ray.cluster_resources()
+    kinds = ("CPU", "GPU") if options.gpu else ("CPU",)
+    state = " and ".join(f"{free.get(kind, 0):g} of {total.get(kind, 0):g} {kind}s" for kind in kinds)
+    return UserError(
+        f"Ray did not start {what} within cluster.wait_minutes={options.wait_minutes:g}; the cluster has {state} free. "
+        "Add nodes, end other jobs or lower cluster.workers. The same command then resumes."
+    )
 
 
 def _refuse_if_unreachable(address: str) -> None:

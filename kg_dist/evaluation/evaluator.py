@@ -15,10 +15,10 @@ from kg_dist.evaluation.known import KnownAnswers
 from kg_dist.evaluation.metrics import by_group, by_side, rank_metrics
 from kg_dist.evaluation.ranking import NOT_FINITE, Ranker
 from kg_dist.evaluation.samples import sample_split, sample_triples
+from kg_dist.evaluation.vectors import Vectors
 from kg_dist.models.scorer import Scorer
 from kg_dist.sampling.queries import Queries
 from kg_dist.store.graph import PreparedGraph, Triples, join_triples
-from kg_dist.training.table import ShardedTable
 
 _TRIPLES_AT_ONCE = 8192
 _NO_TRIPLES = join_triples([])
@@ -27,7 +27,7 @@ _NO_TRIPLES = join_triples([])
 class Evaluator:
     """Its methods are collective, and give every worker the same result."""
 
-    def __init__(self, config: Config, graph: PreparedGraph, scorer: Scorer, vectors: ShardedTable) -> None:
+    def __init__(self, config: Config, graph: PreparedGraph, scorer: Scorer, vectors: Vectors) -> None:
         self._graph, self._scorer, self._vectors = graph, scorer, vectors
         self._most, self._seed = config.eval.max_triples, config.seed
 
@@ -101,10 +101,12 @@ class Evaluator:
 
     @torch.no_grad()
     def _score(self, triples: Triples) -> NDArray[np.float64]:
-        pieces = []
-        for piece in torch.from_numpy(triples).to(self._vectors.group.device).split(_TRIPLES_AT_ONCE):
-            heads, tails = self._vectors.lookup(torch.cat([piece[:, 0], piece[:, 2]])).chunk(2)
-            pieces.append(self._scorer.whole_triples(heads, piece[:, 1], tails))
+        ids = torch.from_numpy(triples).to(self._vectors.group.device)
+        ends, places = self._vectors.lookup(ids[:, ::2])
+        pieces = [
+            self._scorer.whole_triples(ends[pairs[:, 0]], relations, ends[pairs[:, 1]])
+            for pairs, relations in zip(places.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
+        ]
         scores = torch.cat(pieces).double().cpu().numpy()
         if not np.isfinite(scores).all():
             raise UserError(NOT_FINITE)

@@ -10,7 +10,7 @@ from kg_dist.sampling.queries import Ids, Queries
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
 
 _ATTEMPTS_PER_SIDE = 16
-_LARGEST_POOL = 10_000
+_LARGEST_POOL, _SMALLEST_POOL, _ALL_POOLS = 10_000, 64, 2**20
 
 
 def generate_false_triples(
@@ -22,7 +22,7 @@ def generate_false_triples(
     heads to nearly all its tails it may not work; leaving those out keeps true and false in balance.
     """
     queries = Queries.both_sides(triples, graph.relation_count)
-    pools = _pools(graph, also_true, seed)
+    pools = _pools(graph, np.unique(queries.directed), also_true, seed)
     starts = np.searchsorted(pools, queries.directed * graph.entity_count)
     sizes = np.searchsorted(pools, (queries.directed + 1) * graph.entity_count) - starts
     draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries, np.arange(_ATTEMPTS_PER_SIDE)[:, None])
@@ -40,13 +40,25 @@ def generate_false_triples(
     return triples[tail_works | head_works], false[tail_works | head_works]
 
 
-def _pools(graph: PreparedGraph, also_true: Triples, seed: int) -> Ids:
-    """Sorted keys, directed relation * entities + answer. A seeded sample stands for a very large pool."""
+def _pools(graph: PreparedGraph, wanted: Ids, also_true: Triples, seed: int) -> Ids:
+    """Sorted keys, directed relation * entities + answer, for the `wanted` directed relations.
+
+    The keys with the lowest hashes stand for a very large pool.
+    """
+    largest = min(_LARGEST_POOL, max(_SMALLEST_POOL, _ALL_POOLS // max(1, len(wanted))))
+    # No key with a hash above its relation's bar can enter a pool any more.
+    bars = np.zeros(2 * graph.relation_count, dtype=np.uint64)
+    bars[wanted] = np.iinfo(np.uint64).max
     pools = np.empty(0, dtype=np.int64)
     for part in chain(graph.fact_parts(*SPLITS), [also_true]):
-        facts = Queries.both_sides(part, graph.relation_count)
-        pools = np.union1d(pools, facts.directed * graph.entity_count + facts.answers)
-        directed = pools // graph.entity_count
-        shuffled = pools[np.lexsort([hash_ids(seed, Purpose.FALSE_TRIPLES, pools), directed])]
-        pools = shuffled[np.arange(len(pools)) - np.searchsorted(directed, directed) < _LARGEST_POOL]
+        entering = [pools]
+        for directed, answers in ((part[:, 1], part[:, 2]), (part[:, 1] + graph.relation_count, part[:, 0])):
+            keys = directed * graph.entity_count + answers
+            entering.append(keys[hash_ids(seed, Purpose.FALSE_TRIPLES, keys) < bars[directed]])
+        pools = np.unique(np.concatenate(entering))
+        directed, hashes = pools // graph.entity_count, hash_ids(seed, Purpose.FALSE_TRIPLES, pools)
+        order = np.lexsort([hashes, directed])
+        places = np.arange(len(pools)) - np.searchsorted(directed, directed)
+        bars[directed[places == largest - 1]] = hashes[order[places == largest - 1]]
+        pools = pools[order[places < largest]]
     return np.sort(pools)

@@ -15,6 +15,19 @@ def locate(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
     return places, np.append(sorted_keys, -1)[places] == keys
 
 
+class Sieve:
+    """Passes some ids, and few others. Most triples of a large graph concern no query, and a search is slow."""
+
+    _MASK = 2**22 - 1
+
+    def __init__(self, ids: Ids) -> None:
+        self._holes = np.zeros(self._MASK + 1, dtype=bool)
+        self._holes[ids & self._MASK] = True
+
+    def may_hold(self, ids: Ids) -> NDArray[np.bool_]:
+        return self._holes[ids & self._MASK]
+
+
 class KnownAnswers:
     """Holds only the answers to the given queries, and of those only the ones in the id range `within`."""
 
@@ -25,23 +38,25 @@ class KnownAnswers:
         low, high = within or (0, entity_count)
         # Numbering the distinct questions first keeps the keys below within 64 bits on any graph.
         questions, self._question_of = np.unique(queries.directed * entity_count + queries.anchors, return_inverse=True)
+        anchors = Sieve(queries.anchors)
         found = [np.empty(0, dtype=np.int64)]
         for part in parts:
-            facts = Queries.both_sides(part, graph.relation_count)
-            question, asked = locate(questions, facts.directed * entity_count + facts.anchors)
-            wanted = asked & (low <= facts.answers) & (facts.answers < high)
-            found.append(question[wanted] * entity_count + facts.answers[wanted])
+            for relation_offset, anchor, answer in ((0, 0, 2), (graph.relation_count, 2, 0)):
+                facts = part[anchors.may_hold(part[:, anchor])]
+                question, asked = locate(questions, (facts[:, 1] + relation_offset) * entity_count + facts[:, anchor])
+                wanted = asked & (low <= facts[:, answer]) & (facts[:, answer] < high)
+                found.append(question[wanted] * entity_count + facts[wanted, answer])
         self._keys = np.unique(np.concatenate(found))
 
     def contains(self, answers: Ids) -> NDArray[np.bool_]:
         """answers: [..., queries]; whether each is a known answer to its query."""
         return locate(self._keys, self._question_of * self._entity_count + answers)[1]
 
-    def pairs(self, which: slice) -> tuple[Ids, Ids]:
-        """For a run of the queries, every known answer: the query's place in that run, and the entity."""
-        first_keys = self._question_of[which] * self._entity_count
-        starts = np.searchsorted(self._keys, first_keys)
-        sizes = np.searchsorted(self._keys, first_keys + self._entity_count) - starts
+    def pairs(self, which: slice, within: tuple[int, int] | None = None) -> tuple[Ids, Ids]:
+        """For a run of the queries, every known answer in a range of ids: the query's place in that run, and the id."""
+        first_keys, (low, high) = self._question_of[which] * self._entity_count, within or (0, self._entity_count)
+        starts = np.searchsorted(self._keys, first_keys + low)
+        sizes = np.searchsorted(self._keys, first_keys + high) - starts
         places = np.repeat(np.arange(len(sizes)), sizes)
         keys = self._keys[np.arange(len(places)) + (starts - sizes.cumsum() + sizes)[places]]
         return places, keys % self._entity_count

@@ -1,5 +1,6 @@
 """Exact ranks of heads and tails among all entities. Each worker counts the rivals in its own shard."""
 
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,12 +11,12 @@ from torch import Tensor
 
 from kg_dist.errors import UserError
 from kg_dist.evaluation.known import KnownAnswers
+from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import splitmix64
 from kg_dist.models.scorer import Scorer
 from kg_dist.sampling.queries import Queries
-from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
+from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, even_share
 from kg_dist.training.group import Group
-from kg_dist.training.table import ShardedTable, shard_range
 
 QUERIES_AT_ONCE = 256
 CANDIDATES_AT_ONCE = 4096
@@ -29,6 +30,13 @@ class Ranks(NamedTuple):
     filtered: NDArray[np.float64]
 
 
+class _Candidates(NamedTuple):
+    first: int
+    """The id of the first."""
+    vectors: Tensor
+    keys: Tensor
+
+
 class Ranker:
     """Ranks the same triples as often as asked; what to filter out is found once."""
 
@@ -40,52 +48,60 @@ class Ranker:
         self._queries = queries.take(self._order)
         self._group = group
         true_parts = chain(graph.fact_parts(*SPLITS), [] if also_true is None else [also_true])
-        shard = shard_range(graph.entity_count, group.rank, group.size)
+        shard = even_share(graph.entity_count, group.rank, group.size)
         self._known = KnownAnswers(graph, self._queries, true_parts, shard)
 
     @torch.no_grad()
-    def rank(self, scorer: Scorer, vectors: ShardedTable) -> Ranks:
-        """Collective."""
-        runs = [slice(start, start + QUERIES_AT_ONCE) for start in range(0, len(self._order), QUERIES_AT_ONCE)]
-        keys = torch.cat([_vector_keys(block) for block in vectors.rows.split(CANDIDATES_AT_ONCE)])
-        rivals = self._group.sum(torch.cat([self._count_rivals(scorer, vectors, keys, run) for run in runs], dim=1))
-        if rivals.isnan().any():
+    def rank(self, scorer: Scorer, vectors: Vectors) -> Ranks:
+        """Collective. Passes over the candidates once."""
+        ends, places = vectors.lookup(torch.from_numpy(np.stack([self._queries.anchors, self._queries.answers])))
+        end_keys = _vector_keys(ends)
+        rivals = torch.zeros(2, len(self._order), dtype=torch.float64, device=self._group.device)
+        for candidates in _candidates(vectors):
+            for start in range(0, len(self._order), QUERIES_AT_ONCE):
+                run = slice(start, start + QUERIES_AT_ONCE)
+                asked = (ends[places[0, run]], ends[places[1, run]], end_keys[places[1, run]])
+                rivals[:, run] += self._count_rivals(scorer, candidates, run, *asked)
+        if self._group.sum(rivals).isnan().any():
             raise UserError(NOT_FINITE)
         raw, filtered = 1 + rivals.cpu().numpy()[:, np.argsort(self._order)]
         return Ranks(raw.reshape(-1, 2), filtered.reshape(-1, 2))
 
-    def _count_rivals(self, scorer: Scorer, vectors: ShardedTable, keys: Tensor, run: slice) -> Tensor:
-        """[2, queries]: this shard's entities that beat the answer, a tie counting half; all, then the unknown."""
-        device = self._group.device
-        anchors, directed, answers = (torch.from_numpy(column).to(device) for column in self._queries.take(run))
-        known_places, known_entities = (torch.from_numpy(column).to(device) for column in self._known.pairs(run))
-        count = len(answers)
-        anchor_vectors, answer_vectors = vectors.lookup(torch.cat([anchors, answers])).split(count)
-        answer_keys = _vector_keys(answer_vectors)
-        has_twin = torch.isin(keys, answer_keys)
-        raw = torch.zeros(count, dtype=torch.float64, device=device)
-        known = torch.zeros_like(raw)
-        for offset in range(0, len(vectors.rows), CANDIDATES_AT_ONCE):
-            candidates = vectors.rows[offset : offset + CANDIDATES_AT_ONCE]
-            first, last = vectors.start + offset, vectors.start + offset + len(candidates) - 1
-            # The answers ride along with every block, so that they get the same arithmetic as their rivals.
-            scores = scorer.against_all(anchor_vectors, directed, torch.cat([answer_vectors, candidates]))
-            gaps = scores[:, count:] - scores.diagonal()[:, None]
-            raw += gaps.sum() * 0  # Carries a NaN or an infinity, which the signs would lose, to every worker.
-            outcomes = gaps.sign_()
-            # Equal vectors must tie, but a matrix product may round the columns at its edge differently.
-            twins = has_twin[offset : offset + len(candidates)].nonzero()[:, 0]
-            outcomes[:, twins] *= keys[offset + twins] != answer_keys[:, None]
-            here = ((first <= answers) & (answers <= last)).nonzero()[:, 0]
-            outcomes[here, answers[here] - first] = -1
-            raw += (outcomes.sum(dim=1) + len(candidates)) / 2
-            here = (first <= known_entities) & (known_entities <= last)
-            places = known_places[here]
-            known.index_add_(0, places, (outcomes[places, known_entities[here] - first].double() + 1) / 2)
-        return torch.stack([raw, raw - known])
+    def _count_rivals(
+        self, scorer: Scorer, candidates: _Candidates, run: slice, anchors: Tensor, answers: Tensor, answer_keys: Tensor
+    ) -> Tensor:
+        """anchors, answers: [queries, width].
+
+        Returns [2, queries]: the candidates that beat the answer, a tie counting half; all, then the unknown.
+        """
+        first, size, device = candidates.first, len(candidates.vectors), self._group.device
+        _, directed, answer_ids = (torch.from_numpy(column).to(device) for column in self._queries.take(run))
+        # The answers ride along with every block, so that they get the same arithmetic as their rivals.
+        scores = scorer.against_all(anchors, directed, torch.cat([answers, candidates.vectors]))
+        gaps = scores[:, len(answers) :] - scores.diagonal()[:, None]
+        taint = gaps.sum() * 0  # Carries a NaN or an infinity, which the signs would lose, to every worker.
+        outcomes = gaps.sign_()
+        # Equal vectors must tie, but a matrix product may round the columns at its edge differently.
+        twins = torch.isin(candidates.keys, answer_keys).nonzero()[:, 0]
+        outcomes[:, twins] *= candidates.keys[twins] != answer_keys[:, None]
+        here = ((first <= answer_ids) & (answer_ids < first + size)).nonzero()[:, 0]
+        outcomes[here, answer_ids[here] - first] = -1
+        raw = (outcomes.sum(dim=1).double() + size) / 2 + taint
+        places, known = (
+            torch.from_numpy(column).to(device) for column in self._known.pairs(run, (first, first + size))
+        )
+        return torch.stack([raw, raw.index_add(0, places, (outcomes[places, known - first].double() + 1) / -2)])
+
+
+def _candidates(vectors: Vectors) -> Iterator[_Candidates]:
+    for first, block in vectors.blocks():
+        for offset in range(0, len(block), CANDIDATES_AT_ONCE):
+            part = block[offset : offset + CANDIDATES_AT_ONCE]
+            yield _Candidates(first + offset, part, _vector_keys(part))
 
 
 def _vector_keys(vectors: Tensor) -> Tensor:
     """[n, width] to [n]: a 64-bit hash of each vector's bits."""
     weights = splitmix64(np.arange(vectors.shape[1], dtype=np.uint64)).view(np.int64) | 1
-    return (vectors.view(torch.int32) * torch.from_numpy(weights).to(vectors.device)).sum(dim=1)
+    factors = torch.from_numpy(weights).to(vectors.device)
+    return torch.cat([(part.view(torch.int32) * factors).sum(dim=1) for part in vectors.split(CANDIDATES_AT_ONCE)])

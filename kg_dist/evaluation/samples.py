@@ -12,6 +12,9 @@ def sample_triples(parts: Iterable[Triples], most: int, seed: int) -> Triples:
     """The `most` triples with the lowest hashes; all, if there are no more."""
     kept = join_triples([])
     for part in parts:
+        if len(kept) == most:
+            bar = hash_ids(seed, Purpose.EVALUATION_SAMPLE, *kept[-1:].T)
+            part = part[hash_ids(seed, Purpose.EVALUATION_SAMPLE, *part.T) < bar]
         kept = np.concatenate([kept, part])
         kept = kept[np.argsort(hash_ids(seed, Purpose.EVALUATION_SAMPLE, *kept.T))[:most]]
     return kept

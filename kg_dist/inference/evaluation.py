@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,17 @@ from kg_dist.config import flatten
 from kg_dist.errors import UserError
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.inference.labels import Labels
-from kg_dist.inference.stored import load_scorer
+from kg_dist.inference.stored import load_scorer, load_vectors
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.options import load_config, with_defaults
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples
 from kg_dist.store.model import StoredModel
-from kg_dist.training.group import Group
-from kg_dist.training.table import ShardedTable
+from kg_dist.store.places import Place
 
 log = logging.getLogger(__name__)
 
 
-def evaluate_model(path: Path, files: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+def evaluate_model(path: Place, files: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     asked = load_config(None, options)
     for key in flatten(options):
         if not key.startswith(("input.", "eval.max_triples")):
@@ -34,8 +32,8 @@ def evaluate_model(path: Path, files: Any, options: Mapping[str, Any]) -> dict[s
     stored = StoredModel(path)
     graph = stored.graph
     config = with_defaults(asked, {"seed": stored.config.seed, "eval.max_triples": stored.config.eval.max_triples})
-    vectors = ShardedTable(Group(), graph.entity_count, stored.vectors())
-    evaluator = Evaluator(config, graph, load_scorer(stored), vectors)
+    scorer = load_scorer(stored)
+    evaluator = Evaluator(config, graph, scorer, load_vectors(stored, scorer))
     if files is None:
         if (result := evaluator.split("test")) is None:
             raise UserError(f"The run in {path} has no test triples. Give a file of triples to evaluate.")

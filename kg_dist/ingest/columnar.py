@@ -4,7 +4,6 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from urllib.parse import unquote
 
 import polars as pl
@@ -18,6 +17,7 @@ from kg_dist.ingest.frames import frame_batches, frame_columns
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.sources import Source
+from kg_dist.store.places import Place, full_path
 
 BATCH_ROWS = 2**17
 PIECE_ROWS = 2**22
@@ -113,8 +113,8 @@ class FrameReader(ColumnarReader):
             before += len(columns[0])
 
 
-def _hive_keys(file: Path) -> Iterator[tuple[str, str | None]]:
+def _hive_keys(file: Place) -> Iterator[tuple[str, str | None]]:
     """Spark and Arrow move a column that they partition by into the folders' names: `relation=treats/part-0`."""
-    for folder in itertools.takewhile(lambda folder: "=" in folder.name, file.absolute().parents):
+    for folder in itertools.takewhile(lambda folder: "=" in folder.name, full_path(file).parents):
         key, _, value = folder.name.partition("=")
         yield unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)

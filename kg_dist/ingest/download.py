@@ -12,7 +12,7 @@ from kg_dist.errors import UserError
 from kg_dist.ingest.benchmarks import BENCHMARKS, count
 from kg_dist.ingest.reading import read_whole
 from kg_dist.ingest.sources import Source, find_sources
-from kg_dist.store.files import staged_folder
+from kg_dist.store.files import renamed_into_place
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +23,9 @@ def benchmark_folder(name: str) -> Path:
         return local
     cached = Path(pooch.os_cache("kg-dist")) / name
     if not cached.is_dir():
-        with staged_folder(cached) as stage, tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+        with renamed_into_place(cached) as stage, tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
             for source in _checked_sources(name, _download(name, Path(scratch))):
-                source.file.rename(stage / source.file.name)
+                Path(source.name).rename(stage / source.file.name)
     return cached
 
 

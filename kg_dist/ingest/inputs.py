@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,13 @@ from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
 from kg_dist.ingest.sources import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
+from kg_dist.store.places import ObjectPath, Place, locate
 from kg_dist.store.run import RunFolder
 
 log = logging.getLogger(__name__)
 
 BUILTIN = "builtin"
+_NAMES = (str, os.PathLike, ObjectPath)
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,30 @@ class RawInput:
         """All of it, in memory."""
         return read_whole(self.sources, self.options, trusted=self.is_benchmark)
 
-    def digest(self) -> str:
+    def digest(self, mapper: Callable[[Callable[[Source], bytes], list[Source]], Iterable[bytes]] = map) -> str:
         """Changes with the files' bytes and the frames' labels, but not with where the files are."""
-        parts = []
-        for source in (*self.sources, *self.entity_sources):
-            digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
-            if source.frame is not None:
-                for rows in FrameReader(source, self.options).read(WHOLE, Tally()):
-                    digest.update(rows.write_ndjson().encode())
-            for file in (source.file, *openke_tables(source.file)) if source.frame is None else ():
-                with file.open("rb") as stream:
-                    while block := stream.read(2**20):
-                        digest.update(block)
-            parts.append(digest.digest())
+        parts = mapper(partial(_digest, self.options), [*self.sources, *self.entity_sources])
         return xxhash.xxh3_128_hexdigest(b"".join(sorted(parts)))
+
+    def with_absolute_paths(self) -> "RawInput":
+        sources, entity_sources = (
+            [source if source.frame is not None else replace(source, file=source.file.absolute()) for source in group]
+            for group in (self.sources, self.entity_sources)
+        )
+        return replace(self, sources=sources, entity_sources=entity_sources)
+
+
+def _digest(options: InputOptions, source: Source) -> bytes:
+    digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
+    if source.frame is not None:
+        for rows in FrameReader(source, options).read(WHOLE, Tally()):
+            digest.update(rows.write_ndjson().encode())
+        return digest.digest()
+    for file in (source.file, *openke_tables(source.file)):
+        with file.open("rb") as stream:
+            while block := stream.read(2**20):
+                digest.update(block)
+    return digest.digest()
 
 
 def resolve_input(inputs: Any, options: InputOptions) -> RawInput | PreparedGraph:
@@ -75,20 +88,23 @@ def resolve_input(inputs: Any, options: InputOptions) -> RawInput | PreparedGrap
         return RawInput("splits", _sources_by_split(inputs, spared), options, entity_sources)
     items = _listed(inputs) or [BUILTIN]
     if len(items) == 1 and not is_frame(items[0]):
-        path = Path(items[0]).expanduser()
-        if (word := os.fspath(items[0]).lower()) in (BUILTIN, *BENCHMARKS) and not _is_users_data(path):
+        path = locate(items[0])
+        if (word := items[0].lower()) in (BUILTIN, *BENCHMARKS) and not _is_users_data(path):
             return RawInput(word, _named_sources(word), options, entity_sources, is_benchmark=word != BUILTIN)
         if is_prepared_graph(path):
             return PreparedGraph(path.resolve())
-    name = "frame" if is_frame(items[0]) else Path(items[0]).resolve().name.partition(".")[0]
+    name = "frame" if is_frame(items[0]) else locate(items[0]).resolve().name.partition(".")[0]
     return RawInput(name, _sources(items, spared), options, entity_sources)
 
 
 def _listed(inputs: Any) -> Sequence[Any]:
-    items = [inputs] if isinstance(inputs, str | os.PathLike) or is_frame(inputs) else inputs
-    if not isinstance(items, Sequence) or not all(isinstance(i, str | os.PathLike) or is_frame(i) for i in items):
+    """Frames as they are, and everything else as text."""
+    items = [inputs] if isinstance(inputs, _NAMES) or is_frame(inputs) else inputs
+    if not isinstance(items, Sequence) or not all(isinstance(item, _NAMES) or is_frame(item) for item in items):
         raise UserError("Give the input as a path, a benchmark's name, a data frame, or a list of paths and frames.")
-    return items
+    return [
+        item if is_frame(item) else os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items
+    ]
 
 
 def _named_sources(name: str) -> list[Source]:
@@ -100,8 +116,8 @@ def _named_sources(name: str) -> list[Source]:
     return find_sources([benchmark_folder(name)])[0]
 
 
-def _sources(items: Sequence[Any], spared: list[Path], called: str = "data frame") -> list[Source]:
-    paths = [path for item in items if not is_frame(item) for path in _existing_paths(os.fspath(item))]
+def _sources(items: Sequence[Any], spared: list[Place], called: str = "data frame") -> list[Source]:
+    paths = [path for item in items if not is_frame(item) for path in _existing_paths(item)]
     for path in paths:
         if RunFolder(path).exists():
             raise UserError(f"{path} is a run, not a graph. Give its input, or {RunFolder(path).prepared}.")
@@ -121,7 +137,7 @@ def _sources(items: Sequence[Any], spared: list[Path], called: str = "data frame
     return sources
 
 
-def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Path]) -> list[Source]:
+def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Place]) -> list[Source]:
     splits = [SPLIT_WORDS.get(str(key).lower()) for key in inputs]
     if None in splits or "train" not in splits:
         raise UserError(
@@ -136,18 +152,18 @@ def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Path]) -> list[Sou
     )
 
 
-def _is_users_data(path: Path) -> bool:
+def _is_users_data(path: Place) -> bool:
     """`kg-dist run umls --out umls` must still mean the benchmark when it is repeated."""
     return path.exists() and not RunFolder(path).exists()
 
 
-def _existing_paths(name: str, benchmarks: bool = True) -> list[Path]:
+def _existing_paths(name: str, benchmarks: bool = True) -> list[Place]:
     if name and (paths := expand(name)):
         for path in paths:
             if not (path.is_file() or path.is_dir()):
                 raise UserError(f"{path} is not a regular file, and kg-dist reads its input twice. Save it to one.")
         return paths
-    folder = Path(name).parent
+    folder = locate(name).parent
     beside = [str(entry) for entry in folder.iterdir()] if folder.is_dir() else []
     if not benchmarks:
         raise UserError(

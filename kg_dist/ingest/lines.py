@@ -3,13 +3,13 @@
 import io
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from kg_dist.errors import UserError
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
+from kg_dist.store.places import Place, size_of
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 LONGEST_LINE = 16 * 2**20
@@ -22,19 +22,20 @@ PIECE_BYTES = 128 * 2**20
 class TextFile:
     """Lines are numbered from the start of their piece; `place` turns that into what an editor shows."""
 
-    path: Path
+    path: Place
     encoding: str
 
     def pieces(self, head_lines: int = 0) -> list[Piece]:
         """Byte ranges that end with a line. The first holds at least `head_lines` lines."""
-        size = self.path.stat().st_size
+        size = size_of(self.path)
         if size <= PIECE_BYTES or self._compression or self.encoding != "utf-8":
             return [WHOLE]
         cuts = [0]
         with self.path.open("rb") as stream:
             if not all(stream.readline(LONGEST_LINE).endswith(b"\n") for _ in range(head_lines)):
                 return [WHOLE]
-            while stream.seek(PIECE_BYTES, io.SEEK_CUR) < size:
+            while stream.tell() + PIECE_BYTES < size:
+                stream.seek(PIECE_BYTES, io.SEEK_CUR)
                 if stream.readline(LONGEST_LINE).endswith(b"\n") and stream.tell() < size:
                     cuts.append(stream.tell())
         return [Piece(*ends) for ends in zip(cuts, [*cuts[1:], size], strict=True)]

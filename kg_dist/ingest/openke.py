@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 import polars as pl
 
@@ -13,6 +12,7 @@ from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.sources import Source, openke_tables
+from kg_dist.store.places import Place
 
 _TEXT = pl.col("text")
 _IS_COUNT = (pl.col("line") == 1) & _TEXT.str.contains(r"^\s*\d+\s*$")
@@ -53,7 +53,7 @@ class OpenKeReader(Reader):
         self._bad_rows(tally, len(bad), lambda: f"{self._file.place(WHOLE, row['line'])}: {fault}")
 
 
-def _read_table(path: Path, encoding: str) -> pl.DataFrame:
+def _read_table(path: Place, encoding: str) -> pl.DataFrame:
     """`id` and `label`, in order of id."""
     file, parts = (
         TextFile(path, encoding),

@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kg_dist.errors import UserError
 from kg_dist.ingest.lines import COMPRESSIONS
 from kg_dist.store.graph import is_prepared_graph
+from kg_dist.store.places import ObjectPath, Place, full_path, locate, size_of
 from kg_dist.store.run import RunFolder
 
 FORMATS = {
@@ -36,7 +38,7 @@ _NOT_DATA = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    file: Path
+    file: Place
     split: str | None = None
     true: bool = True
     scope: str = ""
@@ -48,29 +50,33 @@ class Source:
     def name(self) -> str:
         return str(self.file)
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return self.file.stat().st_size if self.frame is None else 0
+        return size_of(self.file) if self.frame is None else 0
 
 
-def extension(file: Path) -> str:
+def extension(file: Place) -> str:
     """The format's extension in lower case, from before that of any compression."""
     return (Path(file.stem) if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
 
 
-def expand(argument: str) -> list[Path]:
+def expand(argument: str) -> list[Place]:
     """The paths that exist for one argument. A name that exists is never taken as a glob."""
-    path = Path(argument).expanduser()
-    return [path] if path.exists() else [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    if (path := locate(argument)).exists():
+        return [path]
+    if isinstance(path, ObjectPath):
+        bucket, _, pattern = str(path.key).partition("/")
+        return sorted(ObjectPath(PurePosixPath(bucket)).glob(pattern), key=full_path)
+    return [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
 
 
-def find_sources(paths: Sequence[Path], spared: Collection[Path] = ()) -> tuple[list[Source], list[Path]]:
+def find_sources(paths: Sequence[Place], spared: Collection[Place] = ()) -> tuple[list[Source], list[Place]]:
     """The files to read, and those beside them that are not read. `spared` ones serve another purpose."""
     # A shell's `*` brings along markers, which are empty, and an OpenKE folder's tables.
     tables = {table for path in paths for table in openke_tables(path)}
-    paths = [path for path in paths if path not in tables and not (_is_marker(path) and not path.stat().st_size)]
+    paths = [path for path in paths if path not in tables and not (_is_marker(path) and not size_of(path))]
     sources = _given_split(paths) if all(map(_split_of, paths)) else []
-    ignored: list[Path] = []
+    ignored: list[Place] = []
     for path in [] if sources else paths:
         found = _in_folder(path) if path.is_dir() else [Source(path)]
         sources += found
@@ -80,12 +86,12 @@ def find_sources(paths: Sequence[Path], spared: Collection[Path] = ()) -> tuple[
     sources = [source for file, source in distinct.items() if file not in spared]
     if len({source.split is None for source in sources}) > 1:
         raise UserError("A folder with its own split cannot be mixed with other files. Add them to its train file.")
-    return with_scopes(sources), sorted(file for file in ignored if file.resolve() not in spared)
+    return with_scopes(sources), sorted((file for file in ignored if file.resolve() not in spared), key=full_path)
 
 
 def with_scopes(sources: list[Source]) -> list[Source]:
     """Each file's path from the folder that they share, which is the same wherever that folder is."""
-    files = [source.file.absolute() for source in sources]
+    files = [full_path(source.file) for source in sources]
     if len(files) < 2:
         return sources
     root = os.path.commonpath([file.parent for file in files])
@@ -93,7 +99,7 @@ def with_scopes(sources: list[Source]) -> list[Source]:
     return [replace(source, scope=scope) for source, scope in zip(sources, scopes, strict=True)]
 
 
-def openke_tables(file: Path) -> list[Path]:
+def openke_tables(file: Place) -> list[Place]:
     """The tables of entities and relations beside a file such as `train2id.txt`; none for any other file."""
     stem = _stem(file)
     if not stem.endswith("2id") or stem in _OPENKE_TABLES:
@@ -102,7 +108,7 @@ def openke_tables(file: Path) -> list[Path]:
     return [beside[name] for name in _OPENKE_TABLES] if set(_OPENKE_TABLES) <= set(beside) else []
 
 
-def _in_folder(folder: Path) -> list[Source]:
+def _in_folder(folder: Place) -> list[Source]:
     entries = [entry for entry in _entries(folder) if entry.is_dir() or not _NOT_DATA.fullmatch(entry.name.lower())]
     if numbered := [entry for entry in entries if openke_tables(entry)]:
         named = [entry for entry in numbered if _split_of(entry)]
@@ -112,30 +118,30 @@ def _in_folder(folder: Path) -> list[Source]:
     return [source for entry in entries for source in (_in_folder(entry) if entry.is_dir() else [Source(entry)])]
 
 
-def _stem(path: Path) -> str:
+def _stem(path: Place) -> str:
     name = path.name.lower().removesuffix(path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else "")
     return Path(name).stem
 
 
-def _words(path: Path) -> list[str]:
+def _words(path: Place) -> list[str]:
     return re.split(r"[\W_]+", _stem(path).removesuffix("2id"))
 
 
-def _split_of(path: Path) -> str | None:
+def _split_of(path: Place) -> str | None:
     return next((SPLIT_WORDS[word] for word in reversed(_words(path)) if word in SPLIT_WORDS), None)
 
 
-def _is_true(path: Path) -> bool:
+def _is_true(path: Place) -> bool:
     return not _FALSE_WORDS.intersection(_words(path))
 
 
-def _best_named(entries: list[Path]) -> list[Path]:
+def _best_named(entries: list[Place]) -> list[Place]:
     """`train.tsv` beats `train_sample.tsv`; without it, `train-0.tsv` and `train-1.tsv` are parts."""
     plain = {(_split_of(entry), True) for entry in entries if len(_words(entry)) == 1}
     return [entry for entry in entries if len(_words(entry)) == 1 or (_split_of(entry), _is_true(entry)) not in plain]
 
 
-def _given_split(entries: Sequence[Path]) -> list[Source]:
+def _given_split(entries: Sequence[Place]) -> list[Source]:
     """Empty unless the names give training triples and some to hold out."""
     named = [entry for entry in entries if _split_of(entry)]
     splits = set(map(_split_of, named))
@@ -145,16 +151,17 @@ def _given_split(entries: Sequence[Path]) -> list[Source]:
     return [Source(file, _split_of(entry), _is_true(entry)) for entry, file in files]
 
 
-def _is_marker(path: Path) -> bool:
+def _is_marker(path: Place) -> bool:
     """Such as `_SUCCESS`, a hidden file, or the lock file of an open spreadsheet."""
     return path.name.startswith((".", "_", "~$")) and not re.fullmatch(r"\.\.|_.*=.*", path.name)
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Place) -> list[Place]:
     """Without markers, and without what kg-dist wrote there itself."""
     entries = (entry for entry in folder.iterdir() if not _is_marker(entry))
-    return sorted(e for e in entries if not (e.is_dir() and (is_prepared_graph(e) or RunFolder(e).exists())))
+    entries = (e for e in entries if not (e.is_dir() and (is_prepared_graph(e) or RunFolder(e).exists())))
+    return sorted(entries, key=full_path)
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Place) -> list[Place]:
     return [file for entry in _entries(path) for file in _files(entry)] if path.is_dir() else [path]

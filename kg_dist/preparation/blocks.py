@@ -16,6 +16,7 @@ from kg_dist.preparation.kinds import kind_of
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.results import in_bytes
+from kg_dist.store.places import Place
 
 BUCKET_ROWS = 2**21
 BUCKET_BYTES = 2**28
@@ -40,7 +41,14 @@ class Work(NamedTuple):
     piece: Piece
 
 
-def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None], work: Work) -> tuple[list[Block], Tally]:
+class Spilled(NamedTuple):
+    blocks: list[Block]
+    tally: Tally
+    disk: int
+    """What its rows will need."""
+
+
+def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None, work: Work) -> Spilled:
     """watch: is told the bytes read so far, and the disk that their rows will need."""
     blocks: list[Block] = []
     tally, disk = Tally(), 0
@@ -49,20 +57,25 @@ def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None], work:
             table = rows.to_arrow()
             blocks.append(Block(f"{work.name}-{len(blocks)}", len(table), table.nbytes))
             disk += scratch.save(BLOCKS, blocks[-1].name, table, "lz4") + _DISK_PER_ROW * len(table)
-        watch(work, tally.bytes_read, disk)
-    return blocks, tally
+        if watch:
+            watch(work, tally.bytes_read, disk)
+    return Spilled(blocks, tally, disk)
 
 
 def spill_input(scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Reader]) -> tuple[list[Block], Findings]:
     pieces = [(reader, piece) for reader in readers for piece in reader.pieces()]
     works = [Work(f"{title}-{number}", *pair) for number, pair in enumerate(pieces)]
     watch = _Watch(scratch.folder, readers, partial(tasks.report, f"Reading {title}"))
-    results = tasks.run(None, partial(spill_piece, scratch, watch), works)
+    results = []
+    task = partial(spill_piece, scratch, watch if tasks.is_local else None)
+    for work, result in zip(works, tasks.each(None, task, works), strict=True):
+        watch(work, result.tally.bytes_read, result.disk)
+        results.append(result)
     findings: Findings = {reader: [] for reader in readers}
-    for work, (_, tally) in zip(works, results, strict=True):
+    for work, (_, tally, _) in zip(works, results, strict=True):
         findings[work.reader].append(tally)
     blocks = []
-    for work, (spilled, _) in zip(works, results, strict=True):
+    for work, (spilled, _, _) in zip(works, results, strict=True):
         source, marked = work.reader.source, is_marked(work.reader, findings[work.reader])
         kinds = (kind_of(source.split, source.true), kind_of(source.split, source.true and not marked))
         blocks += [block._replace(kinds=kinds) for block in spilled]
@@ -91,9 +104,9 @@ def _weight(block: Block) -> float:
 class _Watch:
     """Reports progress, and refuses as soon as what a source has given so far shows that the disk will not do."""
 
-    def __init__(self, folder: Path, readers: Sequence[Reader], report: Callable[[int, int], None]) -> None:
+    def __init__(self, folder: Place, readers: Sequence[Reader], report: Callable[[int, int], None]) -> None:
         self._folder, self._report = folder, report
-        self._free = shutil.disk_usage(folder).free
+        self._free = shutil.disk_usage(folder).free if isinstance(folder, Path) else None
         self._sizes = {reader: reader.source.size for reader in readers}
         self._pieces: dict[Reader, dict[str, tuple[int, int]]] = {reader: {} for reader in readers}
         self._size, self._read, self._needed = sum(self._sizes.values()), 0, 0
@@ -106,10 +119,11 @@ class _Watch:
             self._read += read - pieces.get(work.name, (0, 0))[0]
             pieces[work.name] = (read, disk)
             self._needed += self._projected(work.reader) - before
-        if self._needed > self._free:
+        if self._free is not None and self._needed > self._free:
             raise UserError(
-                f"Preparing this input needs {in_bytes(self._needed)} of disk or more, but {self._folder.parents[1]} "
-                f"has {in_bytes(self._free)} free. Free some, or give an --out on another disk."
+                f"Preparing this input needs {in_bytes(self._needed)} of disk or more, but "
+                f"{self._folder.parent.parent} has {in_bytes(self._free)} free. Free some, or give an --out on "
+                "another disk."
             )
         self._report(self._read, self._size)
 

@@ -86,7 +86,7 @@ def number_labels(scratch: Scratch, type_separator: str, has_table: bool, bucket
     if type_separator:
         parts = pl.col("label").str.splitn(type_separator, 2).struct
         entities = entities.with_columns(pl.coalesce("type", pl.when(parts[0] != "", parts[1] != "").then(parts[0])))
-    scratch.save(ENTITIES, bucket, entities.select("label", "name", "type").to_arrow())
+    scratch.save_rows(ENTITIES, bucket, entities.select("label", "name", "type").to_arrow())
     counts = entities.select(
         pl.col("name", "type").count(), pl.col("versions").count(), ambiguous=(pl.col("versions") > 1).sum()
     )

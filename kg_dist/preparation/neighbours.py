@@ -71,7 +71,7 @@ def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, in
     lengths = np.bincount(entities, minlength=len(degrees))
     offsets = np.concatenate([[0], lengths.cumsum()])
     lists = {"neighbours": neighbours, "relations": roles >> 1, "outgoing": roles & 1 == 0}
-    scratch.save(
+    scratch.save_rows(
         NEIGHBOURS, bucket, {name: pa.LargeListArray.from_arrays(offsets, flat) for name, flat in lists.items()}
     )
     ends = np.bincount(taken_roles.astype(np.uint32), minlength=2 * relation_count).reshape(-1, 2)

@@ -14,7 +14,7 @@ from kg_dist.preparation.kinds import KINDS
 from kg_dist.preparation.neighbours import NEIGHBOURS
 from kg_dist.preparation.pairs import Rows
 from kg_dist.preparation.scratch import Scratch
-from kg_dist.store.graph import COLUMNS, GraphWriter
+from kg_dist.store.graph import COLUMNS, GraphWriter, even_share
 
 ROW_GROUP = 2**17
 
@@ -42,7 +42,7 @@ def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
         chosen = np.flatnonzero(rows.kind == kind)
         chosen = np.repeat(chosen, rows.copies[chosen])
         head, relation, tail = (column[chosen] for column in rows[:3])
-        scratch.save(f"kind {kind}", bucket, dict(zip(COLUMNS, (head, relation, tail), strict=True)))
+        scratch.save_rows(f"kind {kind}", bucket, dict(zip(COLUMNS, (head, relation, tail), strict=True)))
         stored.sizes.append(len(chosen))
         stored.checksums.append(int(hash_ids(0, Purpose.PARTITION, pack(head, tail), relation).sum()))
     return stored
@@ -51,7 +51,7 @@ def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
 def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partitions: int, part: int) -> None:
     def row_groups(name: str, bucket_sizes: Sequence[int], number: str | None = None) -> Iterator[pa.Table]:
         """This partition's equal share of the rows. number: a column to add, which counts them over all partitions."""
-        first, last = (sum(bucket_sizes) * index // partitions for index in (part, part + 1))
+        first, last = even_share(sum(bucket_sizes), part, partitions)
         for start in range(first, last, ROW_GROUP):
             stop = min(start + ROW_GROUP, last)
             table = read_rows(scratch, name, bucket_sizes, start, stop)

@@ -1,19 +1,19 @@
 """The files through which the stages' tasks meet. A task is given the folder, and shares no memory with another."""
 
 import itertools
-import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kg_dist.store.places import Place, open_native, remove_folder
+
 Column = NDArray[Any]
 Columns = Mapping[str, Column | pa.Array]
+ROWS_PER_BATCH = 2**15
 
 
 def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
@@ -22,7 +22,7 @@ def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
 
 @dataclass(frozen=True)
 class Scratch:
-    folder: Path
+    folder: Place
     buckets: int = 1
 
     def save(self, name: str, index: int | str, columns: Columns | pa.Table, compression: str | None = None) -> int:
@@ -34,10 +34,17 @@ class Scratch:
         with self._open(name, index, "r") as stream:
             return pa.ipc.open_file(stream).read_all()
 
+    def save_rows(self, name: str, index: int, columns: Columns | pa.Table) -> None:
+        """In batches of one size, so that `load_rows` reads little more than it is asked for."""
+        table = pa.table(columns).combine_chunks()
+        self._write(name, index, table.schema, table.to_batches(ROWS_PER_BATCH))
+
     def load_rows(self, name: str, index: int, start: int, stop: int) -> pa.Table:
-        """Mapped, so that only those rows are read."""
-        with pa.memory_map(os.fsencode(self._file(name, index))) as stream:
-            return pa.ipc.open_file(stream).read_all().slice(start, stop - start)
+        with self._open(name, index, "r") as stream:
+            file = pa.ipc.open_file(stream)
+            wanted = range(file.num_record_batches)[start // ROWS_PER_BATCH : -(-stop // ROWS_PER_BATCH)]
+            table = pa.Table.from_batches(map(file.get_batch, wanted), file.schema)
+        return table.slice(start % ROWS_PER_BATCH, stop - start)
 
     def send(self, name: str, sender: int, columns: Columns | pa.Table, receivers: Column, asks: bool = False) -> None:
         """Deal rows to buckets, keeping their order. One that `asks` may collect `answers` later.
@@ -84,7 +91,7 @@ class Scratch:
 
     def discard(self, *names: str) -> None:
         for name in names:
-            shutil.rmtree(self.folder / name, ignore_errors=True)
+            remove_folder(self.folder / name)
 
     def _write_runs(self, name: str, index: int, rows: pa.RecordBatch, sizes: Iterable[int]) -> None:
         bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
@@ -100,13 +107,14 @@ class Scratch:
     ) -> int:
         (self.folder / name).mkdir(parents=True, exist_ok=True)
         options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-        with self._open(name, index, "w") as stream, pa.ipc.new_file(stream, schema, options=options) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        return self._file(name, index).stat().st_size
+        with self._open(name, index, "w") as stream:
+            with pa.ipc.new_file(stream, schema, options=options) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+            return stream.tell()
 
     def _open(self, name: str, index: int | str, mode: str) -> pa.NativeFile:
-        return pa.OSFile(os.fsencode(self._file(name, index)), mode)
+        return open_native(self._file(name, index), mode)
 
-    def _file(self, name: str, index: int | str) -> Path:
+    def _file(self, name: str, index: int | str) -> Place:
         return self.folder / name / f"{index}.arrow"

@@ -7,7 +7,6 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,9 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
-from kg_dist.cluster.capacity import preparation_threads
 from kg_dist.config import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.defaults import TRIPLES_PER_PARTITION
 from kg_dist.errors import UserError, nearest
-from kg_dist.events import Report
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, no_triples, warn_of_doubts
@@ -31,6 +28,7 @@ from kg_dist.preparation.statistics import degree_statistics, relation_table
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.files import staged_folder
 from kg_dist.store.graph import GraphWriter, PreparedGraph
+from kg_dist.store.places import Place
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +36,16 @@ ENTITY_LIMIT = 2**31
 _LEFT_OUT = ("skipped", "comments", "literals", "triple_terms", "contradicted")
 
 
-def prepare_graph(raw: RawInput, config: Config, out: Path, report: Report) -> PreparedGraph:
+def prepare_graph(raw: RawInput, config: Config, out: Place, tasks: Tasks) -> PreparedGraph:
     """config: with the defaults for preparation settled. `out` must be vacant; it appears whole or not at all."""
     arranged = _with_own_split(raw, config.split) if raw.split_is_given else raw
-    with staged_folder(out) as stage, Tasks(preparation_threads(config.cluster), report) as tasks:
-        (stage / "scratch").mkdir()
+    with staged_folder(out) as stage, tasks:
+        tasks.begin(stage)
+        (stage / "scratch").mkdir(parents=True, exist_ok=True)
         manifest = _Stages(arranged, config, Scratch(stage / "scratch"), tasks).write(GraphWriter(stage))
         Scratch(stage).discard("scratch")
-        GraphWriter(stage).finish(manifest | {"input_digest": raw.digest()})
+        digest = raw.digest(partial(tasks.for_reading().each, "Fingerprinting the input"))
+        GraphWriter(stage).finish(manifest | {"input_digest": digest})
     graph = PreparedGraph(out)
     if raw.is_benchmark and arranged.split_is_given and config.input.duplicates == "merge":
         warn_unless_published(raw.name, graph)
@@ -101,7 +101,7 @@ class _Stages:
         return range(self._scratch.buckets)
 
     def _read(self) -> tuple[list[blocks.Block], list[blocks.Block]]:
-        raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks)
+        raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks.for_reading())
         readers, entity_readers = raw.readers(), raw.entity_readers()
         entity_blocks, entity_findings = spill("entities", entity_readers)
         triple_blocks, findings = spill("triples", readers)

@@ -7,7 +7,7 @@ import polars as pl
 from kg_dist.config import Config
 from kg_dist.results import in_bytes
 from kg_dist.store.graph import SPLITS, PreparedGraph
-from kg_dist.training.memory import memory_per_worker
+from kg_dist.training.memory import estimate
 
 _RELATIONS_AT_EACH_END = 3
 
@@ -16,7 +16,7 @@ def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
     manifest = graph.manifest
     sizes = " / ".join(f"{graph.triple_count(split):,}" for split in SPLITS)
     yield (
-        f"{graph.entity_count:,} entities, {graph.relation_count:,} relations, "
+        f"{graph.entity_count:,} entities, {graph.relation_count:,} relation{'s' * (graph.relation_count > 1)}, "
         f"{sizes} triples in train / valid / test ({manifest['split']} split)."
     )
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
@@ -27,9 +27,10 @@ def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
     )
     yield from _relations(graph)
     model, workers = config.model, config.cluster.workers
+    needed = estimate(graph, config).peak(workers)
     yield (
         f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
-        f"{in_bytes(memory_per_worker(graph, config))} of memory{f' on each of {workers} workers' * (workers > 1)}."
+        f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
     )
 
 

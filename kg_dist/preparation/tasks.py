@@ -6,12 +6,18 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from kg_dist.events import Report, Stage
+from kg_dist.store.places import Place
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Tasks:
+    """`cluster/ray_tasks.py` has a subclass that runs them on a cluster."""
+
+    is_local = True
+    """Whether a task may be handed things that live in this process."""
+
     def __init__(self, threads: int, report: Report) -> None:
         self._pool, self._report = ThreadPoolExecutor(threads), report
         self._stopping = threading.Event()
@@ -23,11 +29,18 @@ class Tasks:
         self._stopping.set()
         self._pool.shutdown(cancel_futures=True)
 
+    def begin(self, folder: Place) -> None:
+        """Refuses unless tasks can run, and can meet in that folder."""
+
+    def for_reading(self) -> "Tasks":
+        """Those that can reach the input."""
+        return self
+
     def each(self, title: str | None, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
         """The results in order, so the first fault in the input is the one raised. Without a title, tasks report."""
         if title:
             self.report(title, 0, len(items))
-        for done, result in enumerate(self._pool.map(task, items), start=1):
+        for done, result in enumerate(self._results(task, items), start=1):
             if title:
                 self.report(title, done, len(items))
             yield result
@@ -40,3 +53,6 @@ class Tasks:
         if self._stopping.is_set():
             raise CancelledError
         self._report(Stage(title, done, total))
+
+    def _results(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return self._pool.map(task, items)

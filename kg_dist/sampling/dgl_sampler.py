@@ -2,7 +2,6 @@
 
 import os
 
-import torch
 from torch import Tensor
 
 from kg_dist.sampling.neighbours import Adjacency, NeighbourSampler
@@ -22,7 +21,7 @@ class DglSampler(NeighbourSampler):
 
     def __init__(self, adjacency: Adjacency, fanout: int) -> None:
         super().__init__(adjacency, fanout)
-        edges_in_stored_order = torch.empty(0, dtype=torch.int64)
+        edges_in_stored_order = adjacency.offsets.new_empty(0)
         self._graph = dgl.graph(("csc", (*adjacency, edges_in_stored_order)), num_nodes=len(adjacency.offsets) - 1)
 
     def _pick_edges(self, entities: Tensor, starts: Tensor, degrees: Tensor, seed: int | None) -> Tensor:
@@ -39,7 +38,7 @@ class DglSampler(NeighbourSampler):
             dgl.utils.set_num_threads(threads)
 
     def _draw(self, entities: Tensor, fanout: int) -> Tensor:
-        frontier = dgl.sampling.sample_neighbors(self._graph, entities, fanout, copy_ndata=False)
+        frontier = dgl.sampling.sample_neighbors(self._graph, entities.to(self._graph.idtype), fanout, copy_ndata=False)
         # DGL shuffles even a list that it takes whole, and the order would change the rounding of sums.
         edges = frontier.edata[dgl.EID]
         edges.numpy().sort()

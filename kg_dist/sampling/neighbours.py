@@ -27,12 +27,12 @@ class NeighbourSampler(ABC):
         With a seed they are drawn from each whole list without replacement; without one they are its first.
         """
         offsets, neighbours = self._adjacency
-        starts = offsets[entities]
+        starts = offsets[entities].long()
         degrees = offsets[entities + 1] - starts
         filled = torch.arange(self._fanout, device=entities.device) < degrees[:, None]
         sample = torch.full(filled.shape, -1, device=entities.device)
         if filled.any():
-            sample[filled] = neighbours[self._pick_edges(entities, starts, degrees, seed)]
+            sample[filled] = neighbours[self._pick_edges(entities, starts, degrees, seed)].long()
         return sample
 
     @abstractmethod

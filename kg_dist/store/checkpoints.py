@@ -1,47 +1,55 @@
-"""A run's checkpoints: one folder per epoch, whole once its manifest is written."""
+"""A run's checkpoints: a folder for each, named by its step, and whole once its manifest is written."""
 
-import shutil
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 from kg_dist.errors import UserError
-from kg_dist.store.files import read_manifest, write_manifest
+from kg_dist.store.files import MANIFEST, read_manifest, withdraw, write_manifest
+from kg_dist.store.places import Place
 
 _KIND = "kg-dist checkpoint"
 _KEPT = 2
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder = folder
 
-    def rows_folder(self, epoch: int) -> Path:
-        return self._epoch_folder(epoch) / "entities"
+    def folder(self, step: int) -> Place:
+        return self._folder / f"step-{step:09d}"
 
-    def relations_file(self, epoch: int) -> Path:
-        return self._epoch_folder(epoch) / "relations.safetensors"
+    def rows_folder(self, step: int) -> Place:
+        return self.folder(step) / "entities"
 
-    def state(self, epoch: int) -> dict[str, Any]:
+    def relations_file(self, step: int) -> Place:
+        return self.folder(step) / "relations.safetensors"
+
+    def state(self, step: int) -> dict[str, Any]:
         """What `commit` recorded."""
-        if state := read_manifest(self._manifest(epoch), _KIND):
+        if state := read_manifest(self.folder(step) / MANIFEST, _KIND):
             return state
-        raise UserError(f"The checkpoint {self._epoch_folder(epoch)} is missing. Train again with another --out.")
+        raise UserError(f"The checkpoint {self.folder(step)} is missing. Train again with another --out.")
 
     def latest(self) -> int | None:
-        return max((epoch for epoch in self._epochs() if self._manifest(epoch).exists()), default=None)
+        return next(filter(self._is_whole, reversed(self._steps())), None)
 
-    def commit(self, epoch: int, state: dict[str, Any], best_epoch: int | None) -> None:
-        """Mark a checkpoint as whole, and only then drop all but the last few and the best."""
-        write_manifest(self._manifest(epoch), _KIND, state)
-        for old in self._epochs():
-            if old <= epoch - _KEPT and old != best_epoch:
-                shutil.rmtree(self._epoch_folder(old))
+    def commit(self, step: int, state: dict[str, Any]) -> None:
+        write_manifest(self.folder(step) / MANIFEST, _KIND, state)
 
-    def _epoch_folder(self, epoch: int) -> Path:
-        return self._folder / f"epoch-{epoch:05d}"
+    def discard(self, step: int) -> None:
+        withdraw(self.folder(step))
 
-    def _manifest(self, epoch: int) -> Path:
-        return self._epoch_folder(epoch) / "manifest.json"
+    def tidy(self, spared: Collection[int | None]) -> None:
+        """Drop the half-written ones, and all but the last few and the `spared`. None may be in the writing."""
+        steps = self._steps()
+        kept = [*list(filter(self._is_whole, steps))[-_KEPT:], *spared]
+        for step in steps:
+            if step not in kept:
+                self.discard(step)
 
-    def _epochs(self) -> list[int]:
-        return [int(folder.name.removeprefix("epoch-")) for folder in self._folder.glob("epoch-*[0-9]")]
+    def _is_whole(self, step: int) -> bool:
+        return read_manifest(self.folder(step) / MANIFEST, _KIND) is not None
+
+    def _steps(self) -> list[int]:
+        numbers = (folder.name.removeprefix("step-") for folder in self._folder.glob("step-*"))
+        return sorted(int(number) for number in numbers if number.isdecimal())

@@ -1,36 +1,58 @@
 """Writing that is either whole or absent, and the checks shared by every kind of folder."""
 
 import json
+import os
 import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import IO, Any
 
 from kg_dist.errors import UserError
+from kg_dist.store.locks import LOCK, locked
+from kg_dist.store.places import ObjectPath, Place, files_under, remove_folder
 
 FORMAT_VERSION = 1
-_LOCK = ".lock"
+MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
+_DRAFT = ".partial"
+_UNFINISHED = ".kg-dist-unfinished"
 
 
-def write_text(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.partial")
-    draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # A path need not be valid UTF-8.
-    draft.replace(file)
+@contextmanager
+def durable(file: Place) -> Iterator[IO[bytes]]:
+    """A stream whose bytes are on the disk when the block ends, so that a manifest may then vouch for them."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("wb") as stream:
+            yield stream
+            if isinstance(file, Path):
+                stream.flush()
+                os.fsync(stream.fileno())
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {file}: {error.strerror or error}. "
+            "Check the free space and the permissions, then repeat the command."
+        ) from None
 
 
-def write_json(file: Path, content: dict[str, Any]) -> None:
+def write_text(file: Place, text: str) -> None:
+    # An object appears whole by itself.
+    draft = file.with_name(f".{file.name}{_DRAFT}") if isinstance(file, Path) else file
+    with durable(draft) as stream:
+        stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
+    if isinstance(draft, Path):
+        draft.replace(draft.with_name(file.name))
+
+
+def write_json(file: Place, content: dict[str, Any]) -> None:
     write_text(file, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def write_manifest(file: Path, kind: str, content: dict[str, Any]) -> None:
+def write_manifest(file: Place, kind: str, content: dict[str, Any]) -> None:
     write_json(file, {"format_version": FORMAT_VERSION, "kind": kind, **content})
 
 
-def read_manifest(file: Path, kind: str) -> dict[str, Any] | None:
+def read_manifest(file: Place, kind: str) -> dict[str, Any] | None:
     """The manifest's content; None if the file is absent, or is not ours, or describes another kind of folder."""
     try:
         content = json.loads(file.read_bytes())
@@ -43,32 +65,56 @@ def read_manifest(file: Path, kind: str) -> dict[str, Any] | None:
     return content
 
 
-def is_vacant(folder: Path) -> bool:
-    """Whether writing a folder here would destroy nothing."""
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+def withdraw(folder: Place) -> None:
+    """Remove a folder, its manifest first, so that what a crash leaves of it is not taken for a whole one."""
+    (folder / MANIFEST).unlink(missing_ok=True)
+    remove_folder(folder)
+
+
+def entry_names(folder: Place) -> set[str]:
+    """Without locks, and without the empty folders that an object store may list."""
+    if isinstance(folder, ObjectPath):
+        names = {name.partition("/")[0] for name in files_under(folder)}
+    else:
+        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
+    return {name for name in names if name.partition("-")[0] != LOCK}
+
+
+def is_vacant(folder: Place) -> bool:
+    """Whether writing a folder here would destroy nothing but what kg-dist itself left unfinished."""
+    if folder.is_file():
+        return False
+    names = entry_names(folder)
+    if _UNFINISHED in names:
+        return MANIFEST not in names
+    return names <= {f".{RUN_MANIFEST}{_DRAFT}"}
 
 
 def part_name(index: int, suffix: str) -> str:
     return f"part-{index:05d}.{suffix}"
 
 
+def staged_folder(target: Place) -> AbstractContextManager[Place]:
+    """A folder to fill, which is the vacant `target` if the block ends well, and is removed otherwise."""
+    return renamed_into_place(target) if isinstance(target, Path) else _written_in_place(target)
+
+
 @contextmanager
-def staged_folder(target: Path) -> Iterator[Path]:
-    """A scratch folder that becomes the vacant `target` if the block ends well, and is removed otherwise."""
+def renamed_into_place(target: Path) -> Iterator[Path]:
     created = [folder for folder in target.parents if not folder.exists()]
-    prefix = f".{target.name}.partial-"
+    prefix = f".{target.name}{_DRAFT}-"
     stage = target.with_name(prefix + secrets.token_hex(4))
     stage.mkdir(parents=True)
     try:
-        with FileLock(stage / _LOCK):
+        with locked(stage):
             for other in target.parent.iterdir():
                 if other.name.startswith(prefix) and other != stage:
                     _remove_if_abandoned(other)
             yield stage
-        (stage / _LOCK).unlink(missing_ok=True)
+        (stage / LOCK).unlink(missing_ok=True)
         stage.replace(target)
     except BaseException:
-        shutil.rmtree(stage, ignore_errors=True)
+        remove_folder(stage)
         with suppress(OSError):
             for folder in created:
                 folder.rmdir()
@@ -77,6 +123,29 @@ def staged_folder(target: Path) -> Iterator[Path]:
 
 def _remove_if_abandoned(stage: Path) -> None:
     """A process that was killed leaves its stage behind, which may be many times the size of its input."""
-    if (stage / _LOCK).exists():
-        with suppress(Timeout, OSError), FileLock(stage / _LOCK, blocking=False):
-            shutil.rmtree(stage)
+    if (stage / LOCK).exists():
+        with suppress(UserError, OSError), locked(stage):
+            remove_folder(stage)
+
+
+@contextmanager
+def _written_in_place(target: ObjectPath) -> Iterator[ObjectPath]:
+    """An object store cannot rename, so a marker says that the folder is ours until its manifest does."""
+
+    def clear() -> None:
+        for name in sorted(entry_names(target) - {_UNFINISHED}, key=MANIFEST.__ne__):
+            (target / name).unlink(missing_ok=True) if (target / name).is_file() else remove_folder(target / name)
+
+    with locked(target):
+        if not is_vacant(target):
+            raise UserError(f"Another run has written {target} meanwhile. Choose another --out.")
+        write_text(target / _UNFINISHED, "")
+        clear()
+        try:
+            yield target
+        except BaseException:
+            with suppress(OSError):
+                clear()
+                (target / _UNFINISHED).unlink(missing_ok=True)
+            raise
+        (target / _UNFINISHED).unlink(missing_ok=True)

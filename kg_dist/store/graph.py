@@ -1,9 +1,7 @@
 """The prepared graph: Parquet tables under a manifest. Needs Arrow and NumPy only."""
 
-import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,8 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kg_dist.errors import UserError
-from kg_dist.store.files import part_name, read_manifest, write_manifest
+from kg_dist.store.files import MANIFEST, durable, part_name, read_manifest, write_manifest
+from kg_dist.store.places import Place, open_native
 
 Triples = NDArray[np.int64]
 """[triples, 3]: head, relation and tail ids."""
@@ -21,7 +20,6 @@ Triples = NDArray[np.int64]
 SPLITS = ("train", "valid", "test")
 COLUMNS = ("head", "relation", "tail")
 _KIND = "kg-dist prepared graph"
-_MANIFEST = "manifest.json"
 
 _TRIPLES = pa.schema([(column, pa.int32()) for column in COLUMNS])
 _ENTITIES = pa.schema([("id", pa.int32()), *((column, pa.large_string()) for column in ("label", "name", "type"))])
@@ -49,18 +47,23 @@ def _triple_folder(split: str, true: bool) -> str:
     return f"{'triples' if true else 'false_triples'}/{split}"
 
 
-def is_prepared_graph(folder: Path) -> bool:
-    return read_manifest(folder / _MANIFEST, _KIND) is not None
+def is_prepared_graph(folder: Place) -> bool:
+    return read_manifest(folder / MANIFEST, _KIND) is not None
 
 
 def join_triples(parts: list[Triples]) -> Triples:
     return np.concatenate([np.empty((0, 3), dtype=np.int64), *parts])
 
 
+def even_share(count: int, index: int, shares: int) -> tuple[int, int]:
+    """The range of a table's rows that one partition holds, or that one worker owns."""
+    return count * index // shares, count * (index + 1) // shares
+
+
 class GraphWriter:
     """Writes a prepared graph part by part. Entity and neighbour parts cover rising ranges of ids."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self._folder = folder
 
     def entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
@@ -76,13 +79,11 @@ class GraphWriter:
         self._write(f"neighbours/{part_name(part, 'parquet')}", row_groups, _NEIGHBOURS)
 
     def finish(self, manifest: dict[str, Any]) -> None:
-        write_manifest(self._folder / _MANIFEST, _KIND, manifest)
+        write_manifest(self._folder / MANIFEST, _KIND, manifest)
 
     def _write(self, name: str, row_groups: Iterable[pa.Table], schema: pa.Schema) -> None:
-        file = self._folder / name
-        file.parent.mkdir(parents=True, exist_ok=True)
         with (
-            file.open("wb") as stream,
+            durable(self._folder / name) as stream,
             pq.ParquetWriter(stream, schema, compression="zstd", use_dictionary=_FEW_VALUES) as writer,
         ):
             for table in row_groups:
@@ -92,8 +93,8 @@ class GraphWriter:
 class PreparedGraph:
     """Reads a prepared graph, a part at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        manifest = read_manifest(folder / _MANIFEST, _KIND)
+    def __init__(self, folder: Place) -> None:
+        manifest = read_manifest(folder / MANIFEST, _KIND)
         if manifest is None:
             raise UserError(f"{folder} is not a prepared graph. Make one with `kg-dist prepare INPUT --out DIR`.")
         self.folder = folder
@@ -129,11 +130,22 @@ class PreparedGraph:
 
     def entity_parts(self) -> Iterator[pa.Table]:
         """`id`, `label`, `name` and `type`, in order of id."""
-        return (self._read_part("entities", part) for part in range(self.partitions))
+        return map(self.entity_part, range(self.partitions))
 
-    def neighbour_parts(self) -> Iterator[pa.Table]:
+    def entity_part(self, part: int) -> pa.Table:
+        return self._read_part("entities", part)
+
+    def neighbour_parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A row for every entity, in order of id."""
-        return (self._read_part("neighbours", part) for part in range(self.partitions))
+        return (self._read_part("neighbours", part, columns) for part in range(self.partitions))
+
+    def neighbour_count(self, longest: int) -> int:
+        """Over all lists, when each is cut to its first `longest`."""
+        return sum(min(length, longest) * lists for length, lists in self.manifest["neighbour_lists"])
+
+    def adjacency_integer_size(self, longest: int) -> int:
+        """The bytes of an integer that can count those."""
+        return 4 if self.neighbour_count(longest) < 2**31 else 8
 
     @cached_property
     def relations(self) -> pa.Table:
@@ -143,12 +155,12 @@ class PreparedGraph:
         """[relations, 3]: the distinct pairs, heads and tails of each relation in train."""
         return np.stack([self.relations[column].to_numpy() for column in ("pairs", "heads", "tails")], axis=1)
 
-    def _read_part(self, table: str, part: int) -> pa.Table:
-        return self._read(f"{table}/{part_name(part, 'parquet')}")
+    def _read_part(self, table: str, part: int, columns: list[str] | None = None) -> pa.Table:
+        return self._read(f"{table}/{part_name(part, 'parquet')}", columns)
 
-    def _read(self, name: str) -> pa.Table:
+    def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
-            with pa.OSFile(os.fsencode(self.folder / name)) as stream:
-                return pq.ParquetFile(stream).read()
+            with open_native(self.folder / name, "r") as stream:
+                return pq.ParquetFile(stream).read(columns)
         except (FileNotFoundError, pa.ArrowInvalid):
             raise UserError(f"{self.folder / name} is missing or damaged. Copy or prepare the graph again.") from None

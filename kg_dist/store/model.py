@@ -1,59 +1,58 @@
 """The `model/` folder: all that is needed to predict, wherever it is moved."""
 
 import shutil
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 
 from torch import Tensor
 
 from kg_dist.config import Config
 from kg_dist.errors import UserError
 from kg_dist.options import build_config
-from kg_dist.store.files import read_manifest, write_manifest
+from kg_dist.store.files import MANIFEST, durable, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.places import Place, files_under
 from kg_dist.store.run import RunFolder
-from kg_dist.store.tensors import RowShards, read_tensors, write_tensors
+from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
 
+VECTORS, ROWS = "vectors", "rows"
+"""The tables: the encoder's output, and under the router also the rows that it was given."""
 _KIND = "kg-dist model"
-_MANIFEST = "manifest.json"
 _GRAPH = "graph"
-_ENTITIES = "entities"
 _SCORER = "scorer.safetensors"
 
 
 class ModelWriter:
-    """One worker calls `clear`, then all call `entities`, then one calls `finish`."""
+    """One worker calls `clear`, then all call `table` and `copy_graph`, then one calls `finish`."""
 
-    def __init__(self, target: Path, shards: int) -> None:
-        self._target = target
-        self._stage = target.with_name(f".{target.name}.partial")
-        self._shards = shards
+    def __init__(self, folder: Place) -> None:
+        self._folder = folder
 
     def clear(self) -> None:
-        shutil.rmtree(self._stage, ignore_errors=True)
+        withdraw(self._folder)
 
-    def entities(self, shard: int, start: int, rows: Tensor, vectors: Tensor) -> None:
-        """rows: the trained table; vectors: the encoder's output for them. Both [shard's entities, width]."""
-        # Under the plain encoder they are one tensor, which safetensors will not store twice.
-        tensors = {"vectors": vectors} if vectors is rows else {"vectors": vectors, "rows": rows}
-        RowShards(self._stage / _ENTITIES, self._shards).write(shard, start, tensors)
+    def table(self, name: str, blocks: Iterable[tuple[int, Tensor]]) -> list[int]:
+        """blocks: a first id, and [rows, width] from it on. Returns the first id of each file."""
+        return write_rows(self._folder / name, ((start, {name: block}) for start, block in blocks))
 
-    def finish(self, config: Config, graph: PreparedGraph, scorer: Mapping[str, Tensor], epoch: int) -> None:
-        # The default copy would carry over a read-only graph's permissions.
-        shutil.copytree(graph.folder, self._stage / _GRAPH, copy_function=shutil.copyfile)
-        write_tensors(self._stage / _SCORER, scorer)
-        manifest = {"shards": self._shards, "epoch": epoch, "options": config.flat()}
-        write_manifest(self._stage / _MANIFEST, _KIND, manifest)
-        shutil.rmtree(self._target, ignore_errors=True)
-        self._stage.rename(self._target)
+    def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
+        for name in [name for name in files_under(graph.folder) if not name.startswith(".")][rank::workers]:
+            with (graph.folder / name).open("rb") as original, durable(self._folder / _GRAPH / name) as copy:
+                shutil.copyfileobj(original, copy)
+
+    def finish(
+        self, config: Config, scorer: Mapping[str, Tensor], epoch: int, files: Mapping[str, Sequence[int]]
+    ) -> None:
+        """files: for each table, what `table` returned on all workers."""
+        write_tensors(self._folder / _SCORER, scorer)
+        write_manifest(self._folder / MANIFEST, _KIND, {"epoch": epoch, "options": config.flat(), "files": files})
 
 
 class StoredModel:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         """path: a run folder, or its `model/` folder."""
         run = RunFolder(path)
         for folder in (run.model, path):
-            if manifest := read_manifest(folder / _MANIFEST, _KIND):
+            if manifest := read_manifest(folder / MANIFEST, _KIND):
                 break
         else:
             if run.exists():
@@ -62,11 +61,7 @@ class StoredModel:
         self.folder = folder
         self.config = build_config(manifest["options"])
         self.graph = PreparedGraph(folder / _GRAPH)
-        self._entities = RowShards(folder / _ENTITIES, manifest["shards"])
-
-    def vectors(self) -> Tensor:
-        """[entities, width], as the scorer takes them."""
-        return self._entities.read("vectors", 0, self.graph.entity_count)
+        self.vector_files = RowFiles(folder / VECTORS, manifest["files"][VECTORS])
 
     def scorer_state(self) -> dict[str, Tensor]:
         return read_tensors(self.folder / _SCORER)

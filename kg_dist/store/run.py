@@ -2,34 +2,43 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from kg_dist.config import Config
 from kg_dist.errors import UserError
 from kg_dist.options import load_config
 from kg_dist.store.checkpoints import Checkpoints
-from kg_dist.store.files import FORMAT_VERSION, is_vacant, read_manifest, write_json, write_manifest, write_text
+from kg_dist.store.files import (
+    FORMAT_VERSION,
+    RUN_MANIFEST,
+    entry_names,
+    is_vacant,
+    read_manifest,
+    write_json,
+    write_manifest,
+    write_text,
+)
+from kg_dist.store.locks import LOCK, locked
+from kg_dist.store.places import Place
 
 _KIND = "kg-dist run"
 
 
 class RunFolder:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder = folder
         self.prepared = folder / "prepared"
         self.model = folder / "model"
         self.scratch = folder / ".scratch"
         self.checkpoints = Checkpoints(folder / "checkpoints")
-        self._manifest = folder / "run.json"
+        self._manifest = folder / RUN_MANIFEST
         self._config = folder / "config.yaml"
         self._history = folder / "history.jsonl"
         self._metrics = folder / "metrics.json"
-        self._lock = folder / ".lock"
 
     def exists(self) -> bool:
         return read_manifest(self._manifest, _KIND) is not None
@@ -43,22 +52,22 @@ class RunFolder:
         """Make this a run folder that only this process writes. A claim that stored nothing is undone."""
         self.refuse_if_foreign()
         created = not self.folder.exists()
-        if not self.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_manifest(self._manifest, _KIND, {"graph": None})
-        try:
-            lock = FileLock(self._lock, blocking=False).acquire()
-        except Timeout:
-            raise UserError(f"Another run is writing {self.folder}. Wait for it, or choose another --out.") from None
-        with lock:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(self.folder):
             try:
+                if not self.exists():
+                    write_manifest(self._manifest, _KIND, {"graph": None})
                 yield
             finally:
-                if set(self.folder.iterdir()) <= {self._manifest, self._lock}:
-                    self._manifest.unlink()
-                    self._lock.unlink(missing_ok=True)
-                    if created:
-                        self.folder.rmdir()
+                with suppress(OSError):
+                    self._undo_if_unused(created)
+
+    def _undo_if_unused(self, created: bool) -> None:
+        if entry_names(self.folder) <= {self._manifest.name}:
+            self._manifest.unlink(missing_ok=True)
+            (self.folder / LOCK).unlink(missing_ok=True)
+            if created and isinstance(self.folder, Path):
+                self.folder.rmdir()
 
     def begin(self, config: Config, graph_fingerprint: str) -> None:
         """Record what is about to be trained; the run counts as unfinished from here on."""

@@ -1,59 +1,62 @@
-"""Tensors on disk: whole ones, and tables of entity rows stored as one file per range of ids."""
+"""Tensors on disk: whole ones, and tables of entity rows in files small enough to read one at a time."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from kg_dist.errors import UserError
-from kg_dist.store.files import part_name
+from kg_dist.store.files import durable
+from kg_dist.store.places import Place
+
+Tensors = dict[str, Tensor]
 
 
-def write_tensors(file: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+def write_tensors(file: Place, tensors: Mapping[str, Tensor]) -> None:
+    content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+    with durable(file) as stream:
+        stream.write(content)
+
+
+def read_tensors(file: Place) -> Tensors:
     try:
-        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file, metadata)
-    except SafetensorError as error:
-        raise UserError(f"Cannot write {file}: {error}. Check the free space, then repeat the command.") from None
-    # safetensors makes its files private; a colleague who may read the folder needs them too.
-    file.chmod(file.parent.stat().st_mode & 0o666)
-
-
-def read_tensors(file: Path) -> dict[str, Tensor]:
-    with _opened(file) as stored:
-        return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118 (not a mapping)
-
-
-class RowShards:
-    """Named tensors [entities, ...], cut into ranges of ids. Any range can be read, however they were cut."""
-
-    def __init__(self, folder: Path, shards: int) -> None:
-        self._files = [folder / part_name(shard, "safetensors") for shard in range(shards)]
-
-    def write(self, shard: int, start: int, tensors: Mapping[str, Tensor]) -> None:
-        self._files[shard].parent.mkdir(parents=True, exist_ok=True)
-        write_tensors(self._files[shard], tensors, {"start": str(start)})
-
-    def read(self, name: str, start: int, stop: int) -> Tensor:
-        """[stop - start, ...]"""
-        pieces = []
-        for file in self._files:
-            with _opened(file) as stored:
-                rows, first = stored.get_slice(name), int(stored.metadata()["start"])
-                count, *row_shape = rows.get_shape()
-                low, high = max(start - first, 0), min(stop - first, count)
-                pieces.append(rows[low:high] if low < high else torch.empty(0, *row_shape))
-        return torch.cat(pieces)
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[Any]:
-    try:
-        with safe_open(file, framework="pt") as stored:
-            yield stored
+        return load(file.read_bytes())
     except (FileNotFoundError, SafetensorError):
         raise UserError(f"{file} is missing or damaged. Restore it from a copy, or train again.") from None
+
+
+def write_rows(folder: Place, blocks: Iterable[tuple[int, Tensors]]) -> list[int]:
+    """blocks: a first id, and named tensors [rows, ...] from that id on. Returns the first id of each file."""
+    starts = []
+    for start, tensors in blocks:
+        if all(map(len, tensors.values())):
+            write_tensors(_row_file(folder, start), tensors)
+            starts.append(start)
+    return starts
+
+
+class RowFiles:
+    """What `write_rows` wrote, on any number of workers."""
+
+    def __init__(self, folder: Place, starts: Sequence[int]) -> None:
+        self._folder, self._starts = folder, sorted(starts)
+
+    def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Tensors]]:
+        """That range of ids, a file at a time."""
+        for first in self._starts[bisect_right(self._starts, start) - 1 : bisect_right(self._starts, stop - 1)]:
+            wanted = slice(max(start - first, 0), stop - first)
+            tensors = read_tensors(_row_file(self._folder, first))
+            yield first + wanted.start, {name: tensor[wanted] for name, tensor in tensors.items()}
+
+    def take(self, name: str, ids: Tensor) -> Tensor:
+        """ids: [n], rising and not empty; returns [n, ...]. Reads only the files that hold some of them."""
+        runs = ids.tensor_split(torch.searchsorted(ids, torch.tensor(self._starts[1:], dtype=ids.dtype)))
+        wanted = ((first, run) for first, run in zip(self._starts, runs, strict=True) if len(run))
+        return torch.cat([read_tensors(_row_file(self._folder, first))[name][run - first] for first, run in wanted])
+
+
+def _row_file(folder: Place, start: int) -> Place:
+    return folder / f"from-{start:010d}.safetensors"

@@ -1,42 +1,95 @@
-"""Saves a learner after an epoch, and restores it on any number of workers."""
+"""Saves a learner at any step, and restores it on any number of workers."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
 
+from torch import Tensor
+
+from kg_dist.errors import UserError
 from kg_dist.store.checkpoints import Checkpoints
-from kg_dist.store.tensors import RowShards, read_tensors, write_tensors
+from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
+from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
 
-History = list[dict[str, Any]]
+Result = TypeVar("Result")
 
 
-def save_checkpoint(learner: Learner, checkpoints: Checkpoints, history: History, best_epoch: int | None) -> None:
-    """Collective. Random state needs no saving: it follows from the seed and the step."""
-    group, epoch = learner.group, len(history)
-    shards = RowShards(checkpoints.rows_folder(epoch), group.size)
-    shards.write(group.rank, learner.table.start, {"rows": learner.table.rows, **learner.row_optimiser.state})
+@dataclass
+class Progress:
+    """Where a run stands. This is also its random state, since every draw follows from the seed and the step."""
+
+    step: int = 0
+    """The steps taken."""
+    epoch: int = 0
+    """The last that was begun."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """A record of each finished epoch."""
+    loss: float = 0.0
+    """Summed over the unfinished epoch."""
+    seconds: float = 0.0
+    best_epoch: int | None = None
+    best_step: int | None = None
+
+
+def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progress) -> None:
+    """Collective. If any worker cannot write, all raise its error, and the earlier checkpoints stay as they were."""
+    group, step = learner.group, progress.step
+    try:
+        starts = _everywhere(group, lambda: _write_share(learner, checkpoints, step))
+        state = {"progress": asdict(progress), "files": sorted(start for share in starts for start in share)}
+        _everywhere(group, lambda: checkpoints.commit(step, state) if group.leads else None)
+    except UserError:
+        if group.leads:
+            checkpoints.discard(step)
+        group.wait_for_all()
+        raise
     if group.leads:
-        tensors = {f"scorer/{name}": tensor for name, tensor in learner.scorer.state_dict().items()}
-        for index, moments in learner.relation_optimiser.state_dict()["state"].items():
-            tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
-        write_tensors(checkpoints.relations_file(epoch), tensors)
-    group.wait_for_all()
-    if group.leads:
-        checkpoints.commit(epoch, {"shards": group.size, "best_epoch": best_epoch, "history": history}, best_epoch)
+        checkpoints.tidy([progress.best_step])
     group.wait_for_all()
 
 
-def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, epoch: int) -> tuple[History, int | None]:
-    """Returns the history up to that epoch, and the best epoch in it."""
-    state = checkpoints.state(epoch)
-    shards, table = RowShards(checkpoints.rows_folder(epoch), state["shards"]), learner.table
-    for name, tensor in {"rows": table.rows, **learner.row_optimiser.state}.items():
-        tensor.copy_(shards.read(name, table.start, table.stop))
+def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int) -> Progress:
+    state, table = checkpoints.state(step), learner.table
+    for first, stored in RowFiles(checkpoints.rows_folder(step), state["files"]).blocks(table.start, table.stop):
+        for name, tensor in _row_tensors(learner).items():
+            tensor[table.span(first, first + len(stored[name]))] = stored[name]
 
     by_owner: dict[str, dict[str, Any]] = {}
-    for key, tensor in read_tensors(checkpoints.relations_file(epoch)).items():
+    for key, tensor in read_tensors(checkpoints.relations_file(step)).items():
         owner, name = key.split("/")
         by_owner.setdefault(owner, {})[name] = tensor
     learner.scorer.load_state_dict(by_owner.pop("scorer"))
     moments = {int(index): tensors for index, tensors in by_owner.items()}
     learner.relation_optimiser.load_state_dict(learner.relation_optimiser.state_dict() | {"state": moments})
-    return state["history"], state["best_epoch"]
+    return Progress(**state["progress"])
+
+
+def _row_tensors(learner: Learner) -> dict[str, Tensor]:
+    return {"rows": learner.table.rows, **learner.row_optimiser.state}
+
+
+def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> list[int]:
+    if learner.group.leads:
+        tensors = {f"scorer/{name}": tensor for name, tensor in learner.scorer.state_dict().items()}
+        for index, moments in learner.relation_optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
+        write_tensors(checkpoints.relations_file(step), tensors)
+    table, whole = learner.table, _row_tensors(learner)
+    blocks = (
+        (first, {name: tensor[table.span(first, stop)] for name, tensor in whole.items()})
+        for first, stop in table.block_ranges()
+    )
+    return write_rows(checkpoints.rows_folder(step), blocks)
+
+
+def _everywhere(group: Group, action: Callable[[], Result]) -> list[Result]:
+    """Each worker's result, or on all of them the first one's refusal."""
+    try:
+        outcomes = group.gather(action())
+    except UserError as error:
+        outcomes = group.gather(error)
+    for outcome in outcomes:
+        if isinstance(outcome, UserError):
+            raise outcome
+    return outcomes

@@ -1,10 +1,13 @@
 """One worker's part of a model in training, and the step that moves it."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from kg_dist.config import Config
+from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import Purpose, derived_seed, normal_rows
 from kg_dist.models.catalogue import build_encoder, build_scorer
 from kg_dist.models.scorer import INITIAL_DEVIATION
@@ -16,9 +19,17 @@ from kg_dist.training.group import Group
 from kg_dist.training.neighbourhoods import open_sampler
 from kg_dist.training.objective import Objective, PlacedBatch
 from kg_dist.training.optimisers import RowRmsProp, RowSgd
-from kg_dist.training.table import ShardedTable, shard_range
+from kg_dist.training.routed import RoutedVectors
+from kg_dist.training.table import ShardedTable
 
-_ENCODED_AT_ONCE = 4096
+
+class Plan(NamedTuple):
+    """What a step will do on this worker. It follows from the step alone, so it may be made ahead."""
+
+    step: int
+    block: Block
+    batch: PlacedBatch
+    triples_per_query: float
 
 
 class Learner:
@@ -40,14 +51,21 @@ class Learner:
 
         # The router makes its own unit vectors, whatever the length of the rows.
         self._bounded_rows = self.scorer.is_distance and self._sampler is None
-        start, stop = shard_range(graph.entity_count, group.rank, group.size)
-        rows = torch.from_numpy(normal_rows(config.seed, Purpose.ENTITY_ROWS, start, stop, self.scorer.width))
-        rows = rows.mul_(INITIAL_DEVIATION).to(group.device)
-        self.table = ShardedTable(group, graph.entity_count, within_unit_length(rows) if self._bounded_rows else rows)
+        self.table = ShardedTable.empty(group, graph.entity_count, self.scorer.width)
+        # On CPUs, sampling would only take a core from the step.
+        self.plans_ahead = group.device.type != "cpu"
 
         adaptive = config.train.optimiser == "adaptive"
         self.row_optimiser = (RowRmsProp if adaptive else RowSgd)(self.table.rows)
         self.relation_optimiser = (torch.optim.Adam if adaptive else torch.optim.SGD)(self.scorer.parameters())
+
+    def initialise(self) -> None:
+        """Give the rows their first values; those of a resumed run come from its checkpoint instead."""
+        table = self.table
+        for first, stop in table.block_ranges():
+            rows = torch.from_numpy(normal_rows(self._config.seed, Purpose.ENTITY_ROWS, first, stop, table.width))
+            rows *= INITIAL_DEVIATION
+            table.rows[table.span(first, stop)] = within_unit_length(rows) if self._bounded_rows else rows
 
     def begin_epoch(self, epoch: int) -> bool:
         """Returns False during a warm start."""
@@ -60,46 +78,39 @@ class Learner:
         self._trained = trained
         return past_warm_start
 
-    def step(self, triples: Triples, step: int, rate: float) -> Tensor:
-        """Train on the batch that all workers were given. Returns this worker's share of the summed loss."""
+    def plan(self, triples: Triples, step: int) -> Plan:
+        """triples: the batch that all workers were given. Not collective, and reads no parameter."""
         whole = self._negatives.batch(triples, step)
-        block, batch = self._prepare(whole, step)
-        torch.manual_seed(derived_seed(self._config.seed, Purpose.DROPOUT, step, self.group.rank))
-        rows, request = self.table.fetch(block.ids)
-        rows.requires_grad_()
-        self.relation_optimiser.zero_grad()
-        loss = self._synchronised(self._encoder(rows, block.centres, block.neighbours), batch)
-        loss.backward()
-        assert rows.grad is not None
-        self._update_rows(*self.table.collect(request, rows.grad), rate)
-        self._update_relations(rate * self._config.train.relation_lr_factor)
-        return loss.detach() * (len(triples) / len(whole.queries.anchors))
-
-    @torch.no_grad()
-    def encode_all(self) -> ShardedTable:
-        """Every entity's vector, sharded like the rows. Leaves the scorer ready for evaluation."""
-        self._objective.eval()
-        table = self.table
-        if self._sampler is None:
-            return table
-        vectors = torch.empty_like(table.rows)
-        # Everybody takes as many turns as the largest shard needs.
-        for offset in range(0, -(-table.count // self.group.size), _ENCODED_AT_ONCE):
-            first = min(table.start + offset, table.stop)
-            entities = torch.arange(first, min(first + _ENCODED_AT_ONCE, table.stop))
-            block = build_block(entities, self._sampler.sample(entities)).to(self.group.device)
-            rows, _ = table.fetch(block.ids)
-            vectors[offset : offset + len(entities)] = self._encoder(rows, block.centres, block.neighbours)
-        return ShardedTable(self.group, table.count, vectors)
-
-    def _prepare(self, whole: Batch, step: int) -> tuple[Block, PlacedBatch]:
         mine = whole.share(self.group.rank, self.group.size)
         entities, positions = torch.from_numpy(mine.entities()).unique(return_inverse=True)
         block = build_block(entities, self._neighbours(entities, whole, step)).to(self.group.device)
         count = len(mine.queries.anchors)
         anchors, answers, negatives = positions.to(self.group.device).split([count, count, mine.negatives.size])
         directed = torch.from_numpy(mine.queries.directed).to(self.group.device)
-        return block, PlacedBatch(anchors, directed, answers, negatives.view(mine.negatives.shape))
+        batch = PlacedBatch(anchors, directed, answers, negatives.view(mine.negatives.shape))
+        return Plan(step, block, batch, len(triples) / len(whole.queries.anchors))
+
+    def step(self, plan: Plan, rate: float) -> Tensor:
+        """Returns this worker's share of the summed loss."""
+        block = plan.block
+        torch.manual_seed(derived_seed(self._config.seed, Purpose.DROPOUT, plan.step, self.group.rank))
+        rows, request = self.table.fetch(block.ids)
+        rows.requires_grad_()
+        self.relation_optimiser.zero_grad()
+        loss = self._synchronised(self._encoder(rows, block.centres, block.neighbours), plan.batch)
+        loss.backward()
+        assert rows.grad is not None
+        self._update_rows(*self.table.collect(request, rows.grad), rate)
+        self._update_relations(rate * self._config.train.relation_lr_factor)
+        return loss.detach() * plan.triples_per_query
+
+    def vectors(self) -> Vectors:
+        """Every entity's, good until the next step. Leaves the scorer ready for evaluation."""
+        self._objective.eval()
+        if self._sampler is None:
+            return self.table
+        routed = RoutedVectors(self.table, self._sampler, self._encoder)
+        return ShardedTable.holding(routed) if routed.is_small else routed
 
     def _neighbours(self, entities: Tensor, whole: Batch, step: int) -> Tensor | None:
         if self._sampler is None:

@@ -2,101 +2,156 @@
 
 import math
 import time
+from collections.abc import Callable
+from contextlib import closing
 
 import torch
-from torch import Tensor
 
 from kg_dist.config import Config
 from kg_dist.errors import UserError
 from kg_dist.evaluation.metrics import rank_metrics
 from kg_dist.evaluation.ranking import Ranker
 from kg_dist.evaluation.samples import sample_split
-from kg_dist.events import Note, Report, Steps
+from kg_dist.events import Note, Report, Steps, Unsaved
+from kg_dist.sampling.ahead import made_ahead
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training.checkpoints import History, restore_checkpoint, save_checkpoint
+from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
+from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
 from kg_dist.training.optimisers import rate_factor
 
-# Looking at the loss makes every worker and device wait, so it is not done at each step.
-_STEPS_BETWEEN_CHECKS = 32
+# Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
+STEPS_BETWEEN_CHECKS = 16
 
 
 class TrainingLoop:
-    def __init__(self, config: Config, graph: PreparedGraph, run: RunFolder, learner: Learner, report: Report) -> None:
+    """All workers run it together. The leader's clock and `is_stopping` decide for them all."""
+
+    def __init__(
+        self,
+        config: Config,
+        graph: PreparedGraph,
+        run: RunFolder,
+        learner: Learner,
+        report: Report,
+        is_stopping: Callable[[], bool],
+    ) -> None:
         self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
-        self._group = learner.group
+        self._group, self._is_stopping = learner.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
         monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed)
         self._monitor = Ranker(graph, monitored, self._group) if len(monitored) else None
-        self.history: History = []
-        self._best_epoch: int | None = None
-        self.resumed_from = run.checkpoints.latest()
-        if self.resumed_from is not None:
-            self.history, self._best_epoch = restore_checkpoint(learner, run.checkpoints, self.resumed_from)
-            report(Note(f"Resuming after epoch {self.resumed_from}."))
+        self.progress = self._start()
+        self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
+        self._saved_at = time.monotonic()
 
     def run(self) -> int:
-        """Train the remaining epochs, then leave the learner at the best one, and return that epoch."""
-        epochs = self._config.train.epochs
+        """Train the remaining steps, then leave the learner at the best epoch, and return that epoch."""
+        progress, epochs = self.progress, self._config.train.epochs
         self._write_history()
-        for epoch in range(len(self.history) + 1, epochs + 1):
-            self._finish_epoch(epoch)
-            save_checkpoint(self._learner, self._run.checkpoints, self.history, self._best_epoch)
+        self._report(Unsaved(True))
+        for epoch in range(len(progress.history) + 1, epochs + 1):
+            progress.epoch = epoch
+            past_warm_start = self._learner.begin_epoch(epoch)
+            self._train_epoch()
+            self._refuse_broken_parameters()
+            self._close_epoch(past_warm_start)
+            self._save()
             self._write_history()
-        kept = self._best_epoch or epochs
-        if kept != epochs:
-            restore_checkpoint(self._learner, self._run.checkpoints, kept)
-        return kept
+            if self._agreed(self._is_stopping())[0]:
+                raise Stopped
+        self._report(Unsaved(False))
+        if progress.best_step not in (None, progress.step):
+            restore_checkpoint(self._learner, self._run.checkpoints, progress.best_step or 0)
+        return progress.best_epoch or epochs
 
-    def _finish_epoch(self, epoch: int) -> None:
-        epochs = self._config.train.epochs
-        past_warm_start = self._learner.begin_epoch(epoch)
-        started = time.perf_counter()
-        loss = self._train_epoch(epoch)
-        record = {"epoch": epoch, "loss": loss, "seconds": time.perf_counter() - started}
-        self.history.append(record)
+    def _start(self) -> Progress:
+        checkpoints = self._run.checkpoints
+        step = self._group.gather(checkpoints.latest() if self._group.leads else None)[0]
+        if step is None:
+            self._learner.initialise()
+            progress = Progress()
+        else:
+            progress = restore_checkpoint(self._learner, checkpoints, step)
+            where = "after" if progress.epoch == len(progress.history) else "in"
+            self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {step:,}."))
+        if self._group.leads:
+            checkpoints.tidy([progress.best_step])
+        self._group.wait_for_all()
+        return progress
+
+    def _train_epoch(self) -> None:
+        options, progress, learner = self._config.train, self.progress, self._learner
+        total_steps, last_step = options.epochs * self._steps_per_epoch, progress.epoch * self._steps_per_epoch
+        taken = progress.step % self._steps_per_epoch
+        batches = shuffled_batches(self._graph, options.batch_size, self._config.seed, progress.epoch, taken)
+        plans = (learner.plan(triples, step) for step, triples in enumerate(batches, start=progress.step))
+        loss, started = torch.zeros((), dtype=torch.float64, device=self._group.device), time.perf_counter()
+        with closing(made_ahead(plans) if learner.plans_ahead else plans) as plans:
+            for plan in plans:
+                loss += learner.step(plan, options.lr * rate_factor(progress.step / total_steps, options.lr_decay))
+                progress.step += 1
+                if progress.step % STEPS_BETWEEN_CHECKS and progress.step != last_step:
+                    continue
+                progress.loss += self._finite(self._group.sum(loss).item(), "The loss")
+                progress.seconds += time.perf_counter() - started
+                self._report(Steps(progress.epoch, options.epochs, progress.step, total_steps))
+                if progress.step != last_step:
+                    self._save_if_due()
+                loss, started = torch.zeros_like(loss), time.perf_counter()
+
+    def _save_if_due(self) -> None:
+        is_late = time.monotonic() - self._saved_at >= 60 * self._config.train.checkpoint_minutes
+        is_due, is_stopping = self._agreed(is_late, self._is_stopping())
+        if is_due or is_stopping:
+            self._refuse_broken_parameters()
+            self._save()
+        if is_stopping:
+            raise Stopped
+
+    def _save(self) -> None:
+        save_checkpoint(self._learner, self._run.checkpoints, self.progress)
+        self._saved_at = time.monotonic()
+
+    def _close_epoch(self, past_warm_start: bool) -> None:
+        progress, epoch, epochs = self.progress, self.progress.epoch, self._config.train.epochs
+        loss = progress.loss / self._graph.triple_count("train")
+        record = {"epoch": epoch, "loss": loss, "seconds": progress.seconds}
+        progress.history.append(record)
+        progress.loss = progress.seconds = 0.0
         if epoch % self._config.eval.every and epoch != epochs:
             return
         line = f"Epoch {epoch}/{epochs}{'' if past_warm_start else ' (as TransE)'}: loss {loss:.4f}"
         if self._monitor is not None:
-            ranks = self._monitor.rank(self._learner.scorer, self._learner.encode_all())
+            ranks = self._monitor.rank(self._learner.scorer, self._learner.vectors())
             record["valid_mrr"] = rank_metrics(ranks.filtered)["mrr"]
             line += f", validation MRR {record['valid_mrr']:.4f}"
-            best = self.history[self._best_epoch - 1]["valid_mrr"] if self._best_epoch else 0.0
+            best = progress.history[progress.best_epoch - 1]["valid_mrr"] if progress.best_epoch else 0.0
             if past_warm_start and record["valid_mrr"] >= best:
-                self._best_epoch = epoch
+                progress.best_epoch, progress.best_step = epoch, progress.step
         self._report(Note(line))
 
-    def _train_epoch(self, epoch: int) -> float:
-        """Returns the mean loss per triple."""
-        options = self._config.train
-        total_steps = options.epochs * self._steps_per_epoch
-        batches = shuffled_batches(self._graph, options.batch_size, self._config.seed, epoch)
-        loss = torch.zeros((), dtype=torch.float64, device=self._group.device)
-        for step, triples in enumerate(batches, start=(epoch - 1) * self._steps_per_epoch):
-            loss += self._learner.step(triples, step, options.lr * rate_factor(step / total_steps, options.lr_decay))
-            if (step + 1) % _STEPS_BETWEEN_CHECKS == 0:
-                self._finite_sum(loss, "The loss", epoch)
-                self._report(Steps(epoch, options.epochs, step + 1, total_steps))
-        mean_loss = self._finite_sum(loss, "The loss", epoch) / self._graph.triple_count("train")
-        # The last step's damage shows in no loss, and must not reach a checkpoint.
-        parameters = (self._learner.table.rows, *self._learner.scorer.parameters())
-        self._finite_sum(torch.stack([tensor.detach().sum() for tensor in parameters]).sum(), "A parameter", epoch)
-        return mean_loss
+    def _agreed(self, *flags: bool) -> list[bool]:
+        mine = torch.tensor([flag and self._group.leads for flag in flags], device=self._group.device)
+        return self._group.sum(mine.float()).bool().tolist()
 
-    def _finite_sum(self, value: Tensor, what: str, epoch: int) -> float:
-        total = self._group.sum(value.clone()).item()
-        if not math.isfinite(total):
-            options = self._config.train
+    def _refuse_broken_parameters(self) -> None:
+        """The last step's damage shows in no loss, and must not reach a checkpoint."""
+        parameters = (self._learner.table.rows, *self._learner.scorer.parameters())
+        total = torch.stack([tensor.detach().sum() for tensor in parameters]).sum()
+        self._finite(self._group.sum(total).item(), "A parameter")
+
+    def _finite(self, value: float, what: str) -> float:
+        if not math.isfinite(value):
             raise UserError(
-                f"{what} became NaN or infinite in epoch {epoch}: training diverged at train.lr={options.lr:g} and "
-                f"model.scale={self._config.model.scale:g}. Train again with a lower train.lr or model.scale"
-                f"{', and another --out' if self.history else ''}."
+                f"{what} became NaN or infinite in epoch {self.progress.epoch}: training diverged at "
+                f"train.lr={self._config.train.lr:g} and model.scale={self._config.model.scale:g}. Train again with a "
+                f"lower train.lr or model.scale{', and another --out' if self._run.checkpoints.latest() else ''}."
             )
-        return total
+        return value
 
     def _write_history(self) -> None:
         if self._group.leads:
-            self._run.write_history(self.history)
+            self._run.write_history(self.progress.history)

@@ -10,6 +10,7 @@ from kg_dist.sampling.adjacency import map_adjacency, write_adjacency
 from kg_dist.sampling.neighbours import NeighbourSampler, TorchSampler
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.training.group import Group
+from kg_dist.training.memory import longest_list
 
 
 def sampler_name(config: Config) -> str:
@@ -20,13 +21,12 @@ def open_sampler(config: Config, graph: PreparedGraph, group: Group) -> Neighbou
     """Collective. None for an encoder that hears no neighbours."""
     if config.model.encoder != "router":
         return None
-    longest = graph.options["prepare.fanout"] if config.router.resample else config.router.neighbours
     with tempfile.TemporaryDirectory(prefix="kg-dist-neighbours-") as mine:
         # Containers may share a host name but not a disk, so a worker must also see the folder that it picks.
         offers = group.gather((socket.gethostname(), mine))
         folder = next(Path(path) for host, path in offers if host == socket.gethostname() and Path(path).is_dir())
         if folder == Path(mine):
-            write_adjacency(graph, longest, folder)
+            write_adjacency(graph, longest_list(graph, config), folder)
         group.wait_for_all()
         adjacency = map_adjacency(folder)
         group.wait_for_all()

@@ -1,15 +1,14 @@
 """A table of entity rows, of which each worker owns one range of ids."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
+from kg_dist.evaluation.vectors import Vectors
+from kg_dist.store.graph import even_share
 from kg_dist.training.group import Group
-
-
-def shard_range(count: int, rank: int, workers: int) -> tuple[int, int]:
-    return count * rank // workers, count * (rank + 1) // workers
 
 
 class Request(NamedTuple):
@@ -23,15 +22,37 @@ class Request(NamedTuple):
     """Where the served rows lie in this worker's shard."""
 
 
-class ShardedTable:
-    """`fetch`, `lookup` and `collect` are collective: every worker calls them, with no ids if it needs none."""
+class ShardedTable(Vectors):
+    """Every worker calls the methods, with no ids if it needs none."""
 
     def __init__(self, group: Group, count: int, rows: Tensor) -> None:
         """rows: [stop - start, width], this worker's range of the `count` entities."""
-        self.group, self.count, self.rows = group, count, rows
-        self.start, self.stop = shard_range(count, group.rank, group.size)
-        starts = [shard_range(count, rank, group.size)[0] for rank in range(group.size)]
+        super().__init__(group, count, rows.shape[1])
+        self.rows = rows
+        starts = [even_share(count, rank, group.size)[0] for rank in range(group.size)]
         self._bounds = torch.tensor([*starts, count], device=group.device)
+
+    @classmethod
+    def empty(cls, group: Group, count: int, width: int) -> Self:
+        start, stop = even_share(count, group.rank, group.size)
+        return cls(group, count, torch.empty(stop - start, width, device=group.device))
+
+    @classmethod
+    def holding(cls, vectors: Vectors) -> Self:
+        table = cls.empty(vectors.group, vectors.count, vectors.width)
+        for first, block in vectors.blocks():
+            table.rows[table.span(first, first + len(block))] = block
+        return table
+
+    def span(self, first: int, stop: int) -> slice:
+        """Where those ids lie in this shard."""
+        return slice(first - self.start, stop - self.start)
+
+    def blocks(self) -> Iterator[tuple[int, Tensor]]:
+        return ((first, self.rows[self.span(first, stop)]) for first, stop in self.block_ranges())
+
+    def take(self, ids: Tensor) -> Tensor:
+        return self.fetch(ids)[0]
 
     def fetch(self, ids: Tensor) -> tuple[Tensor, Request]:
         """ids: [n], distinct and rising; returns a copy of their rows [n, width]."""
@@ -41,11 +62,6 @@ class ShardedTable:
         positions = self.group.exchange(ids, asked, served) - self.start
         rows = self.group.exchange(self.rows.index_select(0, positions), served, asked)
         return rows, Request(asked, served, positions)
-
-    def lookup(self, ids: Tensor) -> Tensor:
-        """ids: [n], in any order and with repeats; returns [n, width]."""
-        distinct, inverse = ids.to(self.group.device).unique(return_inverse=True)
-        return self.fetch(distinct)[0].index_select(0, inverse)
 
     def collect(self, request: Request, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """Return the gradients [n, width] of fetched rows to their owners.

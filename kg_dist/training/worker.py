@@ -4,88 +4,105 @@ import resource
 import socket
 import sys
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
 
 from kg_dist.config import Config
 from kg_dist.evaluation.evaluator import Evaluator
+from kg_dist.evaluation.vectors import Vectors
 from kg_dist.events import Note, Report
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.model import ModelWriter
+from kg_dist.store.model import ROWS, VECTORS, ModelWriter
 from kg_dist.store.run import RunFolder
 from kg_dist.training.group import Group
+from kg_dist.training.job import TrainingJob
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
+from kg_dist.training.memory import estimate, machine_memory, refuse_unless_it_fits
 from kg_dist.training.neighbourhoods import sampler_name
-from kg_dist.training.table import ShardedTable
 
 
-@dataclass(frozen=True)
-class TrainingJob:
-    config: Config
-    """With every default settled."""
-    graph: Path
-    run: Path
-    engine: str
+def _never() -> bool:
+    return False
 
 
-def work(job: TrainingJob, group: Group, report: Report) -> None:
-    """Collective. Only the leader's `report` is called."""
+def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[], bool] = _never) -> None:
+    """Collective. Only the leader's `report` is called. Raises `Stopped` after a checkpoint if `is_stopping`."""
     config, graph, run = job.config, PreparedGraph(job.graph), RunFolder(job.run)
     report = report if group.leads else lambda event: None
-    learner = Learner(config, graph, group)
+    refuse_unless_it_fits(estimate(graph, config), config, group.size, _least_room(config, group))
     report(Note(_describe(job, group)))
-    loop = TrainingLoop(config, graph, run, learner, report)
-    epoch = loop.run()
+    learner = Learner(config, graph, group)
+    loop = TrainingLoop(config, graph, run, learner, report, is_stopping)
+    conclude(job, graph, learner, loop, loop.run(), report)
 
+
+def conclude(
+    job: TrainingJob, graph: PreparedGraph, learner: Learner, loop: TrainingLoop, epoch: int, report: Report
+) -> None:
+    """Collective. Evaluate the learner, which stands at that epoch, and save its model and metrics."""
+    config, run, group = job.config, RunFolder(job.run), learner.group
     report(Note(f"Evaluating the model of epoch {epoch}."))
     started = time.perf_counter()
-    vectors = learner.encode_all()
+    vectors = learner.vectors()
     evaluator = Evaluator(config, graph, learner.scorer, vectors)
     results = {split: evaluator.split(split) for split in ("valid", "test")}
     eval_seconds = time.perf_counter() - started
     _save_model(config, graph, run, learner, vectors, epoch)
 
     workers = group.gather(_describe_worker(group))
-    train_seconds = sum(record["seconds"] for record in loop.history)
+    train_seconds = sum(record["seconds"] for record in loop.progress.history)
     evaluated = sum(result["triples"] for result in results.values() if result)
     speed = {
         "train_seconds": train_seconds,
-        "train_triples_per_second": graph.triple_count("train") * len(loop.history) / train_seconds,
+        "train_triples_per_second": graph.triple_count("train") * len(loop.progress.history) / train_seconds,
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
     if group.leads:
         how = {"engine": job.engine, "sampler": sampler_name(config), "kernel": _kernel_name(config, group)}
-        epochs = {"best_epoch": epoch, "resumed_from_epoch": loop.resumed_from}
-        run.finish({**results, "speed": speed, "workers": workers, **how, **epochs})
+        resumed = {
+            f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
+        }
+        run.finish({**results, "speed": speed, "workers": workers, **how, "best_epoch": epoch, **resumed})
 
 
-def work_alone(job: TrainingJob, report: Report) -> None:
+def work_alone(job: TrainingJob, report: Report, is_stopping: Callable[[], bool] = _never) -> None:
     """Train in this process, and leave its threads and random state as they were."""
     options, threads = job.config.cluster, torch.get_num_threads()
     torch.set_num_threads(options.threads or threads)
     try:
         with torch.random.fork_rng(devices=[0] if options.gpu else []):
-            work(job, Group(device=torch.device("cuda:0" if options.gpu else "cpu")), report)
+            work(job, Group(device=torch.device("cuda:0" if options.gpu else "cpu")), report, is_stopping)
     finally:
         torch.set_num_threads(threads)
 
 
 def _save_model(
-    config: Config, graph: PreparedGraph, run: RunFolder, learner: Learner, vectors: ShardedTable, epoch: int
+    config: Config, graph: PreparedGraph, run: RunFolder, learner: Learner, vectors: Vectors, epoch: int
 ) -> None:
     group = learner.group
-    writer = ModelWriter(run.model, group.size)
+    writer = ModelWriter(run.model)
     if group.leads:
         writer.clear()
     group.wait_for_all()
-    writer.entities(group.rank, vectors.start, learner.table.rows, vectors.rows)
-    group.wait_for_all()
+    tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
+    writer.copy_graph(graph, group.rank, group.size)
+    files = {name: sorted(chain(*group.gather(writer.table(name, table.blocks())))) for name, table in tables.items()}
     if group.leads:
-        writer.finish(config, graph, learner.scorer.state_dict(), epoch)
+        writer.finish(config, learner.scorer.state_dict(), epoch, files)
+
+
+def _least_room(config: Config, group: Group) -> int:
+    """The memory of the worker that has the least."""
+    if config.cluster.memory_gb:
+        return int(config.cluster.memory_gb * 1e9)
+    if group.device.type == "cuda":
+        return min(group.gather(torch.cuda.get_device_properties(group.device).total_memory))
+    sharing = group.gather(socket.gethostname()).count(socket.gethostname())
+    return min(group.gather(machine_memory() // sharing))
 
 
 def _kernel_name(config: Config, group: Group) -> str | None:

@@ -1,0 +1,62 @@
+"""Whether the other nodes see the paths that this one does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kg_dist.errors import UserError
+from kg_dist.store.places import Place, size_of
+
+_FIX = "Use a file system that all nodes mount at the same path, or s3:// with keys on every node."
+
+
+def require_here(place: Place, size: int | None = None) -> None:
+    """size: of the file where the command was given. Another file under the same name does not count."""
+    try:
+        if place.exists() and (size is None or size == size_of(place)):
+            return
+        cause = ""
+    except (UserError, OSError) as error:
+        cause = f" ({error})"
+    from ray.util import get_node_ip_address
+
+    # kg-dist's own hidden entries would mean nothing to the user.
+    while place.name.startswith(".seen-") or ".partial-" in place.name:
+        place = place.parent
+    raise UserError(f"The node {get_node_ip_address()} cannot see {place}{cause}. {_FIX}")
+
+
+def require_everywhere(places: Sequence[Place]) -> None:
+    """Asks each other node that has CPUs."""
+    import ray
+
+    from kg_dist.cluster.session import on_node
+
+    here = ray.get_runtime_context().get_node_id()
+    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if not (others := [node for node in nodes if node != here]):
+        return
+    sizes = {place: size_of(place) if place.is_file() else None for place in places}
+    look = ray.remote(num_cpus=0, max_retries=0)(_look)
+    for answer in [look.options(**on_node(node)).remote(sizes) for node in others]:
+        # A node that dies meanwhile is no reason to refuse.
+        if ray.wait([answer], timeout=120)[0] and (refusal := _unless_lost(answer)):
+            raise refusal
+        ray.cancel(answer)
+
+
+def _look(sizes: dict[Place, int | None]) -> UserError | None:
+    try:
+        for place, size in sizes.items():
+            require_here(place, size)
+    except UserError as error:
+        return error
+    return None
+
+
+def _unless_lost(answer: Any) -> UserError | None:
+    import ray
+
+    try:
+        return ray.get(answer)
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError):
+        return None
