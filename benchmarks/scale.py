@@ -1,20 +1,23 @@
 """Memory and speed of training as the graph and the workers grow, on generated graphs with four triples per entity.
 
 Usage: python benchmarks/scale.py FOLDER [KEY=VALUE...]
-FOLDER keeps the graphs between runs, and needs 25 GB.
+FOLDER keeps the graphs between runs, and needs 25 GB. The benchmark needs Linux and 16 GB of memory.
 
-The workers are processes of one thread under gloo, which run what Ray Train's workers run. An epoch would take a
-quarter of an hour, so they stop early, and then evaluate and save as at the end of a run.
+The workers are processes of one thread under gloo, which run what Ray Train's workers run. The runs take turns of a
+few seconds, so that all meet the same noise. An epoch would take half an hour, so each then stops with a checkpoint,
+and evaluates and saves as at the end of a run.
 """
 
 import json
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import time
+from contextlib import suppress
+from multiprocessing.synchronize import Barrier
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -25,7 +28,6 @@ from kg_dist import defaults
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.events import Event, Steps
 from kg_dist.options import build_config, parse_assignments
-from kg_dist.results import in_bytes
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.group import Group
@@ -33,97 +35,110 @@ from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
 from kg_dist.training.memory import estimate
+from kg_dist.training.scheduling import settle_on_cpus
 from kg_dist.training.worker import conclude
 
 SMALL, LARGE, TRIPLES_PER_ENTITY = 1_000_000, 10_000_000, 4
-WARM_STEPS, TIMED_STEPS, TURNS = 64, 512, 3
+STEPS_PER_TURN, TURNS = 64, 16
+LONGEST_WAIT = 1800
 
 
-class Measured(NamedTuple):
-    step_seconds: float
-    checkpoint_seconds: float
-    sent_per_step: float
-    """Bytes that the first worker sent over the network."""
-    peak: int | None
-    """The largest of any worker, from start-up to the saved model."""
-
-
-def prepared(folder: Path, entities: int) -> PreparedGraph:
-    graph = folder / f"graph-{entities}"
-    if not graph.exists():
-        command = [sys.executable, "-m", "kg_dist", "prepare", "--out", str(graph)]
+def prepared(folder: Path, entities: int) -> Path:
+    if not (graph := folder / f"graph-{entities}").exists():
         file = generated(folder, entities * TRIPLES_PER_ENTITY, TRIPLES_PER_ENTITY)
-        if os.spawnv(os.P_WAIT, sys.executable, [*command, str(file)]):
-            sys.exit(f"Could not prepare {file}.")
-    return PreparedGraph(graph)
+        subprocess.run([sys.executable, "-m", "kg_dist", "prepare", file, "--out", graph], check=True)
+    return graph
 
 
 def loopback_bytes() -> int:
-    line = next(line for line in Path("/proc/net/dev").read_text().splitlines() if line.split()[0] == "lo:")
-    return int(line.split()[1])
+    return next(int(line.split()[1]) for line in Path("/proc/net/dev").read_text().splitlines() if " lo:" in line)
 
 
-def worker(rank: int, workers: int, job: TrainingJob, to_the_end: bool) -> None:
+def worker(rank: int, workers: int, job: TrainingJob, baton: Barrier) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{job.run}/meeting", world_size=workers, rank=rank)
-    marks: dict[int, tuple[float, int]] = {}
+    settle_on_cpus(group := Group.from_torch_distributed(), threads=1)
+    pauses: list[float] = []
 
-    def mark(event: Event) -> None:
-        if isinstance(event, Steps):
-            marks[event.done] = (time.perf_counter(), loopback_bytes())
+    def pause(event: Event) -> None:
+        if isinstance(event, Steps) and event.done % STEPS_PER_TURN == 0:
+            baton.wait()
+            baton.wait()
+            pauses.append(time.perf_counter())
 
-    graph, last = PreparedGraph(job.graph), WARM_STEPS + TIMED_STEPS
-    learner = Learner(job.config, graph, Group.from_torch_distributed())
-    loop = TrainingLoop(job.config, graph, RunFolder(job.run), learner, mark, lambda: last in marks)
-    try:
+    graph = PreparedGraph(job.graph)
+    learner = Learner(job.config, graph, group)
+    loop = TrainingLoop(job.config, graph, RunFolder(job.run), learner, pause, lambda: len(pauses) > TURNS)
+    with suppress(Stopped):
         loop.run()
-    except Stopped:
-        checkpoint = time.perf_counter() - marks[last][0]
-    seconds, sent = ((end - start) / TIMED_STEPS for start, end in zip(marks[WARM_STEPS], marks[last], strict=True))
-    if rank == 0:
-        Path(f"{job.run}/measured.json").write_text(json.dumps([seconds, checkpoint, sent / workers]))
-    if to_the_end:
-        loop.progress.history.append({"seconds": loop.progress.seconds})
-        conclude(job, graph, learner, loop, 1, mark)
+    Path(f"{job.run}/checkpoint-seconds-{rank}").write_text(json.dumps(time.perf_counter() - pauses[-1]))
+    loop.progress.history.append({"seconds": loop.progress.seconds})
+    conclude(job, graph, learner, loop, 1, pause)
     dist.destroy_process_group()
 
 
-def measure(graph: PreparedGraph, options: dict[str, str], workers: int, to_the_end: bool) -> Measured:
-    run = Path(str(graph.folder)).with_name("run")
-    shutil.rmtree(run, ignore_errors=True)
-    run.mkdir()
-    os.sync()
-    # More queries would take longer, but no more memory.
-    config = build_config({"eval.max_triples": 128, **options})
-    config = defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
-    torch.multiprocessing.spawn(worker, (workers, TrainingJob(config, graph.folder, run, "local"), to_the_end), workers)
-    peak = max(entry["peak_memory_bytes"] for entry in RunFolder(run).metrics()["workers"]) if to_the_end else None
-    measured = Measured._make([*json.loads((run / "measured.json").read_text()), peak])
-    if peak:
-        sizes = {part: sum(f.stat().st_size for f in (run / part).rglob("*")) for part in ("checkpoints", "model")}
+class Run:
+    def __init__(self, folder: Path, entities: int, workers: int, options: dict[str, str]) -> None:
+        """Returns after a first turn, which is not timed."""
+        self._graph, self._workers = PreparedGraph(prepared(folder, entities)), workers
+        self._folder = folder / f"run-{entities}-{workers}"
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder.mkdir()
+        # More queries would take longer, but no more memory.
+        config = build_config({"eval.max_triples": 128, **options})
+        self._config = defaults.for_training(config, entities, self._graph.triple_count("train"))
+        self._baton = torch.multiprocessing.get_context("spawn").Barrier(workers + 1, timeout=LONGEST_WAIT)
+        job = TrainingJob(self._config, self._graph.folder, self._folder, "local")
+        self._processes = torch.multiprocessing.spawn(worker, (workers, job, self._baton), workers, join=False)
+        self._baton.wait()
+        self.step_seconds: list[float] = []
+        self._sent = 0
+
+    def take_turn(self) -> None:
+        self._sent -= loopback_bytes()
+        self._baton.wait()
+        started = time.perf_counter()
+        self._baton.wait()
+        self.step_seconds.append((time.perf_counter() - started) / STEPS_PER_TURN)
+        self._sent += loopback_bytes()
+
+    def finish(self) -> int:
+        """Returns the largest peak of any worker, from start-up to the saved model."""
+        self._baton.wait()
+        while not self._processes.join():
+            pass
+        peak = max(entry["peak_memory_bytes"] for entry in RunFolder(self._folder).metrics()["workers"])
+        checkpoint, model = (
+            sum(file.stat().st_size for file in (self._folder / part).rglob("*")) for part in ("checkpoints", "model")
+        )
         print(
-            f"{graph.entity_count:,} entities, {workers} workers: peak {peak / 1e9:.2f} GB (estimated "
-            f"{estimate(graph, config).peak(workers) / 1e9:.2f}); checkpoint {in_bytes(sizes['checkpoints'])} in "
-            f"{measured.checkpoint_seconds:.1f} s; model {in_bytes(sizes['model'])}; "
-            f"{in_bytes(int(measured.sent_per_step))} sent per worker and step.",
+            f"{self._graph.entity_count:,} entities on {self._workers}: "
+            f"{1000 * statistics.mean(self.step_seconds):.1f} ms a step, "
+            f"{self._sent / self._workers / STEPS_PER_TURN / TURNS / 1e6:.1f} MB sent by a worker in it; "
+            f"peak {peak / 1e9:.2f} GB, estimated {estimate(self._graph, self._config).peak(self._workers) / 1e9:.2f}; "
+            f"checkpoint {checkpoint / 1e9:.2f} GB in {float((self._folder / 'checkpoint-seconds-0').read_text()):.1f} "
+            f"s; model {model / 1e9:.2f} GB.",
             flush=True,
         )
-    shutil.rmtree(run)
-    return measured
+        shutil.rmtree(self._folder)
+        return peak
+
+
+def time_ratio(slower: Run, faster: Run) -> str:
+    by_turn = [a / b for a, b in zip(slower.step_seconds, faster.step_seconds, strict=True)]
+    return f"{sum(slower.step_seconds) / sum(faster.step_seconds):.2f}; by turn {spread(by_turn)}"
 
 
 def main(folder: Path, options: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    small, large = prepared(folder, SMALL), prepared(folder, LARGE)
-    cases = {"1M, one worker": (small, 1), "10M, one worker": (large, 1), "10M, two workers": (large, 2)}
-    turns = [[measure(graph, options, count, turn == 0) for graph, count in cases.values()] for turn in range(TURNS)]
-    for name, runs in zip(cases, zip(*turns, strict=True), strict=True):
-        print(f"{name}: {1000 * statistics.median(run.step_seconds for run in runs):.1f} ms a step.")
-    _, one, two = (measured.peak or 0 for measured in turns[0])
-    print(f"Peak memory of each of two workers over one's: {two / one:.2f}.")
-    print(f"A step with 10M entities over 1M: {spread([t[1].step_seconds / t[0].step_seconds for t in turns])}.")
-    print(f"Speed of two workers over one: {spread([t[1].step_seconds / t[2].step_seconds for t in turns])}.")
+    runs = small, one, two = [Run(folder, *case, options) for case in ((SMALL, 1), (LARGE, 1), (LARGE, 2))]
+    for run in runs * TURNS:
+        run.take_turn()
+    print(f"A step with 10M entities over one with 1M: {time_ratio(one, small)}.")
+    print(f"Speed of two workers over one's: {time_ratio(one, two)}.", flush=True)
+    _, alone, shared = (run.finish() for run in runs)
+    print(f"Peak memory of each of two workers over one's: {shared / alone:.2f}.")
 
 
 if __name__ == "__main__":

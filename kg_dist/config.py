@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
+from kg_dist.store.places import ObjectPath
+
 
 def option(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
@@ -91,7 +93,7 @@ class InputOptions(OptionGroup):
     @field_validator("entities", mode="before")
     @classmethod
     def _path_as_text(cls, path: Any) -> Any:
-        return os.fspath(path) if isinstance(path, os.PathLike) else path
+        return os.fspath(path) if isinstance(path, os.PathLike) else str(path) if isinstance(path, ObjectPath) else path
 
 
 class SplitOptions(OptionGroup):

@@ -1,17 +1,20 @@
 import logging
 import os
+import secrets
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from helpers import clustered_triples, write_tsv
 from hypothesis import HealthCheck, settings
+from object_store import BUCKET, seaweed
 
 import kg_dist
 from kg_dist.cli import main
 from kg_dist.config import InputOptions
 from kg_dist.ingest.inputs import resolve_input
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.places import locate
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -83,6 +86,20 @@ def graph(dump, tmp_path_factory):
 def trained(graph, tmp_path_factory):
     options = {"model.dim": 16, "train.epochs": 6, "train.lr": 0.05}
     return kg_dist.train(graph.folder, out=tmp_path_factory.mktemp("trained"), options=options)
+
+
+@pytest.fixture(scope="session")
+def object_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, seaweed(tmp_path_factory.mktemp("s3"), patch.setenv) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(object_store):
+    """An empty folder in an object store."""
+    if not object_store:
+        pytest.skip("needs SeaweedFS's weed on the PATH")
+    return locate(f"s3://{BUCKET}/{secrets.token_hex(4)}")
 
 
 @pytest.fixture

@@ -8,10 +8,12 @@ import torch
 
 import kg_dist
 from kg_dist import defaults
+from kg_dist.evaluation import vectors
 from kg_dist.options import build_config
 from kg_dist.store.graph import SPLITS, PreparedGraph
 from kg_dist.store.model import StoredModel
 from kg_dist.store.places import locate
+from kg_dist.training import memory, routed
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -70,6 +72,13 @@ def parameters(run):
 
 def assert_same_model(first, second):
     torch.testing.assert_close(parameters(first), parameters(second), rtol=0, atol=0)
+
+
+def stream_in_small_blocks(set_attribute):
+    """Nothing is small enough to keep, and a block has nine rows of 16 floats."""
+    set_attribute(memory, "KEPT_BYTES", 0)
+    set_attribute(vectors, "BLOCK_BYTES", 9 * 16 * 4)
+    set_attribute(routed, "ENCODED_AT_ONCE", 4)
 
 
 def history(run):

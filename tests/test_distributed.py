@@ -1,20 +1,24 @@
 """Real processes under plain torch.distributed, compared with one process."""
 
 import datetime
+import errno
 import json
 import os
 import time
+from functools import partial
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from helpers import history, parameters, prepare_splits, settled
+from helpers import history, parameters, prepare_splits, settled, stream_in_small_blocks
 
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
+from kg_dist.errors import UserError
 from kg_dist.store.run import RunFolder
 from kg_dist.training.group import Group
-from kg_dist.training.job import TrainingJob
+from kg_dist.training.job import Stopped, TrainingJob
+from kg_dist.training.scheduling import settle_on_cpus
 from kg_dist.training.worker import work
 
 # RMSprop would hide a gradient of the wrong size, so most cases use SGD.
@@ -25,6 +29,9 @@ BASE |= {"router.components": 2}
 CASES = {
     "shared negatives": {"train.negatives": 20},
     "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},
+    "streamed": {"train.negatives": 7, "eval.every": 1},
+    "stopped": {"train.optimiser": "adaptive", "train.lr": 0.01, "train.batch_size": 16, "train.epochs": 2},
+    "empty shards, routed negatives": {"model.scorer": "distmult", "train.batch_size": 1},
     "resampled": {"router.resample": True, "router.neighbours": 3, "train.corruption": "unif"},
     "warm start": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
     # Two entities and batches of one triple leave workers without rows and without queries.
@@ -33,19 +40,36 @@ CASES = {
 }
 
 
+def no_space(descriptor):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
 def train_all(rank, workers, meeting, jobs):
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
     torch.set_num_threads(1)
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{meeting}", timeout, world_size=workers, rank=rank)
+    group = Group.from_torch_distributed()
+    settle_on_cpus(group, threads=1)
     for job in jobs:
-        work(job, Group.from_torch_distributed(), lambda event: None)
+        with pytest.MonkeyPatch.context() as patch:
+            if job.run.name.startswith("streamed"):
+                stream_in_small_blocks(patch.setattr)
+            if job.run.name.startswith("full disk") and rank == workers - 1:
+                patch.setattr(os, "fsync", no_space)
+            try:
+                work(job, group, lambda event: None, partial(bool, rank == 0 and job.run.name.startswith("stopped")))
+            except (Stopped, UserError) as error:
+                (job.run.parent / f"{job.run.name}, worker {rank}").write_text(repr(error))
     dist.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
 def runs(graph, tmp_path_factory):
-    """Run folders by case and number of workers. In the case `resumed`, one worker trained the first epoch."""
+    """Run folders by case and number of workers.
+
+    In the cases `resumed` and `full disk`, one worker trained the first epoch. In `stopped`, it finished the run.
+    """
     root = tmp_path_factory.mktemp("distributed")
     train = [("a", "r", "b"), ("b", "q", "a")]
     tiny = prepare_splits(root, train=train, valid=[("a", "q", "b")], test=[("b", "r", "a")])
@@ -58,8 +82,10 @@ def runs(graph, tmp_path_factory):
     for case, options in CASES.items():
         work(job(case, 1, options), Group(), lambda event: None)
     for workers in (2, 3):
-        work(job("resumed", workers, CASES["adaptive"] | {"train.epochs": 1}), Group(), lambda event: None)
-        jobs = [job(case, workers, options) for case, options in (CASES | {"resumed": CASES["adaptive"]}).items()]
+        continued = dict.fromkeys(("resumed", "full disk"), CASES["adaptive"])
+        for case, options in continued.items():
+            work(job(case, workers, options | {"train.epochs": 1}), Group(), lambda event: None)
+        jobs = [job(case, workers, options) for case, options in (CASES | continued).items()]
         arguments = (workers, root / f"meeting {workers}", jobs)
         processes = torch.multiprocessing.spawn(train_all, arguments, nprocs=workers, join=False)
         deadline = time.monotonic() + 200
@@ -69,6 +95,7 @@ def runs(graph, tmp_path_factory):
         finally:
             for process in processes.processes:
                 process.kill()
+        work(job("stopped", workers, CASES["stopped"]), Group(), lambda event: None)
     return lambda case, workers: root / f"{case} {workers}"
 
 
@@ -86,7 +113,27 @@ def assert_same_run(alone, shared):
 @pytest.mark.parametrize("case", CASES)
 def test_several_workers_equal_one(runs, case, workers):
     assert_same_run(runs(case, 1), runs(case, workers))
-    assert len(json.loads((runs(case, workers) / "metrics.json").read_text())["workers"]) == workers
+    assert len(json.loads((runs(case, workers) / "metrics.json").read_text())["workers"]) == (
+        1 if case == "stopped" else workers
+    )
+
+
+def endings(folder, workers):
+    return {(folder.parent / f"{folder.name}, worker {rank}").read_text() for rank in range(workers)}
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_all_workers_stop_within_an_epoch_when_the_leader_is_asked(runs, workers):
+    assert endings(runs("stopped", workers), workers) == {"Stopped()"}
+    assert RunFolder(runs("stopped", workers)).metrics()["resumed_from_step"] == 16
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_one_workers_full_disk_ends_them_all_and_leaves_the_last_checkpoint(runs, workers):
+    (ending,) = endings(folder := runs("full disk", workers), workers)
+    assert "No space left" in ending
+    checkpoints = RunFolder(folder).checkpoints
+    assert list((folder / "checkpoints").iterdir()) == [checkpoints.folder(checkpoints.latest())]
 
 
 @pytest.mark.parametrize("workers", [2, 3])

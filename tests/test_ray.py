@@ -5,29 +5,33 @@ import os
 import re
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
-from helpers import CHECKOUT, history, parameters
+from helpers import CHECKOUT, clustered_triples, contents, history, parameters, write_tsv
+from object_store import free_ports
 
 import kg_dist
 from kg_dist.cluster.capacity import this_machine
 from kg_dist.cluster.environment import quiet_settings
+from kg_dist.store.files import write_text
+from kg_dist.store.places import files_under
+from kg_dist.store.run import RunFolder
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(this_machine(False).cpus < 2, reason="two workers need two CPUs")]
 
 BIN = Path(sys.executable).parent
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def workers_of(address):
+    """The training processes under the head that this test started, and no others."""
+    head = next(child for child in psutil.Process().children() if f"--port={address.split(':')[1]}" in child.cmdline())
+    return [child for child in head.children(recursive=True) if "ray::RayTrainWorker" in " ".join(child.cmdline())]
 
 
 def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
@@ -49,20 +53,22 @@ def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
 class TestOnAHead:
     @pytest.fixture(scope="class")
     @classmethod
-    def head(cls, tmp_path_factory):
+    def head(cls, tmp_path_factory, object_store):
         """A head started in the checkout. Gives a function that runs a command as its user, and its address."""
-        home, port, dashboard = tmp_path_factory.mktemp("head"), free_port(), free_port()
+        home, (port, dashboard, agent) = tmp_path_factory.mktemp("head"), free_ports(3)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         environment |= quiet_settings(home) | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
         environment["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{dashboard}"
         where = {"cwd": CHECKOUT, "env": environment, "stderr": subprocess.STDOUT}
 
-        def call(*command):
+        def call(*command, wait=True):
+            if not wait:
+                return subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **where)
             return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, timeout=240, **where)
 
         Path(environment["RAY_AUTH_TOKEN_PATH"]).write_text(secrets.token_hex(32))
         start = f"ray start --head --block --num-cpus=2 --node-ip-address=127.0.0.1 --port={port}"
-        start += f" --dashboard-port={dashboard} --dashboard-agent-listen-port={free_port()}"
+        start += f" --dashboard-port={dashboard} --dashboard-agent-listen-port={agent}"
         with (
             (home / "head.log").open("w") as log,
             subprocess.Popen(start.split(), stdout=log, start_new_session=True, **where) as process,
@@ -96,10 +102,55 @@ class TestOnAHead:
         assert folder.parts[-3:] == ("kg-dist-runs", "runs", "first")
         assert len(metrics["workers"]) == 2
 
+    @pytest.mark.parametrize("storage", ["disk", "object store"])
+    def test_prepare_as_tasks_gives_the_same_graph(self, head, tmp_path, request, storage):
+        (call, address), rows = head, clustered_triples()
+        shared = tmp_path / "shared" if storage == "disk" else request.getfixturevalue("bucket")
+        for part in range(4):
+            write_text(
+                shared / "dump" / f"{part}.tsv", write_tsv(tmp_path / "dump" / f"{part}.tsv", rows[part::4]).read_text()
+            )
+        # The driver may neither read nor sort, and its small buckets make several tasks of each stage.
+        code = "from kg_dist.preparation import blocks; blocks.BUCKET_ROWS = 200; blocks.Scratch.send = None; "
+        code += "blocks.Reader.read = None; from kg_dist.cli import main; main()"
+        arguments = ("prepare", shared / "dump", "prepare.partitions=2", f"cluster.address={address}", "--out")
+        result = call(sys.executable, "-c", code, *arguments, shared / "graph")
+        assert result.returncode == 0, result.stdout
+        alone = kg_dist.prepare(tmp_path / "dump", out=tmp_path / "alone", options={"prepare.partitions": 2})
+        assert {
+            Path(name): (shared / "graph" / name).read_bytes() for name in files_under(shared / "graph")
+        } == contents(alone)
+        write_text(shared / "dump" / "2.tsv", "a\tr\tb\nc\tr\n")
+        result = call("kg-dist", *arguments, shared / "refused")
+        assert (result.returncode, "2.tsv, line 2" in result.stdout, "Traceback" in result.stdout) == (2, True, False)
+        assert files_under(shared / "refused") == []
+
+    def test_training_restarts_after_a_lost_worker_and_ctrl_c_saves_it(self, head, graph, tmp_path):
+        (call, address), run = head, RunFolder(tmp_path / "run")
+        options = ["cluster.workers=2", "model.encoder=plain", "train.epochs=5000", "eval.every=2"]
+        with call(
+            "kg-dist", "train", graph.folder, *options, f"cluster.address={address}", "--out", run.folder, wait=False
+        ) as driver:
+            try:
+                assert any("Epoch 2/" in line for line in driver.stdout)
+                workers_of(address)[0].kill()
+                assert any("Restart 1 of 3" in line for line in driver.stdout)
+                resumed = next(int(re.search(r"epoch (\d+)", line)[1]) for line in driver.stdout if "Resuming" in line)
+                assert any("Epoch" in line for line in driver.stdout)
+                driver.send_signal(signal.SIGINT)
+                ending = driver.stdout.read()
+                assert driver.wait() == 130, ending
+            finally:
+                driver.kill()
+        assert f"resumes at step {run.checkpoints.latest():,}." in ending
+        assert "Stopping after a checkpoint" in ending
+        assert [record["epoch"] for record in history(run.folder)][: resumed + 1] == list(range(1, resumed + 2))
+
     @pytest.mark.parametrize(
         ("options", "words"),
         [
             ("cluster.workers=3", "the cluster has 2"),
+            ("cluster.workers=3 cluster.autoscale=true cluster.wait_minutes=0.25", "did not start 3 workers"),
             ("cluster.workers=2 model.encoder=plain train.optimiser=sgd train.lr=1e12", "NaN"),
         ],
     )

@@ -161,6 +161,7 @@ def _worker(arguments: dict[str, Any]) -> None:
     import torch
 
     from kg_dist.training.group import Group
+    from kg_dist.training.scheduling import settle_on_cpus
     from kg_dist.training.worker import work
 
     torch.set_num_threads(arguments["threads"])
@@ -174,6 +175,7 @@ def _worker(arguments: dict[str, Any]) -> None:
     def is_stopping() -> bool:
         return group.leads and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
 
+    settle_on_cpus(group, arguments["threads"])
     if group.leads:
         post(_Started())
     try:

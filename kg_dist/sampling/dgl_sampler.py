@@ -1,6 +1,8 @@
 """DGL's minibatch neighbour sampler."""
 
+import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 from torch import Tensor
 
@@ -9,6 +11,14 @@ from kg_dist.sampling.neighbours import Adjacency, NeighbourSampler
 # Unless told its backend, DGL prints a notice and writes a file in the user's home.
 os.environ["DGLBACKEND"] = "pytorch"
 import dgl
+
+
+@functools.cache
+def _drawing_thread() -> ThreadPoolExecutor:
+    """DGL mixes into a seed how many threads drew before this one, so only the first repeats a draw anywhere."""
+    thread = ThreadPoolExecutor(1, initializer=dgl.utils.set_num_threads, initargs=(1,))
+    thread.submit(dgl.seed, 0).result()
+    return thread
 
 
 class DglSampler(NeighbourSampler):
@@ -21,6 +31,7 @@ class DglSampler(NeighbourSampler):
 
     def __init__(self, adjacency: Adjacency, fanout: int) -> None:
         super().__init__(adjacency, fanout)
+        self._drawing = _drawing_thread()
         edges_in_stored_order = adjacency.offsets.new_empty(0)
         self._graph = dgl.graph(("csc", (*adjacency, edges_in_stored_order)), num_nodes=len(adjacency.offsets) - 1)
 
@@ -28,14 +39,11 @@ class DglSampler(NeighbourSampler):
         if seed is None:
             edges = self._draw(entities, -1)
             return edges[edges - starts.repeat_interleave(degrees) < self._fanout]
-        # Each of DGL's threads has its own generator, so only one thread repeats a draw on any machine.
-        threads = dgl.utils.get_num_threads()
-        dgl.utils.set_num_threads(1)
-        try:
-            dgl.seed(seed)
-            return self._draw(entities, self._fanout)
-        finally:
-            dgl.utils.set_num_threads(threads)
+        return self._drawing.submit(self._draw_seeded, entities, seed).result()
+
+    def _draw_seeded(self, entities: Tensor, seed: int) -> Tensor:
+        dgl.seed(seed)
+        return self._draw(entities, self._fanout)
 
     def _draw(self, entities: Tensor, fanout: int) -> Tensor:
         frontier = dgl.sampling.sample_neighbors(self._graph, entities.to(self._graph.idtype), fanout, copy_ndata=False)

@@ -41,17 +41,17 @@ class NegativeSampler:
         self._seed = config.seed
         self._entity_count, self._relation_count = entity_count, len(relation_counts)
         self._shared = config.train.corruption == "shared"
-        self._count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
+        self.count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
         bern = config.train.corruption == "bern"
         self._head_chances = bern_head_chances(relation_counts) if bern else np.full(self._relation_count, 0.5)
-        self.log_correction = math.log(entity_count / self._count)
+        self.log_correction = math.log(entity_count / self.count)
         """Added to sampled scores, it makes their softmax stand for one over all entities."""
 
     def batch(self, triples: Triples, step: int) -> Batch:
         random = generator(self._seed, Purpose.NEGATIVES, step)
         if self._shared:
-            negatives = random.choice(self._entity_count, self._count, replace=False)
+            negatives = random.choice(self._entity_count, self.count, replace=False)
             return Batch(Queries.both_sides(triples, self._relation_count), negatives)
         ask_head = random.random(len(triples)) < self._head_chances[triples[:, 1]]
         queries = Queries.one_side(triples, self._relation_count, ask_head)
-        return Batch(queries, random.integers(self._entity_count, size=(len(triples), self._count)))
+        return Batch(queries, random.integers(self._entity_count, size=(len(triples), self.count)))

@@ -34,6 +34,9 @@ class ModelWriter:
         """blocks: a first id, and [rows, width] from it on. Returns the first id of each file."""
         return write_rows(self._folder / name, ((start, {name: block}) for start, block in blocks))
 
+    def written(self, name: str, files: Sequence[int]) -> RowFiles:
+        return RowFiles(self._folder / name, files)
+
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in [name for name in files_under(graph.folder) if not name.startswith(".")][rank::workers]:
             with (graph.folder / name).open("rb") as original, durable(self._folder / _GRAPH / name) as copy:

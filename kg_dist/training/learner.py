@@ -19,6 +19,7 @@ from kg_dist.training.group import Group
 from kg_dist.training.neighbourhoods import open_sampler
 from kg_dist.training.objective import Objective, PlacedBatch
 from kg_dist.training.optimisers import RowRmsProp, RowSgd
+from kg_dist.training.pooled import PooledNegatives
 from kg_dist.training.routed import RoutedVectors
 from kg_dist.training.table import ShardedTable
 
@@ -48,16 +49,21 @@ class Learner:
         self._objective = Objective(config, self.scorer, self._negatives.log_correction)
         self._synchronised: nn.Module = self._objective
         self._trained: list[bool] = []
+        is_pooled = group.size > 1 and self._sampler is not None and config.train.corruption == "shared"
+        self._pool = PooledNegatives(group, self._negatives.count) if is_pooled else None
 
         # The router makes its own unit vectors, whatever the length of the rows.
         self._bounded_rows = self.scorer.is_distance and self._sampler is None
         self.table = ShardedTable.empty(group, graph.entity_count, self.scorer.width)
-        # On CPUs, sampling would only take a core from the step.
-        self.plans_ahead = group.device.type != "cpu"
 
         adaptive = config.train.optimiser == "adaptive"
         self.row_optimiser = (RowRmsProp if adaptive else RowSgd)(self.table.rows)
         self.relation_optimiser = (torch.optim.Adam if adaptive else torch.optim.SGD)(self.scorer.parameters())
+
+    @property
+    def plans_ahead(self) -> bool:
+        """Whether another thread should sample meanwhile. On CPUs it would only take a core from the step."""
+        return self.group.device.type != "cpu"
 
     def initialise(self) -> None:
         """Give the rows their first values; those of a resumed run come from its checkpoint instead."""
@@ -82,12 +88,15 @@ class Learner:
         """triples: the batch that all workers were given. Not collective, and reads no parameter."""
         whole = self._negatives.batch(triples, step)
         mine = whole.share(self.group.rank, self.group.size)
-        entities, positions = torch.from_numpy(mine.entities()).unique(return_inverse=True)
+        encoded = mine._replace(negatives=mine.negatives[self._pool.mine]) if self._pool else mine
+        entities, positions = torch.from_numpy(encoded.entities()).unique(return_inverse=True)
         block = build_block(entities, self._neighbours(entities, whole, step)).to(self.group.device)
         count = len(mine.queries.anchors)
-        anchors, answers, negatives = positions.to(self.group.device).split([count, count, mine.negatives.size])
-        directed = torch.from_numpy(mine.queries.directed).to(self.group.device)
-        batch = PlacedBatch(anchors, directed, answers, negatives.view(mine.negatives.shape))
+        anchors, answers, negatives = positions.split([count, count, encoded.negatives.size])
+        if self._pool:
+            negatives = self._pool.places(entities, torch.from_numpy(mine.negatives))
+        parts = (anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape))
+        batch = PlacedBatch(*(part.to(self.group.device) for part in parts))
         return Plan(step, block, batch, len(triples) / len(whole.queries.anchors))
 
     def step(self, plan: Plan, rate: float) -> Tensor:
@@ -97,8 +106,8 @@ class Learner:
         rows, request = self.table.fetch(block.ids)
         rows.requires_grad_()
         self.relation_optimiser.zero_grad()
-        loss = self._synchronised(self._encoder(rows, block.centres, block.neighbours), plan.batch)
-        loss.backward()
+        vectors = self._encoder(rows, block.centres, block.neighbours)
+        loss = self._descend(nn.functional.dropout(vectors, self._config.model.dropout), plan.batch)
         assert rows.grad is not None
         self._update_rows(*self.table.collect(request, rows.grad), rate)
         self._update_relations(rate * self._config.train.relation_lr_factor)
@@ -111,6 +120,17 @@ class Learner:
             return self.table
         routed = RoutedVectors(self.table, self._sampler, self._encoder)
         return ShardedTable.holding(routed) if routed.is_small else routed
+
+    def _descend(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
+        """Returns the loss, whose gradients have reached the rows and the relations."""
+        joined = self._pool.join(vectors, batch.negatives) if self._pool else vectors
+        loss = self._synchronised(joined, batch)
+        loss.backward()
+        # In a second pass, since a collective inside the first could cross DDP's.
+        if self._pool:
+            assert joined.grad is not None
+            vectors.backward(self._pool.part(joined.grad, batch.negatives))
+        return loss
 
     def _neighbours(self, entities: Tensor, whole: Batch, step: int) -> Tensor | None:
         if self._sampler is None:

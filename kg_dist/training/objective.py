@@ -26,13 +26,11 @@ class Objective(nn.Module):
         super().__init__()
         self.scorer = scorer
         self._options = config.train
-        self._dropout = nn.Dropout(config.model.dropout)
         self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
 
     def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         """vectors: [entities of the batch, width]; returns the loss summed over the queries."""
         anchors, answers = batch.anchors[:, None], batch.answers[:, None]
-        vectors = self._dropout(vectors)
         certain = [answers, anchors] if self._options.own_negative else [answers]
         shared = batch.negatives.dim() == 1
         scores = self.scorer(

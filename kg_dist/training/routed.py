@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.sampling.neighbours import NeighbourSampler, build_block
+from kg_dist.store.tensors import RowFiles
 from kg_dist.training.table import ShardedTable
 
 ENCODED_AT_ONCE = 2048
@@ -16,6 +17,7 @@ class RoutedVectors(Vectors):
     def __init__(self, table: ShardedTable, sampler: NeighbourSampler, encoder: nn.Module) -> None:
         super().__init__(table.group, table.count, table.width)
         self._table, self._sampler, self._encoder = table, sampler, encoder
+        self._saved: tuple[RowFiles, str] | None = None
 
     @torch.no_grad()
     def take(self, ids: Tensor) -> Tensor:
@@ -27,5 +29,12 @@ class RoutedVectors(Vectors):
             vectors[offset : offset + ENCODED_AT_ONCE] = self._encoder(rows, block.centres, block.neighbours)
         return vectors
 
+    def read_blocks_from(self, files: RowFiles, name: str) -> None:
+        """files: what `blocks` gave, under that name."""
+        self._saved = files, name
+
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        return ((first, self.take(torch.arange(first, stop))) for first, stop in self.block_ranges())
+        if self._saved is None:
+            return ((first, self.take(torch.arange(first, stop))) for first, stop in self.block_ranges())
+        files, name = self._saved
+        return ((first, block[name].to(self.group.device)) for first, block in files.blocks(self.start, self.stop))

@@ -71,5 +71,17 @@ class ShardedTable(Vectors):
         received = self.group.exchange(gradients, request.asked, request.served)
         if self.group.size == 1:
             return request.positions, received
-        positions, inverse = request.positions.unique(return_inverse=True)
-        return positions, received.new_zeros(len(positions), received.shape[1]).index_add_(0, inverse, received)
+        return _summed(request.positions, received)
+
+
+def _summed(positions: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+    """Adds up the gradients [n, width] of equal positions [n], in place: of a large table, few rows are asked twice."""
+    distinct, inverse = positions.unique(return_inverse=True)
+    count, places = len(distinct), torch.arange(len(positions), device=positions.device)
+    firsts = places.new_empty(count).scatter_reduce_(0, inverse, places, "amin", include_self=False)[inverse]
+    repeats = places[firsts != places]
+    gradients.index_add_(0, firsts[repeats], gradients[repeats])
+    # The rows at the end move into the places that the repeats leave.
+    holes, movers = repeats[repeats < count], places[count:][firsts[count:] == places[count:]]
+    gradients[holes] = gradients[movers]
+    return positions[:count].index_put((holes,), positions[movers]), gradients[:count]

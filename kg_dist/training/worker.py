@@ -23,6 +23,7 @@ from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
 from kg_dist.training.memory import estimate, machine_memory, refuse_unless_it_fits
 from kg_dist.training.neighbourhoods import sampler_name
+from kg_dist.training.routed import RoutedVectors
 
 
 def _never() -> bool:
@@ -46,12 +47,20 @@ def conclude(
     """Collective. Evaluate the learner, which stands at that epoch, and save its model and metrics."""
     config, run, group = job.config, RunFolder(job.run), learner.group
     report(Note(f"Evaluating the model of epoch {epoch}."))
+    writer = _cleared_model(run, group)
     started = time.perf_counter()
-    vectors = learner.vectors()
+    vectors, files = learner.vectors(), {}
+    if isinstance(vectors, RoutedVectors):
+        # Routing takes much longer than reading, so it is done once, straight into the model.
+        files[VECTORS] = _write_table(writer, VECTORS, vectors)
+        vectors.read_blocks_from(writer.written(VECTORS, files[VECTORS]), VECTORS)
     evaluator = Evaluator(config, graph, learner.scorer, vectors)
     results = {split: evaluator.split(split) for split in ("valid", "test")}
     eval_seconds = time.perf_counter() - started
-    _save_model(config, graph, run, learner, vectors, epoch)
+
+    writer.copy_graph(graph, group.rank, group.size)
+    tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
+    files |= {name: _write_table(writer, name, table) for name, table in tables.items() if name not in files}
 
     workers = group.gather(_describe_worker(group))
     train_seconds = sum(record["seconds"] for record in loop.progress.history)
@@ -62,6 +71,7 @@ def conclude(
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
     if group.leads:
+        writer.finish(config, learner.scorer.state_dict(), epoch, files)
         how = {"engine": job.engine, "sampler": sampler_name(config), "kernel": _kernel_name(config, group)}
         resumed = {
             f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
@@ -80,19 +90,16 @@ def work_alone(job: TrainingJob, report: Report, is_stopping: Callable[[], bool]
         torch.set_num_threads(threads)
 
 
-def _save_model(
-    config: Config, graph: PreparedGraph, run: RunFolder, learner: Learner, vectors: Vectors, epoch: int
-) -> None:
-    group = learner.group
+def _cleared_model(run: RunFolder, group: Group) -> ModelWriter:
     writer = ModelWriter(run.model)
     if group.leads:
         writer.clear()
     group.wait_for_all()
-    tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
-    writer.copy_graph(graph, group.rank, group.size)
-    files = {name: sorted(chain(*group.gather(writer.table(name, table.blocks())))) for name, table in tables.items()}
-    if group.leads:
-        writer.finish(config, learner.scorer.state_dict(), epoch, files)
+    return writer
+
+
+def _write_table(writer: ModelWriter, name: str, table: Vectors) -> list[int]:
+    return sorted(chain(*table.group.gather(writer.table(name, table.blocks()))))
 
 
 def _least_room(config: Config, group: Group) -> int:

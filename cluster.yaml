@@ -1,0 +1,71 @@
+# An autoscaling GPU cluster on AWS, for Ray's launcher. docs/cloud.md says what to fill in and how to use it.
+# It is checked against Ray's schema, and has not been run on a real cloud.
+cluster_name: kg-dist
+max_workers: 8
+upscaling_speed: 8.0
+# Longer than the pause between preparing and training, or between a loss and the restart.
+idle_timeout_minutes: 10
+
+# Ray's security group lets in SSH, and the nodes themselves. Nothing is added to it.
+provider:
+  type: aws
+  region: us-east-1
+  # Workers exchange rows at every step, and traffic between zones is slower and is charged.
+  availability_zone: us-east-1a
+  cache_stopped_nodes: false
+
+auth:
+  ssh_user: ubuntu
+
+head_node_type: head
+available_node_types:
+  head:
+    # It runs the job's driver and no worker, so the job outlives any worker's node.
+    resources: {CPU: 0}
+    node_config:
+      InstanceType: m6i.xlarge
+      # Fill in: an Ubuntu image of your region with NVIDIA's driver, such as AWS's Deep Learning Base image.
+      ImageId: &image ami-FILL-IN
+      # The shared storage is S3, which every node reaches through its profile.
+      IamInstanceProfile: {Name: kg-dist-head}
+      BlockDeviceMappings: &disk
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 8, GPU: 1}
+    node_config:
+      InstanceType: g5.2xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: kg-dist-worker}
+      BlockDeviceMappings: *disk
+      # For spot instances:
+      # InstanceMarketOptions: {MarketType: spot}
+
+file_mounts:
+  ~/kg-dist: .
+  # Every node needs the token that `ray get-auth-token --generate` made.
+  ~/.ray/auth_token: ~/.ray/auth_token
+rsync_exclude: ["**/.git", "**/.venv"]
+rsync_filter: [.gitignore]
+
+# DGL's wheels stop at Python 3.11, which uv fetches. kg-dist's own dependencies bring DGL.
+setup_commands:
+  - test -x ~/.local/bin/uv || curl -LsSf https://astral.sh/uv/install.sh | sh
+  - test -d ~/venv || ~/.local/bin/uv venv --python 3.11 ~/venv
+  - ~/.local/bin/uv pip install --python ~/venv --constraint ~/kg-dist/constraints.txt --editable ~/kg-dist boto3
+  - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
+  - DGLBACKEND=pytorch ~/venv/bin/python -c 'import dgl, kg_dist'
+head_setup_commands: []
+worker_setup_commands: []
+
+# The dashboard, which takes jobs, listens on the head's loopback only. `ray dashboard` tunnels to it.
+head_start_ray_commands:
+  - ray stop
+  - >-
+    cd ~/kg-dist && ulimit -n 65536 && ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ulimit -n 65536 && ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# A head and two worker nodes take a submitted job from a dump to metrics, although one node is cut off, killed and
+# replaced on the way. The metrics must be those of an unbroken job.
+#
+# Usage, as root on Linux with iproute2, after `make install`:  tests/lose-a-node.sh [FOLDER_TO_KEEP]
+#
+# Each node has its own network, processes, host name and /tmp/ray. All live inside namespaces of this script's own,
+# which have no route out and end with it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [ -z "${KG_DIST_NODES:-}" ]; then
+  if [ $# -eq 0 ]; then
+    work=$(mktemp -d)
+    trap 'rm -rf "$work"' EXIT
+  else
+    work=$(mkdir "$1" && realpath "$1")
+  fi
+  KG_DIST_NODES=$work unshare --net --pid --mount --fork --mount-proc --kill-child tests/lose-a-node.sh
+  exit
+fi
+
+work=$KG_DIST_NODES
+shared=$work/shared
+export PATH=$PWD/.venv/bin:$PATH RAY_AUTH_TOKEN_PATH=$work/token GLOO_SOCKET_IFNAME=eth0
+export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9 RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
+unset RAY_ADDRESS
+mount -t tmpfs tmpfs /run
+mkdir -p "$shared" /tmp/ray
+echo 1 > /proc/sys/net/ipv4/ip_forward
+(umask 077 && python -c 'import secrets; print(secrets.token_hex(32))' > "$RAY_AUTH_TOKEN_PATH")
+
+say() { echo "[$SECONDS s] $*"; }
+fail() { say "FAILED: $*"; tail -n 30 "$work"/*.log; exit 1; }
+within() { # SECONDS WHAT COMMAND...
+  local deadline=$((SECONDS + $1)) what=$2
+  until "${@:3}" > /dev/null 2>&1; do
+    [ $SECONDS -lt $deadline ] || fail "waited in vain for $what"
+    sleep 0.5
+  done
+}
+
+declare -A process
+start_node() { # NUMBER ARGUMENT...; its address is 10.77.NUMBER.2
+  local name=node$1 net=10.77.$1
+  ip netns add "$name"
+  ip link add "to-$name" type veth peer name eth0 netns "$name"
+  ip address add "$net.1/24" dev "to-$name"
+  ip link set "to-$name" up
+  ip -n "$name" address add "$net.2/24" dev eth0
+  ip -n "$name" link set lo up
+  ip -n "$name" link set eth0 up
+  ip -n "$name" route add 10.77.0.0/16 via "$net.1"
+  mkdir -p "$work/$name/ray"
+  # Without this file in its home, a head asks cloud metadata addresses.
+  echo '{}' > "$work/$name/ray_bootstrap_config.yaml"
+  HOME=$work/$name ip netns exec "$name" unshare --pid --uts --fork --mount-proc --kill-child bash -c \
+    'hostname "$0" && mount --bind "$HOME/ray" /tmp/ray && exec "$@"' "$name" \
+    ray start --block --node-ip-address="$net.2" --object-store-memory=200000000 "${@:2}" > "$work/$name.log" 2>&1 &
+  process[$name]=$!
+  disown
+  within 120 "$name" grep -q 'Ray runtime started' "$work/$name.log"
+}
+start_worker() { start_node "$1" --address=10.77.0.2:6379 --num-cpus=1; }
+submit() { # NAME OUT
+  ip netns exec node0 ray job submit -- python pipeline/run.py "$shared/dump.tsv" --out "$2" \
+    cluster.workers=2 train.epochs=30 > "$work/$1.log" 2>&1
+}
+
+python - "$shared/dump.tsv" << 'END'
+import sys
+from kg_dist.ingest.builtin import builtin_links
+with open(sys.argv[1], "w", encoding="utf-8") as dump:
+    dump.writelines("\t".join(link[:3]) + "\n" for link in builtin_links())
+END
+start_node 0 --head --port=6379 --num-cpus=0
+start_worker 1
+start_worker 2
+within 120 "the job server" ip netns exec node0 ray job list
+say "A head and two worker nodes are up."
+
+submit refused /tmp/ray/only-on-the-head && fail "a folder that the workers cannot see was accepted"
+grep 'cannot see /tmp/ray/only-on-the-head' "$work/refused.log" || fail "the refusal does not name the folder"
+
+submit unbroken "$shared/unbroken" || fail "the unbroken job"
+say "The unbroken job has finished."
+
+submit broken "$shared/broken" &
+job=$!
+within 300 "five epochs" grep -q '"epoch": 5,' "$shared/broken/history.jsonl"
+# The cable goes first, so that no other node is told.
+ip link set to-node2 down
+kill -KILL "${process[node2]}"
+lost_at=$SECONDS
+say "Node 2 is gone."
+start_worker 3
+say "Node 3 has joined."
+within 600 "training to resume" grep -q 'Resuming' "$work/broken.log"
+say "Training resumed $((SECONDS - lost_at)) s after the loss."
+wait $job || fail "the job that lost a node"
+grep -E 'was lost|Resuming|Results are in' "$work/broken.log"
+
+python - "$shared" << 'END'
+import json, pathlib, sys
+unbroken, broken = (json.loads(pathlib.Path(sys.argv[1], run, "metrics.json").read_text()) for run in ("unbroken", "broken"))
+nodes = [sorted(worker["node"] for worker in run["workers"]) for run in (unbroken, broken)]
+print("Workers:", *nodes, "Filtered test MRR:", *(run["test"]["filtered"]["mrr"] for run in (unbroken, broken)))
+assert nodes == [["node1", "node2"], ["node1", "node3"]]
+assert broken["resumed_from_epoch"] >= 5
+assert (broken["valid"], broken["test"]) == (unbroken["valid"], unbroken["test"])
+END
+say "Passed."
