@@ -14,9 +14,9 @@ from kg_dist.errors import UserError
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.options import load_config
 from kg_dist.preparation.stages import prepare_graph
-from kg_dist.preparation.summary import summarise
+from kg_dist.preparation.summary import describe_memory, summarise
 from kg_dist.store.files import MANIFEST, is_vacant
-from kg_dist.store.graph import PreparedGraph, is_prepared_graph
+from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.places import Location, Place, locate
 from kg_dist.store.run import RunFolder
 from kg_dist.terminal import shown_progress
@@ -72,7 +72,9 @@ def run(
             if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
                 log.info("This run is already finished.")
             else:
-                folder.begin(settings, graph.fingerprint)
+                resuming.refuse_to_lose_the_model(graph, folder)
+                if graph is source:
+                    log.info("%s", describe_memory(graph, settings))
                 log.info("Writing to %s", folder.folder)
                 _train(engine, settings, graph, folder, threads)
     log.info("Results are in %s", folder.folder)
@@ -83,7 +85,7 @@ def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, op
     """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
     settings = load_config(config, options)
     folder = output_folder(out, "")
-    if not is_vacant(folder) and not is_prepared_graph(folder):
+    if not is_vacant(folder, (SCRATCH, *TABLES)) and not is_prepared_graph(folder):
         raise UserError(f"{folder} already holds something that is not a prepared graph. Choose another --out.")
     source = resolve_input(inputs, settings.input)
     if isinstance(source, PreparedGraph):

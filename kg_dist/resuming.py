@@ -7,7 +7,9 @@ from kg_dist import defaults
 from kg_dist.config import FIELDS, Config
 from kg_dist.errors import UserError
 from kg_dist.options import spell, with_defaults
+from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.places import full_path
 from kg_dist.store.run import RunFolder
 
 # These change how long and where a run trains, but not what it is.
@@ -60,6 +62,14 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
             f"Use train.epochs={trained_epochs} or more, or choose another --out."
         )
     return config
+
+
+def refuse_to_lose_the_model(graph: PreparedGraph, run: RunFolder) -> None:
+    """Training ends by replacing the run's model."""
+    if full_path(graph.folder.resolve()).is_relative_to(full_path(run.model.resolve())):
+        raise UserError(f"{graph.folder} is part of the model that this run would replace. Choose another --out.")
+    if (run.model / MANIFEST).exists() and run.checkpoints.latest() is None:
+        raise UserError(f"The run in {run.folder} has a model but no checkpoint to go on from. Choose another --out.")
 
 
 def _differences(stored: Mapping[str, Any], asked: Mapping[str, Any], keys: Iterable[str]) -> str:

@@ -128,3 +128,13 @@ def test_refusals_are_short_and_touch_nothing(cli, dump, bucket):
 def test_other_addresses_are_refused_without_being_repeated(cli, dump, address):
     status, _, err = cli("run", dump, "--out", address)
     assert (status, "s3://BUCKET/PATH" in err, "hunter2" in err) == (2, True, False)
+
+
+def test_a_stale_marker_gives_no_right_to_other_files(cli, dump, bucket):
+    names = [".kg-dist-unfinished", "entities/part-00000.parquet", "thesis.tex"]
+    for name in names:
+        write_text(bucket / name, "")
+    assert [cli(command, dump, "--out", bucket).status for command in ("run", "prepare")] == [2, 2]
+    assert files_under(bucket) == names
+    (bucket / "thesis.tex").unlink(missing_ok=False)
+    assert [cli(command, dump, "--out", bucket).status for command in ("run", "prepare")] == [2, 0]

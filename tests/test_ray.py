@@ -110,12 +110,23 @@ class TestOnAHead:
             write_text(
                 shared / "dump" / f"{part}.tsv", write_tsv(tmp_path / "dump" / f"{part}.tsv", rows[part::4]).read_text()
             )
-        # The driver may neither read nor sort, and its small buckets make several tasks of each stage.
-        code = "from kg_dist.preparation import blocks; blocks.BUCKET_ROWS = 200; blocks.Scratch.send = None; "
-        code += "blocks.Reader.read = None; from kg_dist.cli import main; main()"
+        code = f"""
+import os, signal
+from kg_dist.cli import main
+from kg_dist.preparation import blocks, ids
+def die_once(*arguments, number=ids.number_labels):
+    result = number(*arguments)
+    if not os.path.exists({str(tmp_path / "died")!r}):
+        os.makedirs({str(tmp_path / "died")!r}, exist_ok=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return result
+# Each stage has several tasks, one of which is lost, and the driver can neither read nor sort.
+blocks.BUCKET_ROWS, ids.number_labels, blocks.Reader.read, blocks.Scratch.send = 200, die_once, None, None
+main()
+"""
         arguments = ("prepare", shared / "dump", "prepare.partitions=2", f"cluster.address={address}", "--out")
         result = call(sys.executable, "-c", code, *arguments, shared / "graph")
-        assert result.returncode == 0, result.stdout
+        assert (result.returncode, (tmp_path / "died").exists()) == (0, True), result.stdout
         alone = kg_dist.prepare(tmp_path / "dump", out=tmp_path / "alone", options={"prepare.partitions": 2})
         assert {
             Path(name): (shared / "graph" / name).read_bytes() for name in files_under(shared / "graph")

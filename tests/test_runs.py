@@ -10,6 +10,8 @@ from helpers import assert_same_model, clustered_triples, contents, history, wri
 import kg_dist
 from kg_dist.config import FIELDS, flatten
 from kg_dist.store.checkpoints import Checkpoints
+from kg_dist.store.files import staged_folder
+from kg_dist.store.model import ModelWriter
 from kg_dist.store.run import RunFolder
 from kg_dist.training import loop
 
@@ -178,3 +180,36 @@ def test_a_newer_or_damaged_model_is_refused(trained, tmp_path):
     (model / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(kg_dist.UserError, match="newer kg-dist"):
         kg_dist.load(model)
+
+
+def test_a_finished_run_outlasts_attempts_to_extend_it(dump, tmp_path, monkeypatch):
+    run, more = kg_dist.run(dump, out=tmp_path, options=QUICK), QUICK | {"train.epochs": 5}
+    before = contents(tmp_path)
+    with pytest.raises(kg_dist.UserError, match="larger machines"):
+        kg_dist.run(dump, out=run, options=more | {"cluster.memory_gb": 0.1})
+    with pytest.raises(kg_dist.UserError, match="would replace"):
+        kg_dist.train(tmp_path / "model" / "graph", out=run, options=more)
+    assert contents(tmp_path) == before
+
+    model = contents(tmp_path / "model")
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ModelWriter, "copy_graph", lambda *arguments: 1 / 0)
+        kg_dist.run(dump, out=run, options=more)
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(kg_dist.UserError, match="no checkpoint"):
+        kg_dist.run(dump, out=run, options=more)
+    assert contents(tmp_path / "model") == model
+
+
+def test_the_model_takes_only_the_graphs_own_files(graph, tmp_path):
+    copy = shutil.copytree(graph.folder, tmp_path / "graph")
+    write_tsv(copy / "notes.txt", [["mine"]])
+    run = kg_dist.train(copy, out=copy / "run", options=QUICK)
+    assert contents(run.folder / "model" / "graph") == contents(graph.folder)
+
+
+def test_two_preparations_cannot_write_one_folder_but_a_dead_lock_stops_none(dump, tmp_path):
+    with staged_folder(tmp_path / "graph", ()), pytest.raises(kg_dist.UserError, match="Another run"):
+        kg_dist.prepare(dump, out=tmp_path / "graph")
+    (tmp_path / "graph" / ".lock").touch()
+    assert (kg_dist.prepare(dump, out=tmp_path / "graph") / "manifest.json").exists()

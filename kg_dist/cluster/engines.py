@@ -1,6 +1,5 @@
 """Where the work is done: in this process, on a private Ray, or on the user's cluster."""
 
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -8,13 +7,12 @@ from pathlib import Path
 from kg_dist.cluster.capacity import preparation_threads, this_machine, threads_per_worker
 from kg_dist.cluster.environment import choose_engine, cluster_address, job_working_directory
 from kg_dist.cluster.session import existing_ray, machines, private_ray
-from kg_dist.cluster.visibility import require_everywhere
+from kg_dist.cluster.visibility import leave_proof, require_everywhere
 from kg_dist.config import ClusterOptions, Config
 from kg_dist.events import Report
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.interruption import Interruption
 from kg_dist.preparation.tasks import Tasks
-from kg_dist.store.files import write_text
 from kg_dist.store.places import Place, remove_folder
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
@@ -41,8 +39,7 @@ class Engine:
     def require_shared(self, folder: Place, others: Sequence[Place] = ()) -> None:
         """Refuses unless every node sees what is written to `folder` here, and the `others`."""
         if self._on_cluster:
-            # A folder of that name may exist on each node's own disk.
-            write_text(proof := folder / f".seen-{secrets.token_hex(4)}", "")
+            proof = leave_proof(folder)
             try:
                 require_everywhere([proof, *others])
             finally:

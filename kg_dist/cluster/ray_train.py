@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import ray
 
 from kg_dist.cluster.session import on_node, unplaced
+from kg_dist.cluster.visibility import leave_proof, require_here
 from kg_dist.errors import UserError, explain_os_error
 from kg_dist.events import Event, Note, Steps, Unsaved
 from kg_dist.interruption import Interruption
+from kg_dist.store.files import MANIFEST
 from kg_dist.store.places import ObjectPath
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
@@ -36,6 +38,10 @@ def train_on_ray(job: TrainingJob, threads: int, interruption: Interruption) -> 
     supervisor: Any = ray.remote(_Supervisor).options(num_cpus=0, max_concurrency=4, **here).remote()
     try:
         _watch(job, threads, supervisor, interruption)
+    except ray.exceptions.RayError as error:
+        raise UserError(
+            f"Ray failed: {_in_short(error)}. Repeat the command to resume from the last checkpoint."
+        ) from None
     finally:
         ray.kill(supervisor)
 
@@ -124,7 +130,7 @@ class _Supervisor:
 
         trainer = TorchTrainer(
             _worker,
-            train_loop_config={"job": job, "threads": threads, "supervisor": myself},
+            train_loop_config={"job": job, "threads": threads, "supervisor": myself, "proof": leave_proof(scratch)},
             torch_config=TorchConfig(backend="nccl" if options.gpu else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=options.workers,
@@ -179,6 +185,9 @@ def _worker(arguments: dict[str, Any]) -> None:
     if group.leads:
         post(_Started())
     try:
+        # This node may have joined after the others were asked.
+        for place in (arguments["proof"], arguments["job"].graph / MANIFEST):
+            require_here(place)
         work(arguments["job"], group, post, is_stopping)
     except Stopped:
         pass

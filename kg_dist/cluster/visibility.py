@@ -1,12 +1,20 @@
 """Whether the other nodes see the paths that this one does."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
 from kg_dist.errors import UserError
+from kg_dist.store.files import PROOF, write_text
 from kg_dist.store.places import Place, size_of
 
 _FIX = "Use a file system that all nodes mount at the same path, or s3:// with keys on every node."
+
+
+def leave_proof(folder: Place) -> Place:
+    """A file for the other nodes to look for. A folder of that name may exist on each one's own disk."""
+    write_text(proof := folder / f"{PROOF}{secrets.token_hex(4)}", "")
+    return proof
 
 
 def require_here(place: Place, size: int | None = None) -> None:
@@ -20,7 +28,7 @@ def require_here(place: Place, size: int | None = None) -> None:
     from ray.util import get_node_ip_address
 
     # kg-dist's own hidden entries would mean nothing to the user.
-    while place.name.startswith(".seen-") or ".partial-" in place.name:
+    while place.name.startswith((PROOF, ".scratch")) or ".partial-" in place.name:
         place = place.parent
     raise UserError(f"The node {get_node_ip_address()} cannot see {place}{cause}. {_FIX}")
 

@@ -27,7 +27,7 @@ from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.statistics import degree_statistics, relation_table
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.files import staged_folder
-from kg_dist.store.graph import GraphWriter, PreparedGraph
+from kg_dist.store.graph import SCRATCH, TABLES, GraphWriter, PreparedGraph
 from kg_dist.store.places import Place
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,11 @@ _LEFT_OUT = ("skipped", "comments", "literals", "triple_terms", "contradicted")
 def prepare_graph(raw: RawInput, config: Config, out: Place, tasks: Tasks) -> PreparedGraph:
     """config: with the defaults for preparation settled. `out` must be vacant; it appears whole or not at all."""
     arranged = _with_own_split(raw, config.split) if raw.split_is_given else raw
-    with staged_folder(out) as stage, tasks:
+    with staged_folder(out, (SCRATCH, *TABLES)) as stage, tasks:
         tasks.begin(stage)
-        (stage / "scratch").mkdir(parents=True, exist_ok=True)
-        manifest = _Stages(arranged, config, Scratch(stage / "scratch"), tasks).write(GraphWriter(stage))
-        Scratch(stage).discard("scratch")
+        (stage / SCRATCH).mkdir(parents=True, exist_ok=True)
+        manifest = _Stages(arranged, config, Scratch(stage / SCRATCH), tasks).write(GraphWriter(stage))
+        Scratch(stage).discard(SCRATCH)
         digest = raw.digest(partial(tasks.for_reading().each, "Fingerprinting the input"))
         GraphWriter(stage).finish(manifest | {"input_digest": digest})
     graph = PreparedGraph(out)

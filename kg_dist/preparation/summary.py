@@ -26,9 +26,13 @@ def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
         f"most {degrees['largest']:,} ({degrees['hub'][:80]}); entities with only one: {degrees['one']:,}."
     )
     yield from _relations(graph)
+    yield describe_memory(graph, config)
+
+
+def describe_memory(graph: PreparedGraph, config: Config) -> str:
     model, workers = config.model, config.cluster.workers
     needed = estimate(graph, config).peak(workers)
-    yield (
+    return (
         f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
         f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
     )

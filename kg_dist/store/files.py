@@ -3,19 +3,22 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from kg_dist.errors import UserError
-from kg_dist.store.locks import LOCK, locked
+from kg_dist.store.locks import LOCK, locked, taken
 from kg_dist.store.places import ObjectPath, Place, files_under, remove_folder
 
 FORMAT_VERSION = 1
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
 _DRAFT = ".partial"
+_RUN_DRAFT = f".{RUN_MANIFEST}{_DRAFT}"
 _UNFINISHED = ".kg-dist-unfinished"
+PROOF = ".seen-"
+"""Starts the name of a file that shows whether another node sees its folder."""
 
 
 @contextmanager
@@ -80,27 +83,34 @@ def entry_names(folder: Place) -> set[str]:
     return {name for name in names if name.partition("-")[0] != LOCK}
 
 
-def is_vacant(folder: Place) -> bool:
-    """Whether writing a folder here would destroy nothing but what kg-dist itself left unfinished."""
+def is_vacant(folder: Place, leftovers: Collection[str] = ()) -> bool:
+    """Whether writing a folder here would destroy nothing but what kg-dist itself left unfinished.
+
+    leftovers: the entries that `staged_folder` may have been given before it was cut off.
+    """
     if folder.is_file():
         return False
     names = entry_names(folder)
-    if _UNFINISHED in names:
-        return MANIFEST not in names
-    return names <= {f".{RUN_MANIFEST}{_DRAFT}"}
+    if _UNFINISHED in names and leftovers:
+        return all(name in (_UNFINISHED, *leftovers) or name.startswith(PROOF) for name in names)
+    return names <= {_RUN_DRAFT}
 
 
 def part_name(index: int, suffix: str) -> str:
     return f"part-{index:05d}.{suffix}"
 
 
-def staged_folder(target: Place) -> AbstractContextManager[Place]:
-    """A folder to fill, which is the vacant `target` if the block ends well, and is removed otherwise."""
-    return renamed_into_place(target) if isinstance(target, Path) else _written_in_place(target)
+def staged_folder(target: Place, entries: Collection[str]) -> AbstractContextManager[Place]:
+    """A folder to fill, which is the vacant `target` if the block ends well, and is removed otherwise.
+
+    entries: the names that it may get, the manifest aside.
+    """
+    return renamed_into_place(target, alone=True) if isinstance(target, Path) else _written_in_place(target, entries)
 
 
 @contextmanager
-def renamed_into_place(target: Path) -> Iterator[Path]:
+def renamed_into_place(target: Path, alone: bool = False) -> Iterator[Path]:
+    """alone: refuse if another process is at the same work."""
     created = [folder for folder in target.parents if not folder.exists()]
     prefix = f".{target.name}{_DRAFT}-"
     stage = target.with_name(prefix + secrets.token_hex(4))
@@ -108,10 +118,14 @@ def renamed_into_place(target: Path) -> Iterator[Path]:
     try:
         with locked(stage):
             for other in target.parent.iterdir():
-                if other.name.startswith(prefix) and other != stage:
-                    _remove_if_abandoned(other)
+                if other.name.startswith(prefix) and other != stage and _outlives_removal(other) and alone:
+                    raise taken(target)
             yield stage
         (stage / LOCK).unlink(missing_ok=True)
+        if target.is_dir() and is_vacant(target):
+            with locked(target):
+                for name in (_RUN_DRAFT, LOCK):
+                    (target / name).unlink(missing_ok=True)
         stage.replace(target)
     except BaseException:
         remove_folder(stage)
@@ -121,23 +135,27 @@ def renamed_into_place(target: Path) -> Iterator[Path]:
         raise
 
 
-def _remove_if_abandoned(stage: Path) -> None:
+def _outlives_removal(stage: Path) -> bool:
     """A process that was killed leaves its stage behind, which may be many times the size of its input."""
-    if (stage / LOCK).exists():
-        with suppress(UserError, OSError), locked(stage):
-            remove_folder(stage)
+    try:
+        if (stage / LOCK).exists():
+            with suppress(OSError), locked(stage):
+                remove_folder(stage)
+    except UserError:
+        return True
+    return False
 
 
 @contextmanager
-def _written_in_place(target: ObjectPath) -> Iterator[ObjectPath]:
+def _written_in_place(target: ObjectPath, entries: Collection[str]) -> Iterator[ObjectPath]:
     """An object store cannot rename, so a marker says that the folder is ours until its manifest does."""
 
     def clear() -> None:
-        for name in sorted(entry_names(target) - {_UNFINISHED}, key=MANIFEST.__ne__):
+        for name in [MANIFEST, *entries, *(name for name in entry_names(target) if name.startswith(PROOF))]:
             (target / name).unlink(missing_ok=True) if (target / name).is_file() else remove_folder(target / name)
 
     with locked(target):
-        if not is_vacant(target):
+        if not is_vacant(target, entries):
             raise UserError(f"Another run has written {target} meanwhile. Choose another --out.")
         write_text(target / _UNFINISHED, "")
         clear()
@@ -146,6 +164,7 @@ def _written_in_place(target: ObjectPath) -> Iterator[ObjectPath]:
         except BaseException:
             with suppress(OSError):
                 clear()
-                (target / _UNFINISHED).unlink(missing_ok=True)
+                if entry_names(target).isdisjoint(entries):
+                    (target / _UNFINISHED).unlink(missing_ok=True)
             raise
         (target / _UNFINISHED).unlink(missing_ok=True)

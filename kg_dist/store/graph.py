@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 
 from kg_dist.errors import UserError
 from kg_dist.store.files import MANIFEST, durable, part_name, read_manifest, write_manifest
-from kg_dist.store.places import Place, open_native
+from kg_dist.store.places import Place, files_under, open_native
 
 Triples = NDArray[np.int64]
 """[triples, 3]: head, relation and tail ids."""
 
 SPLITS = ("train", "valid", "test")
 COLUMNS = ("head", "relation", "tail")
+TABLES = ("entities", "relations.parquet", "triples", "false_triples", "neighbours")
+"""The entries of its folder, beside the manifest."""
+SCRATCH = "scratch"
 _KIND = "kg-dist prepared graph"
 
 _TRIPLES = pa.schema([(column, pa.int32()) for column in COLUMNS])
@@ -104,6 +107,11 @@ class PreparedGraph:
         self.fingerprint: str = manifest["fingerprint"]
         self.options: dict[str, Any] = manifest["options"]
         self.partitions: int = self.options["prepare.partitions"]
+
+    def files(self) -> list[str]:
+        """Paths from its folder, where the user may keep other things too."""
+        names = (name for name in files_under(self.folder) if name.partition("/")[0] in (MANIFEST, *TABLES))
+        return [name for name in names if "/." not in name]
 
     def triple_count(self, split: str, true: bool = True) -> int:
         return self.manifest["counts"][split if true else f"{split}_false"]

@@ -27,10 +27,10 @@ def locked(folder: Place) -> AbstractContextManager[object]:
     try:
         return FileLock(folder / LOCK, blocking=False).acquire()
     except Timeout:
-        raise _taken(folder) from None
+        raise taken(folder) from None
 
 
-def _taken(folder: Place) -> UserError:
+def taken(folder: Place) -> UserError:
     return UserError(f"Another run is writing {folder}. Wait for it, or choose another --out.")
 
 
@@ -68,7 +68,7 @@ def _outlast_others(folder: ObjectPath, mine: ObjectPath) -> None:
         if not first_seen:
             log.info("%s was written to a moment ago. Waiting to see whether that run has ended.", folder)
         if any(first_seen.setdefault(name, written) != written for name, written in leases.items()):
-            raise _taken(folder)
+            raise taken(folder)
         time.sleep(RENEWAL_SECONDS / 3)
     for name in leases:
         (folder / name).unlink(missing_ok=True)

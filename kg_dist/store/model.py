@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from kg_dist.errors import UserError
 from kg_dist.options import build_config
 from kg_dist.store.files import MANIFEST, durable, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.places import Place, files_under
+from kg_dist.store.places import Place
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
 
@@ -22,10 +23,14 @@ _SCORER = "scorer.safetensors"
 
 
 class ModelWriter:
-    """One worker calls `clear`, then all call `table` and `copy_graph`, then one calls `finish`."""
+    """One worker calls `clear`, then all call `table` and `copy_graph`, then one calls `finish`.
+
+    An earlier model stays until then, except in an object store, which cannot rename.
+    """
 
     def __init__(self, folder: Place) -> None:
-        self._folder = folder
+        self._target = folder
+        self._folder = folder.with_name(f".{folder.name}.partial") if isinstance(folder, Path) else folder
 
     def clear(self) -> None:
         withdraw(self._folder)
@@ -38,7 +43,7 @@ class ModelWriter:
         return RowFiles(self._folder / name, files)
 
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
-        for name in [name for name in files_under(graph.folder) if not name.startswith(".")][rank::workers]:
+        for name in graph.files()[rank::workers]:
             with (graph.folder / name).open("rb") as original, durable(self._folder / _GRAPH / name) as copy:
                 shutil.copyfileobj(original, copy)
 
@@ -48,6 +53,9 @@ class ModelWriter:
         """files: for each table, what `table` returned on all workers."""
         write_tensors(self._folder / _SCORER, scorer)
         write_manifest(self._folder / MANIFEST, _KIND, {"epoch": epoch, "options": config.flat(), "files": files})
+        if isinstance(self._folder, Path) and isinstance(self._target, Path):
+            self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
+            self._folder.replace(self._target)
 
 
 class StoredModel:

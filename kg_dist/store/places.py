@@ -24,11 +24,12 @@ _READ_AHEAD = 4 * 2**20
 @functools.cache
 def _store(bucket: str) -> "FileSystem":
     """Arrow takes the keys, the region and the endpoint from where AWS's own tools do."""
-    from pyarrow.fs import FileSelector, FileSystem
+    from pyarrow.fs import FileSystem
 
     try:
         store, _ = FileSystem.from_uri(f"{SCHEME}{bucket}?allow_delayed_open=true")
-        store.get_file_info(FileSelector(bucket))
+        if store.get_file_info(bucket).type.name == "NotFound":
+            raise OSError("It does not exist.")
     except (OSError, ValueError) as error:
         raise UserError(
             f"Cannot open the bucket {SCHEME}{bucket}: {error} Check its name, AWS_ACCESS_KEY_ID and "

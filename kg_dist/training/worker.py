@@ -38,6 +38,8 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
     report(Note(_describe(job, group)))
     learner = Learner(config, graph, group)
     loop = TrainingLoop(config, graph, run, learner, report, is_stopping)
+    if group.leads:
+        run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
     conclude(job, graph, learner, loop, loop.run(), report)
 
 
