@@ -114,6 +114,27 @@ def predict(
 
 
 @app.command()
+def self_check(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PREPARED] KEY=VALUE...", help=f"A prepared graph for whole steps. {_OPTIONS_HELP}"),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Check and time the kernels: on the GPU if there is one, else on the CPU."""
+    refuse_binary_on_terminal(form)
+    graphs, options = _split_arguments(arguments, None)
+    if len(graphs) > 1:
+        raise UserError(f"Give one prepared graph or none, not {len(graphs)}.")
+    from kg_dist.self_check import Finding, check_device
+
+    findings = check_device(graphs[0] if graphs else None, options)
+    print_records([finding._asdict() for finding in findings], Finding._fields, form)
+    if any(finding.passed is False for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
 def options(form: FormatOption = Format.TABLE) -> None:
     """List every KEY=VALUE option."""
     refuse_binary_on_terminal(form)

@@ -139,7 +139,6 @@ class RouterOptions(OptionGroup):
     neighbour_weight: float = automatic(1.0, "Factor on the neighbours' sum; 1 is the paper's.", ge=0)
     resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
     sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; DGL wherever it is installed.")
-    kernel: Literal["fused", "eager"] = option("fused", "Routing on CPUs: the compiled kernel, or plain torch.")
 
 
 class TranSparseOptions(OptionGroup):
@@ -183,6 +182,10 @@ class ClusterOptions(OptionGroup):
     address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
     threads: int | None = option(
         None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
+    )
+    kernels: Literal["fused", "eager"] = option("fused", "The compiled kernels, or their formulas in plain torch.")
+    precision: Literal["float32", "bfloat16"] | None = option(
+        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU that has it, else `float32`."
     )
     memory_gb: float | None = option(
         None, "Memory that a worker may use, on its GPU if it has one; its share of the machine if unset.", gt=0

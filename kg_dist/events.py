@@ -19,6 +19,7 @@ class Stage(NamedTuple):
 
 class Note(NamedTuple):
     text: str
+    is_warning: bool = False
 
 
 class Unsaved(NamedTuple):

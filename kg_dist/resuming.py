@@ -13,14 +13,7 @@ from kg_dist.store.places import full_path
 from kg_dist.store.run import RunFolder
 
 # These change how long and where a run trains, but not what it is.
-_FREE_ON_RESUME = (
-    "cluster.",
-    "train.epochs",
-    "train.checkpoint_minutes",
-    "eval.every",
-    "router.sampler",
-    "router.kernel",
-)
+_FREE_ON_RESUME = ("cluster.", "train.epochs", "train.checkpoint_minutes", "eval.every", "router.sampler")
 
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:

@@ -54,6 +54,6 @@ def shown_progress() -> Iterator[Report]:
                     progress.reset(task, description=event.title)
                 progress.update(task, completed=event.done, total=event.total)
             elif isinstance(event, Note):
-                log.info("%s", event.text)
+                log.log(logging.WARNING if event.is_warning else logging.INFO, "%s", event.text)
 
         yield report

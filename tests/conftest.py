@@ -13,6 +13,7 @@ import kg_dist
 from kg_dist.cli import main
 from kg_dist.config import InputOptions
 from kg_dist.ingest.inputs import resolve_input
+from kg_dist.kernels.catalogue import EAGER, cpu_kernels
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.places import locate
 
@@ -35,6 +36,11 @@ def own_environment(tmp_path_factory, monkeypatch):
     logger = logging.getLogger("kg_dist")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(params=["eager", "fused"])
+def kernels(request):
+    return EAGER if request.param == "eager" else cpu_kernels()
 
 
 class Outcome(NamedTuple):

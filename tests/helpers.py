@@ -1,7 +1,10 @@
 """Small graphs, and ways to look at what kg-dist made of them."""
 
 import json
+import os
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -79,6 +82,14 @@ def stream_in_small_blocks(set_attribute):
     set_attribute(memory, "KEPT_BYTES", 0)
     set_attribute(vectors, "BLOCK_BYTES", 9 * 16 * 4)
     set_attribute(routed, "ENCODED_AT_ONCE", 4)
+
+
+def run_script(name, *arguments, **variables):
+    command = [sys.executable, CHECKOUT / "tests" / name, *map(str, arguments)]
+    environment = os.environ | {key: str(value) for key, value in variables.items()}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
 
 
 def history(run):

@@ -27,6 +27,12 @@ print(RunFolder(Path(sys.argv[2])).metrics()["sampler"])
     assert result.stdout == "torch\n", result.stderr
 
 
+def test_the_self_check_needs_neither_ray_nor_polars_nor_dgl(graph):
+    code = "from kg_dist import cli, self_check; self_check.TURNS = 1; cli.main()"
+    result = run_without(["ray", "polars", "dgl"], code, "self-check", graph.folder, "model.dim=8")
+    assert result.returncode == 0 and "whole step" in result.stdout, result.stderr
+
+
 def test_predicting_needs_neither_ray_nor_the_samplers(trained):
     code = "import kg_dist; print(len(kg_dist.load(sys.argv[1]).predict(head='thing 0.0', relation='in')))"
     result = run_without(["ray", "dgl", "numba"], code, trained.folder)

@@ -6,18 +6,22 @@ import numpy as np
 import pytest
 import torch
 
+from kg_dist.kernels.catalogue import EAGER
 from kg_dist.models.catalogue import build_scorer
+from kg_dist.models.dropout import dropout
+from kg_dist.models.row_update import RowOptimiser
 from kg_dist.options import build_config
+from kg_dist.training.loop import rate_factor
 from kg_dist.training.objective import Objective, PlacedBatch
-from kg_dist.training.optimisers import RowRmsProp, RowSgd, rate_factor
 
 
-def loss_of(negatives, **options):
+def loss_of(negatives, kernels=EAGER, **options):
     """Entity 0 asks for entity 1. Under DistMult the scores of the four entities are 1, 2, 0.5 and -1."""
     scorer_name = options.pop("scorer", "distmult")
     model = {"model.encoder": "plain", "model.dim": 1, "model.scorer": scorer_name}
+    options["corruption"] = "unif" if isinstance(negatives[0], list) else "shared"
     config = build_config(model | {f"train.{key}": value for key, value in options.items()})
-    scorer = build_scorer(config, np.array([[1, 1, 1]]))
+    scorer = build_scorer(config, np.array([[1, 1, 1]]), kernels)
     scorer.relations.data.fill_(1)
     batch = PlacedBatch(torch.tensor([0]), torch.tensor([0]), torch.tensor([1]), torch.tensor(negatives))
     vectors = torch.tensor([[1.0], [2.0], [0.5], [-1.0]])
@@ -33,14 +37,14 @@ def negatives(request):
     return [0, 1, 2, 3] if request.param == "shared" else [[0, 1, 2, 3]]
 
 
-def test_softmax_masks_the_answer_counts_the_own_entity_once_and_corrects_the_drawn(negatives):
+def test_softmax_masks_the_answer_counts_the_own_entity_once_and_corrects_the_drawn(negatives, kernels):
     total = math.exp(2) + math.exp(1) + 3 * (math.exp(0.5) + math.exp(-1))
-    assert loss_of(negatives, loss="softmax", own_negative=True) == pytest.approx(math.log(total) - 2)
+    assert loss_of(negatives, kernels, loss="softmax", own_negative=True) == pytest.approx(math.log(total) - 2)
 
 
-def test_softmax_without_the_own_entity(negatives):
+def test_softmax_without_the_own_entity(negatives, kernels):
     total = math.exp(2) + 3 * (math.exp(1) + math.exp(0.5) + math.exp(-1))
-    assert loss_of(negatives, loss="softmax", own_negative=False) == pytest.approx(math.log(total) - 2)
+    assert loss_of(negatives, kernels, loss="softmax", own_negative=False) == pytest.approx(math.log(total) - 2)
 
 
 def test_bce(negatives):
@@ -58,20 +62,35 @@ def test_margin(negatives):
     assert loss_of(negatives, loss="margin", margin=2, own_negative=False) == pytest.approx((1 + 0.5 + 0) / 4)
 
 
-def test_row_sgd_moves_only_the_rows_given():
+def test_row_sgd_moves_only_the_rows_given(kernels):
     rows = torch.ones(3, 2)
-    RowSgd(rows).step(torch.tensor([2]), torch.tensor([[1.0, -2.0]]), rate=0.5)
+    kernels.update_rows(RowOptimiser(rows, None, False), torch.tensor([2]), torch.tensor([[1.0, -2.0]]), 0.5)
     assert rows.tolist() == [[1, 1], [1, 1], [0.5, 2]]
 
 
-def test_row_rmsprop_starts_at_a_rows_first_gradient_and_ignores_zero_ones():
-    rows = torch.zeros(3, 2)
-    optimiser = RowRmsProp(rows)
-    optimiser.step(torch.tensor([0, 1]), torch.tensor([[1.0, 7.0], [0.0, 0.0]]), rate=0.1)
-    optimiser.step(torch.tensor([0]), torch.zeros(1, 2), rate=0.1)
-    optimiser.step(torch.tensor([0, 1]), torch.tensor([[10.0, 10.0], [2.0, -2.0]]), rate=0.1)
+def test_only_a_row_longer_than_one_is_scaled_back(kernels):
+    rows = torch.zeros(2, 2)
+    kernels.update_rows(RowOptimiser(rows, None, True), torch.tensor([0, 1]), torch.tensor([[3, 4], [0.3, 0.4]]), 1.0)
+    assert rows.flatten().tolist() == pytest.approx([-0.6, -0.8, -0.3, -0.4])
+
+
+def test_row_rmsprop_starts_at_a_rows_first_gradient_adds_repeats_and_ignores_zeros(kernels):
+    optimiser = RowOptimiser(torch.zeros(3, 2), torch.zeros(3), False)
+    for positions, gradients in (([0, 1], [[1, 7], [0, 0]]), ([0], [[0, 0]]), ([0, 1, 0], [[4, 1], [2, -2], [6, 9]])):
+        kernels.update_rows(optimiser, torch.tensor(positions), torch.tensor(gradients).float(), 0.1)
     second = 1 / math.sqrt(0.99 * 25 + 0.01 * 100)
-    assert rows.flatten().tolist() == pytest.approx([-0.02 - second, -0.14 - second, -0.1, 0.1, 0, 0])
+    assert optimiser.rows.flatten().tolist() == pytest.approx([-0.02 - second, -0.14 - second, -0.1, 0.1, 0, 0])
+
+
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
+    ones = torch.ones(1001, 101)
+    torch.manual_seed(0)
+    first, second = dropout(ones, 0.3), dropout(ones, 0.3)
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
+    assert (first == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
+    assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(0.3 * 0.3, abs=0.005)
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones, 0.3), first)
 
 
 def test_the_rate_holds_and_then_falls_to_zero():

@@ -6,7 +6,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kg_dist.kernels.routing import fused_route
+from kg_dist.kernels.cpu.routing import route as fused_route
 from kg_dist.models.routing import route
 
 BOTH = pytest.mark.parametrize("routing", [route, fused_route])

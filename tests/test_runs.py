@@ -47,8 +47,8 @@ def test_samplers_give_the_same_run_and_kernels_nearly(graph, trained, tmp_path)
     config = trained.folder / "config.yaml"
     by_torch = kg_dist.train(graph.folder, out=tmp_path / "torch", config=config, options={"router.sampler": "torch"})
     assert_same_model(trained, by_torch)
-    eager = kg_dist.train(graph.folder, out=tmp_path / "eager", config=config, options={"router.kernel": "eager"})
-    assert (by_torch.metrics["sampler"], by_torch.metrics["kernel"], eager.metrics["kernel"]) == (
+    eager = kg_dist.train(graph.folder, out=tmp_path / "eager", config=config, options={"cluster.kernels": "eager"})
+    assert (by_torch.metrics["sampler"], by_torch.metrics["kernels"], eager.metrics["kernels"]) == (
         "torch",
         "fused",
         "eager",

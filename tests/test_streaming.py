@@ -2,17 +2,14 @@
 
 import numpy as np
 import pytest
-import torch
 from helpers import assert_same_model, entity_labels, stream_in_small_blocks, write_tsv
-from hypothesis import given
-from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import kg_dist
 from kg_dist.models.catalogue import SCORERS
 from kg_dist.store import tensors
 from kg_dist.training import memory
-from kg_dist.training.table import ShardedTable, _summed
+from kg_dist.training.table import ShardedTable
 
 
 @pytest.fixture
@@ -49,15 +46,6 @@ def test_a_model_on_disk_answers_as_one_in_memory(trained, graph, tmp_path, requ
         on_disk.vectors(["thing 0.0", "Cluster 4"])
     file = write_tsv(tmp_path / "later.tsv", [tuple(triple.values()), ("thing 0.0", "in", "nowhere")])
     assert (kg_dist.evaluate(run, file)["triples"], len(tables)) == (1, 1)
-
-
-@given(st.lists(st.sets(st.integers(0, 12)), min_size=1, max_size=4))
-def test_the_gradients_of_a_row_that_several_workers_fetched_are_added_up(requests):
-    positions = torch.tensor([position for request in requests for position in sorted(request)], dtype=torch.int64)
-    gradients = torch.arange(2.0 * len(positions)).view(-1, 2)
-    expected = {int(position): gradients[positions == position].sum(dim=0).tolist() for position in positions}
-    distinct, sums = _summed(positions, gradients)
-    assert sorted(zip(distinct.tolist(), sums.tolist(), strict=True)) == sorted(expected.items())
 
 
 def test_the_memory_estimate_knows_each_scorers_width():

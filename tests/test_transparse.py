@@ -75,13 +75,16 @@ def test_every_variant_follows_the_formula(matrices, pattern, norm):
     assert scorer.against_all(tails, relations + 2, heads).diagonal().tolist() == expected
 
 
-@given(chosen=st.lists(st.integers(0, 3), max_size=20))
-def test_projecting_in_tiles_equals_a_matrix_per_query(chosen):
+@given(chosen=st.lists(st.integers(0, 3), max_size=60))
+def test_projecting_equals_a_matrix_per_query(kernels, chosen):
     torch.manual_seed(0)
     matrices = SparseMatrices([scattered_pattern(0.5, 4, 0, index) for index in range(4)], 4)
     matrices.values.data.normal_()
     vectors, chosen = torch.randn(len(chosen), 3, 4, requires_grad=True), torch.tensor(chosen, dtype=torch.int64)
-    results = [matrices.project(vectors, chosen), vectors @ matrices.dense(torch.arange(4))[chosen].mT]
+    results = [
+        kernels.project(vectors, matrices.non_zeros, chosen),
+        vectors @ matrices.dense(torch.arange(4))[chosen].mT,
+    ]
     gradients = [torch.autograd.grad(result.square().sum(), [vectors, matrices.values]) for result in results]
     torch.testing.assert_close((results[0], gradients[0]), (results[1], gradients[1]), rtol=1e-4, atol=1e-4)
 

@@ -15,6 +15,14 @@ def locate(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
     return places, np.append(sorted_keys, -1)[places] == keys
 
 
+def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
+    """Every pair of a range of keys, both ends included, and a sorted key in it: the places of both."""
+    starts = np.searchsorted(sorted_keys, lowest)
+    sizes = np.searchsorted(sorted_keys, highest, side="right") - starts
+    ranges = np.repeat(np.arange(len(sizes)), sizes)
+    return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]
+
+
 class Sieve:
     """Passes some ids, and few others. Most triples of a large graph concern no query, and a search is slow."""
 
@@ -55,8 +63,5 @@ class KnownAnswers:
     def pairs(self, which: slice, within: tuple[int, int] | None = None) -> tuple[Ids, Ids]:
         """For a run of the queries, every known answer in a range of ids: the query's place in that run, and the id."""
         first_keys, (low, high) = self._question_of[which] * self._entity_count, within or (0, self._entity_count)
-        starts = np.searchsorted(self._keys, first_keys + low)
-        sizes = np.searchsorted(self._keys, first_keys + high) - starts
-        places = np.repeat(np.arange(len(sizes)), sizes)
-        keys = self._keys[np.arange(len(places)) + (starts - sizes.cumsum() + sizes)[places]]
-        return places, keys % self._entity_count
+        places, found = matches(self._keys, first_keys + low, first_keys + high - 1)
+        return places, self._keys[found] - first_keys[places]

@@ -1,7 +1,7 @@
 """Exact ranks of heads and tails among all entities. Each worker counts the rivals in its own shard."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.errors import UserError
-from kg_dist.evaluation.known import KnownAnswers
+from kg_dist.evaluation.known import KnownAnswers, matches
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import splitmix64
+from kg_dist.kernels.catalogue import Kernels
 from kg_dist.models.scorer import Scorer
-from kg_dist.sampling.queries import Queries
+from kg_dist.sampling.queries import Ids, Queries
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, even_share
 from kg_dist.training.group import Group
 
@@ -34,7 +35,10 @@ class _Candidates(NamedTuple):
     first: int
     """The id of the first."""
     vectors: Tensor
-    keys: Tensor
+    sorted_keys: Ids
+    """The hashes of the vectors."""
+    key_columns: Ids
+    """The vector that each of those belongs to."""
 
 
 class Ranker:
@@ -43,8 +47,8 @@ class Ranker:
     def __init__(self, graph: PreparedGraph, triples: Triples, group: Group, also_true: Triples | None = None) -> None:
         """Filters the graph's true triples of every split, and `also_true`."""
         queries = Queries.both_sides(triples, graph.relation_count)
-        # In order of relation, TranSparse projects the candidates for few relations at a time.
-        self._order = np.argsort(queries.directed, kind="stable")
+        # By relation and then side, so that queries with the same view of the candidates stand together.
+        self._order = np.lexsort(np.divmod(queries.directed, graph.relation_count))
         self._queries = queries.take(self._order)
         self._group = group
         true_parts = chain(graph.fact_parts(*SPLITS), [] if also_true is None else [also_true])
@@ -55,53 +59,70 @@ class Ranker:
     def rank(self, scorer: Scorer, vectors: Vectors) -> Ranks:
         """Collective. Passes over the candidates once."""
         ends, places = vectors.lookup(torch.from_numpy(np.stack([self._queries.anchors, self._queries.answers])))
-        end_keys = _vector_keys(ends)
+        answer_keys = _vector_keys(ends)[places[1].cpu().numpy()]
+        directed = torch.from_numpy(self._queries.directed).to(self._group.device)
         rivals = torch.zeros(2, len(self._order), dtype=torch.float64, device=self._group.device)
         for candidates in _candidates(vectors):
-            for start in range(0, len(self._order), QUERIES_AT_ONCE):
-                run = slice(start, start + QUERIES_AT_ONCE)
-                asked = (ends[places[0, run]], ends[places[1, run]], end_keys[places[1, run]])
-                rivals[:, run] += self._count_rivals(scorer, candidates, run, *asked)
+            for view, runs in _runs_by_view(scorer.views(directed)):
+                viewed = scorer.viewing(view)
+                seen = viewed(candidates.vectors)
+                for run in runs:
+                    queries = scorer.queries(ends.index_select(0, places[0, run]), directed[run])
+                    # The answers ride along with every block, so that they get the same arithmetic as their rivals.
+                    answers = viewed(ends.index_select(0, places[1, run]))
+                    scores = scorer.compare_all(queries, torch.cat([answers, seen]))
+                    rivals[:, run] += self._count_rivals(scorer.kernels, scores, candidates, run, answer_keys[run])
         if self._group.sum(rivals).isnan().any():
             raise UserError(NOT_FINITE)
         raw, filtered = 1 + rivals.cpu().numpy()[:, np.argsort(self._order)]
         return Ranks(raw.reshape(-1, 2), filtered.reshape(-1, 2))
 
     def _count_rivals(
-        self, scorer: Scorer, candidates: _Candidates, run: slice, anchors: Tensor, answers: Tensor, answer_keys: Tensor
+        self, kernels: Kernels, scores: Tensor, candidates: _Candidates, run: slice, answer_keys: Ids
     ) -> Tensor:
-        """anchors, answers: [queries, width].
+        """scores: [queries, their answers and then the candidates], which are used up.
 
         Returns [2, queries]: the candidates that beat the answer, a tie counting half; all, then the unknown.
         """
-        first, size, device = candidates.first, len(candidates.vectors), self._group.device
-        _, directed, answer_ids = (torch.from_numpy(column).to(device) for column in self._queries.take(run))
-        # The answers ride along with every block, so that they get the same arithmetic as their rivals.
-        scores = scorer.against_all(anchors, directed, torch.cat([answers, candidates.vectors]))
-        gaps = scores[:, len(answers) :] - scores.diagonal()[:, None]
-        taint = gaps.sum() * 0  # Carries a NaN or an infinity, which the signs would lose, to every worker.
-        outcomes = gaps.sign_()
+        first, size, (count, row_length) = candidates.first, len(candidates.vectors), scores.shape
+        bars, flat = scores.diagonal().clone(), scores.view(-1)
+
+        def cells(queries: Ids, columns: Ids) -> Sequence[Tensor]:
+            places = np.stack([queries, queries * row_length + count + columns])
+            return torch.from_numpy(places).to(scores.device).unbind()
+
         # Equal vectors must tie, but a matrix product may round the columns at its edge differently.
-        twins = torch.isin(candidates.keys, answer_keys).nonzero()[:, 0]
-        outcomes[:, twins] *= candidates.keys[twins] != answer_keys[:, None]
-        here = ((first <= answer_ids) & (answer_ids < first + size)).nonzero()[:, 0]
-        outcomes[here, answer_ids[here] - first] = -1
-        raw = (outcomes.sum(dim=1).double() + size) / 2 + taint
-        places, known = (
-            torch.from_numpy(column).to(device) for column in self._known.pairs(run, (first, first + size))
-        )
-        return torch.stack([raw, raw.index_add(0, places, (outcomes[places, known - first].double() + 1) / -2)])
+        queries, twins = matches(candidates.sorted_keys, answer_keys, answer_keys)
+        asking, twin_cells = cells(queries, candidates.key_columns[twins])
+        flat.index_copy_(0, twin_cells, bars.index_select(0, asking))
+        columns = self._queries.answers[run] - first
+        here = np.flatnonzero((columns >= 0) & (columns < size))
+        flat.index_fill_(0, cells(here, columns[here])[1], torch.finfo(scores.dtype).min)
+        raw = (kernels.net_rivals(scores, count, bars).double() + size) / 2
+
+        queries, known = self._known.pairs(run, (first, first + size))
+        asking, known_cells = cells(queries, known - first)
+        outcomes = (flat.index_select(0, known_cells) - bars.index_select(0, asking)).sign()
+        return torch.stack([raw, raw.index_add(0, asking, (outcomes.double() + 1) / -2)])
+
+
+def _runs_by_view(views: Tensor) -> Iterator[tuple[int, list[slice]]]:
+    distinct, sizes = views.unique_consecutive(return_counts=True)
+    for view, (start, stop) in zip(distinct.tolist(), pairwise([0, *sizes.cumsum(0).tolist()]), strict=True):
+        yield view, [slice(at, min(at + QUERIES_AT_ONCE, stop)) for at in range(start, stop, QUERIES_AT_ONCE)]
 
 
 def _candidates(vectors: Vectors) -> Iterator[_Candidates]:
     for first, block in vectors.blocks():
         for offset in range(0, len(block), CANDIDATES_AT_ONCE):
             part = block[offset : offset + CANDIDATES_AT_ONCE]
-            yield _Candidates(first + offset, part, _vector_keys(part))
+            order = np.argsort(keys := _vector_keys(part))
+            yield _Candidates(first + offset, part, keys[order], order)
 
 
-def _vector_keys(vectors: Tensor) -> Tensor:
+def _vector_keys(vectors: Tensor) -> Ids:
     """[n, width] to [n]: a 64-bit hash of each vector's bits."""
     weights = splitmix64(np.arange(vectors.shape[1], dtype=np.uint64)).view(np.int64) | 1
     factors = torch.from_numpy(weights).to(vectors.device)
-    return torch.cat([(part.view(torch.int32) * factors).sum(dim=1) for part in vectors.split(CANDIDATES_AT_ONCE)])
+    keys = [(part.view(torch.int32) * factors).sum(dim=1) for part in vectors.split(CANDIDATES_AT_ONCE)]
+    return torch.cat(keys).cpu().numpy()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kg_dist.evaluation.vectors import Vectors
+from kg_dist.kernels.catalogue import EAGER, Kernels
 from kg_dist.models.catalogue import build_scorer
 from kg_dist.models.scorer import Scorer
 from kg_dist.store.model import VECTORS, StoredModel
@@ -18,8 +19,8 @@ from kg_dist.training.table import ShardedTable
 Part = TypeVar("Part")
 
 
-def load_scorer(stored: StoredModel) -> Scorer:
-    scorer = build_scorer(stored.config, stored.graph.relation_counts())
+def load_scorer(stored: StoredModel, kernels: Kernels = EAGER) -> Scorer:
+    scorer = build_scorer(stored.config, stored.graph.relation_counts(), kernels)
     scorer.load_state_dict(stored.scorer_state())
     return scorer.eval().requires_grad_(False)
 

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from kg_dist.config import Config
+from kg_dist.kernels.catalogue import EAGER, Kernels
 from kg_dist.models.encoders import PlainEncoder, Router
 from kg_dist.models.products import ComplEx, DistMult, QuatE, SimplE
 from kg_dist.models.scorer import Scorer
@@ -21,12 +22,12 @@ SCORERS: dict[str, type[Scorer]] = {
 }
 
 
-def build_scorer(config: Config, relation_counts: NDArray[np.int64]) -> Scorer:
-    return SCORERS[config.model.scorer](config, relation_counts)
+def build_scorer(config: Config, relation_counts: NDArray[np.int64], kernels: Kernels = EAGER) -> Scorer:
+    return SCORERS[config.model.scorer](config, relation_counts, kernels)
 
 
-def build_encoder(config: Config) -> nn.Module:
+def build_encoder(config: Config, kernels: Kernels = EAGER) -> nn.Module:
     if config.model.encoder == "plain":
         return PlainEncoder()
     scorer = SCORERS[config.model.scorer]
-    return Router(config, scorer.tables, unit_length=scorer.is_distance)
+    return Router(config, kernels, scorer.tables, unit_length=scorer.is_distance)

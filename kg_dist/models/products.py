@@ -9,10 +9,10 @@ from kg_dist.models.scorer import Scorer
 
 class ProductScorer(Scorer):
     def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        return (queries[:, None] * candidates).sum(dim=-1) * self._scale
+        return (queries[:, None] * candidates).sum(dim=-1) * self.scale
 
-    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
-        return (queries * self._scale) @ candidates.T
+    def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        return (queries * self.scale) @ candidates.T
 
 
 class DistMult(ProductScorer):

@@ -5,6 +5,7 @@ A query names one entity, the anchor, and a directed relation. With R relations,
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 
 from kg_dist.config import Config
 from kg_dist.hashing import Purpose, normal_rows
+from kg_dist.kernels.catalogue import Kernels
+from kg_dist.models.dropout import dropout
 
 INITIAL_DEVIATION = 0.1
 
@@ -33,14 +36,15 @@ class Scorer(nn.Module, ABC):
     is_distance: ClassVar[bool] = False
     """Whether the score is minus a distance between vectors no longer than 1."""
 
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64]) -> None:
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
         """relation_counts: [relations, 3], the pairs, heads and tails of each in train."""
         super().__init__()
+        self.kernels = kernels
         self.relation_count = len(relation_counts)
         self.width = self.tables * config.model.dim
         self._reciprocal = config.model.reciprocal
-        self._scale = config.model.scale
-        self._dropout = nn.Dropout(config.model.relation_dropout)
+        self.scale = config.model.scale
+        self._dropout = config.model.relation_dropout
         vector_count = self.relation_count * (2 if self._reciprocal else 1)
         initial = normal_rows(config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
         self.relations = nn.Parameter(torch.from_numpy(initial) * INITIAL_DEVIATION)
@@ -58,8 +62,16 @@ class Scorer(nn.Module, ABC):
         """queries: [queries, width]; candidates: [queries, n, width]; returns [queries, n]."""
 
     @abstractmethod
-    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
-        """queries: [queries, width]; directed: [queries]; candidates: [n, width]; returns [queries, n]."""
+    def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; candidates: [n, width], as those queries see them; returns [queries, n]."""
+
+    def views(self, directed: Tensor) -> Tensor:
+        """[queries] to [queries]. Queries with the same view see the candidates alike."""
+        return torch.zeros_like(directed)
+
+    def viewing(self, view: int) -> Callable[[Tensor], Tensor]:
+        """From candidates [n, width] to what the queries of that view see."""
+        return lambda candidates: candidates
 
     def begin_epoch(self, epoch: int) -> bool:
         """Choose the parameters to train. Returns False in a warm start, which is not yet this scorer's model."""
@@ -68,11 +80,15 @@ class Scorer(nn.Module, ABC):
     def constrain(self) -> None:
         """Bring the parameters back within their limits after a step."""
 
+    def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
+        """anchors: [queries, width]; directed: [queries]; returns [queries, width], to compare candidates with."""
+        vectors = self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
+        return self.combine(anchors, dropout(vectors.index_select(0, directed), self._dropout * self.training))
+
     def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
         """anchors: [queries, width]; directed: [queries]; listed: [queries, n, width]; shared: [m, width]."""
-        vectors = self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
-        queries = self.combine(anchors, self._dropout(vectors.index_select(0, directed)))
-        against_shared = None if shared is None else self.compare_shared(queries, directed, shared)
+        queries = self.queries(anchors, directed)
+        against_shared = None if shared is None else self.compare_all(queries, shared)
         return Scores(self.compare_listed(queries, listed), against_shared, 0.0)
 
     def against_all(self, anchors: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:

@@ -6,12 +6,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.config import Config
+from kg_dist.kernels.catalogue import Kernels
+from kg_dist.models.row_update import within_unit_length
 from kg_dist.models.scorer import Scorer
-
-
-def within_unit_length(vectors: Tensor) -> Tensor:
-    """vectors: [n, width], each scaled back to length 1 if it is longer."""
-    return vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1)
 
 
 class TransE(Scorer):
@@ -19,8 +16,8 @@ class TransE(Scorer):
 
     is_distance = True
 
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64]) -> None:
-        super().__init__(config, relation_counts)
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
+        super().__init__(config, relation_counts, kernels)
         self._norm = config.transparse.norm
         self.constrain()
 
@@ -32,15 +29,15 @@ class TransE(Scorer):
 
     def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
         gaps = queries[:, None] - candidates
-        return (gaps.abs() if self._norm == 1 else gaps.square()).sum(dim=-1) * -self._scale
+        return (gaps.abs() if self._norm == 1 else gaps.square()).sum(dim=-1) * -self.scale
 
-    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+    def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         if self._norm == 1:
-            return torch.cdist(queries, candidates, p=1) * -self._scale
+            return self.kernels.l1_distances(queries, candidates) * -self.scale
         if len(queries) == 1:  # BLAS rounds the last rows of a matrix-vector product differently, which breaks ties.
             return self.compare_listed(queries, candidates[None])
         squares = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
-        return (2 * (queries @ candidates.T) - squares) * self._scale
+        return (2 * (queries @ candidates.T) - squares) * self.scale
 
     @torch.no_grad()
     def constrain(self) -> None:

@@ -1,11 +1,14 @@
 """TranSparse: TransE between projections whose sparsity follows each relation's size."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.config import Config
+from kg_dist.kernels.catalogue import Kernels
 from kg_dist.models.scorer import Scores
 from kg_dist.models.sparse_matrices import SparseMatrices
 from kg_dist.models.sparsity import band_pattern, scattered_pattern, sparse_degrees
@@ -15,8 +18,8 @@ from kg_dist.models.transe import TransE
 class TranSparse(TransE):
     """−‖Mh h + r − Mt t‖. Matrix `r` is Mh; with separate matrices, `R + r` is Mt."""
 
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64]) -> None:
-        super().__init__(config, relation_counts)
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
+        super().__init__(config, relation_counts, kernels)
         self._options = options = config.transparse
         degrees = sparse_degrees(relation_counts, options.theta_min)
         thetas = degrees[:, 0] if options.matrices == "share" else np.concatenate([degrees[:, 1], degrees[:, 2]])
@@ -33,25 +36,42 @@ class TranSparse(TransE):
         self.matrices.requires_grad_(not self._warming)
         return not self._warming
 
+    def views(self, directed: Tensor) -> Tensor:
+        """The matrix on the answer's side."""
+        return super().views(directed) if self._warming else (directed + self.relation_count) % self._matrix_count
+
+    def viewing(self, view: int) -> Callable[[Tensor], Tensor]:
+        if self._warming:
+            return super().viewing(view)
+        # For thousands of candidates, a dense product is the faster.
+        (matrix,) = self.matrices.dense(self.matrices.offsets.new_tensor([view]))
+        return lambda candidates: candidates @ matrix.T
+
+    def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
+        return super().queries(anchors if self._warming else self._project_anchors(anchors, directed), directed)
+
     def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
         if self._warming:
             return super().forward(anchors, directed, listed, shared)
-        projected_anchors = self.matrices.project(anchors[:, None], directed % self._matrix_count)
-        projected_listed = self.matrices.project(listed, self._answer_matrices(directed))
-        scores = super().forward(projected_anchors[:, 0], directed, projected_listed, shared)
+        anchors = self._project_anchors(anchors, directed)
+        listed = self.kernels.project(listed, self.matrices.non_zeros, self.views(directed))
+        queries = super().queries(anchors, directed)
         # The first listed candidate is the true answer; leaving out the rest keeps the weight free of their number.
-        lengths = torch.cat([projected_anchors, projected_listed[:, :1]], dim=1).norm(dim=-1)
-        return scores._replace(penalty=self._options.penalty * (lengths - 1).relu().sum())
+        lengths = torch.cat([anchors[:, None], listed[:, :1]], dim=1).norm(dim=-1)
+        return Scores(
+            self.compare_listed(queries, listed),
+            None if shared is None else self._compare_by_view(queries, directed, shared),
+            self._options.penalty * (lengths - 1).relu().sum(),
+        )
 
-    def compare_shared(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
-        compare = super().compare_shared
-        if self._warming or not len(queries):
-            return compare(queries, directed, candidates)
-        matrices, order = self._answer_matrices(directed).sort(stable=True)
-        distinct, sizes = matrices.unique_consecutive(return_counts=True)
-        groups = zip(order.split(sizes.tolist()), self.matrices.dense(distinct), strict=True)
-        scores = [compare(queries[group], directed[group], candidates @ matrix.T) for group, matrix in groups]
+    def _project_anchors(self, anchors: Tensor, directed: Tensor) -> Tensor:
+        return self.kernels.project(anchors[:, None], self.matrices.non_zeros, directed % self._matrix_count).squeeze(1)
+
+    def _compare_by_view(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
+        if not len(queries):
+            return self.compare_all(queries, candidates)
+        views, order = self.views(directed).sort(stable=True)
+        distinct, sizes = views.unique_consecutive(return_counts=True)
+        groups = zip(queries.index_select(0, order).split(sizes.tolist()), self.matrices.dense(distinct), strict=True)
+        scores = [self.compare_all(group, candidates @ matrix.T) for group, matrix in groups]
         return torch.cat(scores).index_select(0, order.argsort())
-
-    def _answer_matrices(self, directed: Tensor) -> Tensor:
-        return (directed + self.relation_count) % self._matrix_count

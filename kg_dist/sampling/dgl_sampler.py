@@ -38,6 +38,8 @@ class DglSampler(NeighbourSampler):
     def _pick_edges(self, entities: Tensor, starts: Tensor, degrees: Tensor, seed: int | None) -> Tensor:
         if seed is None:
             edges = self._draw(entities, -1)
+            if degrees.max() <= self._fanout:
+                return edges
             return edges[edges - starts.repeat_interleave(degrees) < self._fanout]
         return self._drawing.submit(self._draw_seeded, entities, seed).result()
 

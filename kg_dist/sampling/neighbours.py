@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from kg_dist.sampling.queries import Ids
 
 
 class Adjacency(NamedTuple):
@@ -27,12 +30,13 @@ class NeighbourSampler(ABC):
         With a seed they are drawn from each whole list without replacement; without one they are its first.
         """
         offsets, neighbours = self._adjacency
-        starts = offsets[entities].long()
-        degrees = offsets[entities + 1] - starts
+        starts = offsets.index_select(0, entities).long()
+        degrees = offsets.index_select(0, entities + 1) - starts
         filled = torch.arange(self._fanout, device=entities.device) < degrees[:, None]
         sample = torch.full(filled.shape, -1, device=entities.device)
-        if filled.any():
-            sample[filled] = neighbours[self._pick_edges(entities, starts, degrees, seed)].long()
+        if degrees.any():
+            edges = self._pick_edges(entities, starts, degrees, seed)
+            sample.masked_scatter_(filled, neighbours.index_select(0, edges).long())
         return sample
 
     @abstractmethod
@@ -72,6 +76,21 @@ def build_block(entities: Tensor, neighbours: Tensor | None) -> Block:
     """entities: [n], distinct and rising; neighbours: [n, fanout] from a sampler, or None if the encoder has none."""
     if neighbours is None:
         return Block(entities, torch.arange(len(entities)), entities.new_empty(len(entities), 0))
-    real = neighbours >= 0
-    ids, positions = torch.cat([entities, neighbours[real]]).unique(return_inverse=True)
-    return Block(ids, positions[: len(entities)], neighbours.masked_scatter(real, positions[len(entities) :]))
+    # With a -1 among them for certain, that is the first distinct id, and its position less one is -1 again.
+    ids, positions = compact(np.concatenate([[-1], entities.numpy(), neighbours.numpy().ravel()]))
+    centres, heard = torch.from_numpy(positions[1:] - 1).split([len(entities), neighbours.numel()])
+    return Block(torch.from_numpy(ids[1:]), centres, heard.view(neighbours.shape))
+
+
+def compact(ids: Ids) -> tuple[Ids, Ids]:
+    """The distinct ids, rising, and each id's position among them.
+
+    Ids have 32 bits, so each can carry its place through a plain sort, which is several times faster than an argsort.
+    """
+    keys = (ids << 32) | np.arange(len(ids))
+    keys.sort()
+    rising, is_first = keys >> 32, np.ones(len(ids), dtype=bool)
+    np.not_equal(rising[1:], rising[:-1], out=is_first[1:])
+    positions = np.empty_like(keys)
+    positions[keys & (2**32 - 1)] = is_first.cumsum() - 1
+    return rising.compress(is_first), positions

@@ -66,7 +66,8 @@ def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int) ->
 
 
 def _row_tensors(learner: Learner) -> dict[str, Tensor]:
-    return {"rows": learner.table.rows, **learner.row_optimiser.state}
+    rows, mean_squares, _ = learner.row_optimiser
+    return {"rows": rows} if mean_squares is None else {"rows": rows, "mean_squares": mean_squares}
 
 
 def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> list[int]:

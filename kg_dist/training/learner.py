@@ -1,5 +1,6 @@
 """One worker's part of a model in training, and the step that moves it."""
 
+from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,16 +10,19 @@ from torch.nn.parallel import DistributedDataParallel
 from kg_dist.config import Config
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import Purpose, derived_seed, normal_rows
+from kg_dist.kernels.choice import choose_kernels, choose_precision
 from kg_dist.models.catalogue import build_encoder, build_scorer
+from kg_dist.models.dropout import dropout
+from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
-from kg_dist.models.transe import within_unit_length
+from kg_dist.sampling.ahead import made_ahead, sent_to
 from kg_dist.sampling.negatives import Batch, NegativeSampler
-from kg_dist.sampling.neighbours import Block, build_block
+from kg_dist.sampling.neighbours import Block, build_block, compact
 from kg_dist.store.graph import PreparedGraph, Triples
+from kg_dist.training.allocation import keep_freed_memory
 from kg_dist.training.group import Group
 from kg_dist.training.neighbourhoods import open_sampler
 from kg_dist.training.objective import Objective, PlacedBatch
-from kg_dist.training.optimisers import RowRmsProp, RowSgd
 from kg_dist.training.pooled import PooledNegatives
 from kg_dist.training.routed import RoutedVectors
 from kg_dist.training.table import ShardedTable
@@ -40,30 +44,28 @@ class Learner:
     """
 
     def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
+        keep_freed_memory()
         self._config, self.group = config, group
         relation_counts = graph.relation_counts()
         self._negatives = NegativeSampler(config, graph.entity_count, relation_counts)
         self._sampler = open_sampler(config, graph, group)
-        self._encoder = build_encoder(config)
-        self.scorer = build_scorer(config, relation_counts).to(group.device)
-        self._objective = Objective(config, self.scorer, self._negatives.log_correction)
+        self.kernels, self.warnings = choose_kernels(config, group.device)
+        self._encoder = build_encoder(config, self.kernels)
+        self.scorer = build_scorer(config, relation_counts, self.kernels).to(group.device)
+        self.precision = choose_precision(config, group.device)
+        self._objective = Objective(config, self.scorer, self._negatives.log_correction, self.precision)
         self._synchronised: nn.Module = self._objective
         self._trained: list[bool] = []
         is_pooled = group.size > 1 and self._sampler is not None and config.train.corruption == "shared"
         self._pool = PooledNegatives(group, self._negatives.count) if is_pooled else None
 
-        # The router makes its own unit vectors, whatever the length of the rows.
-        self._bounded_rows = self.scorer.is_distance and self._sampler is None
         self.table = ShardedTable.empty(group, graph.entity_count, self.scorer.width)
-
-        adaptive = config.train.optimiser == "adaptive"
-        self.row_optimiser = (RowRmsProp if adaptive else RowSgd)(self.table.rows)
-        self.relation_optimiser = (torch.optim.Adam if adaptive else torch.optim.SGD)(self.scorer.parameters())
-
-    @property
-    def plans_ahead(self) -> bool:
-        """Whether another thread should sample meanwhile. On CPUs it would only take a core from the step."""
-        return self.group.device.type != "cpu"
+        rows, adaptive = self.table.rows, config.train.optimiser == "adaptive"
+        # The router makes its own unit vectors, whatever the length of the rows.
+        is_bounded = self.scorer.is_distance and self._sampler is None
+        self.row_optimiser = RowOptimiser(rows, rows.new_zeros(len(rows)) if adaptive else None, is_bounded)
+        optimiser = torch.optim.Adam if adaptive else torch.optim.SGD
+        self.relation_optimiser = optimiser(self.scorer.parameters(), fused=True)
 
     def initialise(self) -> None:
         """Give the rows their first values; those of a resumed run come from its checkpoint instead."""
@@ -71,7 +73,7 @@ class Learner:
         for first, stop in table.block_ranges():
             rows = torch.from_numpy(normal_rows(self._config.seed, Purpose.ENTITY_ROWS, first, stop, table.width))
             rows *= INITIAL_DEVIATION
-            table.rows[table.span(first, stop)] = within_unit_length(rows) if self._bounded_rows else rows
+            table.rows[table.span(first, stop)] = within_unit_length(rows) if self.row_optimiser.is_bounded else rows
 
     def begin_epoch(self, epoch: int) -> bool:
         """Returns False during a warm start."""
@@ -84,20 +86,25 @@ class Learner:
         self._trained = trained
         return past_warm_start
 
+    def plans(self, batches: Iterable[Triples], first_step: int) -> Generator[Plan, None, None]:
+        """For a GPU, another thread makes them meanwhile. On CPUs it would only take a core from the step."""
+        plans = (self.plan(triples, step) for step, triples in enumerate(batches, start=first_step))
+        return plans if self.group.device.type == "cpu" else made_ahead(plans)
+
     def plan(self, triples: Triples, step: int) -> Plan:
         """triples: the batch that all workers were given. Not collective, and reads no parameter."""
         whole = self._negatives.batch(triples, step)
         mine = whole.share(self.group.rank, self.group.size)
         encoded = mine._replace(negatives=mine.negatives[self._pool.mine]) if self._pool else mine
-        entities, positions = torch.from_numpy(encoded.entities()).unique(return_inverse=True)
-        block = build_block(entities, self._neighbours(entities, whole, step)).to(self.group.device)
+        entities, positions = map(torch.from_numpy, compact(encoded.entities()))
+        block = build_block(entities, self._neighbours(entities, whole, step))
         count = len(mine.queries.anchors)
         anchors, answers, negatives = positions.split([count, count, encoded.negatives.size])
         if self._pool:
             negatives = self._pool.places(entities, torch.from_numpy(mine.negatives))
         parts = (anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape))
-        batch = PlacedBatch(*(part.to(self.group.device) for part in parts))
-        return Plan(step, block, batch, len(triples) / len(whole.queries.anchors))
+        placed = sent_to(self.group.device, *block, *parts)
+        return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors))
 
     def step(self, plan: Plan, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
@@ -107,9 +114,9 @@ class Learner:
         rows.requires_grad_()
         self.relation_optimiser.zero_grad()
         vectors = self._encoder(rows, block.centres, block.neighbours)
-        loss = self._descend(nn.functional.dropout(vectors, self._config.model.dropout), plan.batch)
+        loss = self._descend(dropout(vectors, self._config.model.dropout), plan.batch)
         assert rows.grad is not None
-        self._update_rows(*self.table.collect(request, rows.grad), rate)
+        self.kernels.update_rows(self.row_optimiser, request.positions, self.table.collect(request, rows.grad), rate)
         self._update_relations(rate * self._config.train.relation_lr_factor)
         return loss.detach() * plan.triples_per_query
 
@@ -138,14 +145,9 @@ class Learner:
         if not self._config.router.resample:
             return self._sampler.sample(entities)
         # Drawn for the whole batch, so that an entity hears the same neighbours on every worker.
-        everyone = torch.from_numpy(whole.entities()).unique()
+        everyone = torch.from_numpy(compact(whole.entities())[0])
         drawn = self._sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step))
         return drawn[torch.searchsorted(everyone, entities)]
-
-    def _update_rows(self, positions: Tensor, gradients: Tensor, rate: float) -> None:
-        self.row_optimiser.step(positions, gradients, rate)
-        if self._bounded_rows:
-            self.table.rows.index_copy_(0, positions, within_unit_length(self.table.rows.index_select(0, positions)))
 
     def _update_relations(self, rate: float) -> None:
         for parameter in self.scorer.parameters():

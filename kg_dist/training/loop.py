@@ -13,17 +13,20 @@ from kg_dist.evaluation.metrics import rank_metrics
 from kg_dist.evaluation.ranking import Ranker
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.events import Note, Report, Steps, Unsaved
-from kg_dist.sampling.ahead import made_ahead
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
-from kg_dist.training.optimisers import rate_factor
 
 # Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
 STEPS_BETWEEN_CHECKS = 16
+
+
+def rate_factor(progress: float, decay_share: float) -> float:
+    """1, then falling in a line to 0 over the last `decay_share` of training. `progress` runs from 0 to 1."""
+    return min(1.0, (1 - progress) / decay_share) if decay_share else 1.0
 
 
 class TrainingLoop:
@@ -87,9 +90,8 @@ class TrainingLoop:
         total_steps, last_step = options.epochs * self._steps_per_epoch, progress.epoch * self._steps_per_epoch
         taken = progress.step % self._steps_per_epoch
         batches = shuffled_batches(self._graph, options.batch_size, self._config.seed, progress.epoch, taken)
-        plans = (learner.plan(triples, step) for step, triples in enumerate(batches, start=progress.step))
         loss, started = torch.zeros((), dtype=torch.float64, device=self._group.device), time.perf_counter()
-        with closing(made_ahead(plans) if learner.plans_ahead else plans) as plans:
+        with closing(learner.plans(batches, progress.step)) as plans:
             for plan in plans:
                 loss += learner.step(plan, options.lr * rate_factor(progress.step / total_steps, options.lr_decay))
                 progress.step += 1

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from kg_dist.config import Config
+from kg_dist.models.products import ProductScorer
 from kg_dist.models.scorer import Scorer
+from kg_dist.models.shared_softmax import Contest
 from kg_dist.training.losses import bce_loss, margin_loss, softmax_loss
 
 
@@ -22,14 +24,27 @@ class PlacedBatch(NamedTuple):
 
 
 class Objective(nn.Module):
-    def __init__(self, config: Config, scorer: Scorer, log_correction: float) -> None:
+    def __init__(
+        self, config: Config, scorer: Scorer, log_correction: float, precision: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
         self.scorer = scorer
         self._options = config.train
         self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
+        self._precision = precision
 
     def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         """vectors: [entities of the batch, width]; returns the loss summed over the queries."""
+        scorer, options = self.scorer, self._options
+        if not (isinstance(scorer, ProductScorer) and options.loss == "softmax" and options.corruption == "shared"):
+            return self._from_scores(vectors, batch)
+        queries = scorer.queries(vectors.index_select(0, batch.anchors), batch.directed) * scorer.scale
+        contest = Contest(
+            batch.anchors, batch.answers, batch.negatives, self._log_correction, options.own_negative, self._precision
+        )
+        return scorer.kernels.shared_softmax(queries, vectors, contest)
+
+    def _from_scores(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         anchors, answers = batch.anchors[:, None], batch.answers[:, None]
         certain = [answers, anchors] if self._options.own_negative else [answers]
         shared = batch.negatives.dim() == 1

@@ -56,32 +56,15 @@ class ShardedTable(Vectors):
 
     def fetch(self, ids: Tensor) -> tuple[Tensor, Request]:
         """ids: [n], distinct and rising; returns a copy of their rows [n, width]."""
-        one_each = [1] * self.group.size
-        counts = torch.searchsorted(ids, self._bounds).diff()
-        asked, served = counts.tolist(), self.group.exchange(counts, one_each, one_each).tolist()
+        asked = served = [len(ids)]
+        if self.group.size > 1:
+            one_each, counts = [1] * self.group.size, torch.searchsorted(ids, self._bounds).diff()
+            # The one moment of a step at which the host waits for its GPU.
+            asked, served = torch.stack([counts, self.group.exchange(counts, one_each, one_each)]).tolist()
         positions = self.group.exchange(ids, asked, served) - self.start
         rows = self.group.exchange(self.rows.index_select(0, positions), served, asked)
         return rows, Request(asked, served, positions)
 
-    def collect(self, request: Request, gradients: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the gradients [n, width] of fetched rows to their owners.
-
-        Gives the distinct positions [m] in this shard that anybody fetched, and their summed gradients [m, width].
-        """
-        received = self.group.exchange(gradients, request.asked, request.served)
-        if self.group.size == 1:
-            return request.positions, received
-        return _summed(request.positions, received)
-
-
-def _summed(positions: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
-    """Adds up the gradients [n, width] of equal positions [n], in place: of a large table, few rows are asked twice."""
-    distinct, inverse = positions.unique(return_inverse=True)
-    count, places = len(distinct), torch.arange(len(positions), device=positions.device)
-    firsts = places.new_empty(count).scatter_reduce_(0, inverse, places, "amin", include_self=False)[inverse]
-    repeats = places[firsts != places]
-    gradients.index_add_(0, firsts[repeats], gradients[repeats])
-    # The rows at the end move into the places that the repeats leave.
-    holes, movers = repeats[repeats < count], places[count:][firsts[count:] == places[count:]]
-    gradients[holes] = gradients[movers]
-    return positions[:count].index_put((holes,), positions[movers]), gradients[:count]
+    def collect(self, request: Request, gradients: Tensor) -> Tensor:
+        """Return the gradients [n, width] of fetched rows to their owners. Gives one for each of the positions."""
+        return self.group.exchange(gradients, request.asked, request.served)

@@ -14,6 +14,7 @@ from kg_dist.config import Config
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.events import Note, Report
+from kg_dist.kernels.catalogue import EAGER
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import ROWS, VECTORS, ModelWriter
 from kg_dist.store.run import RunFolder
@@ -35,8 +36,10 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
     config, graph, run = job.config, PreparedGraph(job.graph), RunFolder(job.run)
     report = report if group.leads else lambda event: None
     refuse_unless_it_fits(estimate(graph, config), config, group.size, _least_room(config, group))
-    report(Note(_describe(job, group)))
     learner = Learner(config, graph, group)
+    for warning in dict.fromkeys(chain(*group.gather(learner.warnings))):
+        report(Note(warning, is_warning=True))
+    report(Note(_describe(job, learner)))
     loop = TrainingLoop(config, graph, run, learner, report, is_stopping)
     if group.leads:
         run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
@@ -74,7 +77,7 @@ def conclude(
     }
     if group.leads:
         writer.finish(config, learner.scorer.state_dict(), epoch, files)
-        how = {"engine": job.engine, "sampler": sampler_name(config), "kernel": _kernel_name(config, group)}
+        how = {"engine": job.engine, "sampler": sampler_name(config), **_arithmetic(learner)}
         resumed = {
             f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
         }
@@ -114,18 +117,18 @@ def _least_room(config: Config, group: Group) -> int:
     return min(group.gather(machine_memory() // sharing))
 
 
-def _kernel_name(config: Config, group: Group) -> str | None:
-    if config.model.encoder != "router":
-        return None
-    return config.router.kernel if group.device.type == "cpu" else "eager"
+def _arithmetic(learner: Learner) -> dict[str, str]:
+    """The kernels count as fused unless all of them fell back."""
+    precision = str(learner.precision).removeprefix("torch.")
+    return {"kernels": "eager" if learner.kernels == EAGER else "fused", "precision": precision}
 
 
-def _describe(job: TrainingJob, group: Group) -> str:
-    config = job.config
+def _describe(job: TrainingJob, learner: Learner) -> str:
+    model, group, arithmetic = job.config.model, learner.group, _arithmetic(learner)
     where = f"on {group.size} Ray Train worker{'s' * (group.size > 1)}" if job.engine == "ray" else "in this process"
-    kernel = _kernel_name(config, group)
-    routing = f", {sampler_name(config)} sampler, {kernel} kernel" if kernel else ""
-    return f"Training {config.model.encoder} + {config.model.scorer} {where} ({group.device.type}{routing})."
+    sampler = f"{sampler_name(job.config)} sampler, " if model.encoder == "router" else ""
+    how = f"{group.device.type}, {sampler}{arithmetic['kernels']} kernels, {arithmetic['precision']}"
+    return f"Training {model.encoder} + {model.scorer} {where} ({how})."
 
 
 def _describe_worker(group: Group) -> dict[str, Any]:

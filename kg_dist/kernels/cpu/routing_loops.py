@@ -14,22 +14,16 @@ Each float is written by one thread, in a fixed order, so results do not depend 
 from typing import Any
 
 import numpy as np
-from numba import njit, prange
-from numpy.typing import NDArray
+from numba import prange
 
-from kg_dist.kernels.lanes import LANES, fma, load, splat, store, total, totals
+from kg_dist.kernels.cpu.compiling import Floats, Ids, helper, kernel, prefetch_floats
+from kg_dist.kernels.cpu.lanes import LANES, fma, load, splat, store, total, totals
 from kg_dist.models.routing import SHORTEST
 
-Floats = NDArray[np.float32]
-Ids = NDArray[np.int64]
-
 _SHORTEST = np.float32(SHORTEST)
-# Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
-_helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
-_kernel = njit(cache=True, error_model="numpy", parallel=True)
 
 
-@_helper
+@helper
 def _exp(x: Any) -> Any:
     """Taylor's series, exact to float32 on [-1, 1]. Scores are products of unit parts, so they stay inside."""
     result = splat(1.0)
@@ -38,7 +32,7 @@ def _exp(x: Any) -> Any:
     return result
 
 
-@_helper
+@helper
 def _dot(left: Floats, left_at: int, right: Floats, right_at: int, span: int) -> float:
     sums = splat(0.0)
     for j in range(0, span, LANES):
@@ -46,7 +40,7 @@ def _dot(left: Floats, left_at: int, right: Floats, right_at: int, span: int) ->
     return total(sums)
 
 
-@_helper
+@helper
 def _make_unit(array: Floats, at: int, span: int) -> np.float32:
     """Scale one part to length 1, in place; returns what it was divided by."""
     length = max(np.sqrt(_dot(array, at, array, at, span)), _SHORTEST)
@@ -56,7 +50,7 @@ def _make_unit(array: Floats, at: int, span: int) -> np.float32:
     return length
 
 
-@_helper
+@helper
 def _undo_unit(gradient: Floats, at: int, unit: Floats, unit_at: int, length: float, span: int) -> None:
     """Turn the gradient of `_make_unit`'s result into that of its argument, in place."""
     along = splat(_dot(gradient, at, unit, unit_at, span) if length > _SHORTEST else np.float32(0.0))
@@ -65,7 +59,7 @@ def _undo_unit(gradient: Floats, at: int, unit: Floats, unit_at: int, length: fl
         store(gradient, at + j, (load(gradient, at + j) - along * load(unit, unit_at + j)) * factor)
 
 
-@_helper
+@helper
 def _eight_dots(units: Floats, starts: Ids, first: int, part: int, vector: Floats, at: int, span: int) -> Any:
     """One part of `vector` times that part of the eight neighbours from `first` on."""
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
@@ -82,7 +76,7 @@ def _eight_dots(units: Floats, starts: Ids, first: int, part: int, vector: Float
     return totals((s0, s1, s2, s3, s4, s5, s6, s7))
 
 
-@_helper
+@helper
 def _mix(units: Floats, starts: Ids, first: int, count: int, offset: int, factors: Floats, at: int) -> Any:
     """Eight floats of the sum over `count` neighbours of factor times row."""
     even = odd = splat(0.0)
@@ -92,7 +86,7 @@ def _mix(units: Floats, starts: Ids, first: int, count: int, offset: int, factor
     return even + odd
 
 
-@_helper
+@helper
 def _places_in_use(starts: Ids, first: int, slots: int, padding: int) -> int:
     """The places up to the last real neighbour, in whole vectors."""
     count = slots
@@ -101,7 +95,14 @@ def _places_in_use(starts: Ids, first: int, slots: int, padding: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
-@_kernel
+@helper
+def _prefetch_next(rows: Floats, starts: Ids, first: int, slots: int, share: int, shares: int) -> None:
+    """Ask for one share of the next centre's neighbours. All at once would overflow the processor's queue."""
+    for place in range(first + slots + share, min(first + 2 * slots, len(starts)), shares):
+        prefetch_floats(rows, starts[place], rows.strides[0] // rows.itemsize)
+
+
+@kernel
 def unit_parts(parts: Floats, units: Floats, row_lengths: Floats) -> None:
     """parts: [rows * tables * K, size]; fills `units` with them and `row_lengths` with their lengths."""
     size, span, flat = parts.shape[1], units.shape[3], units.reshape(-1)
@@ -115,13 +116,13 @@ def unit_parts(parts: Floats, units: Floats, row_lengths: Floats) -> None:
         row_lengths[part] = _make_unit(flat, at, span)
 
 
-@_helper
+@helper
 def _copy(source: Floats, source_at: int, target: Floats, target_at: int, count: int) -> None:
     for j in range(0, count, LANES):
         store(target, target_at + j, load(source, source_at + j))
 
 
-@_kernel
+@kernel
 def route_forward(
     units: Floats, own: Ids, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats,
     lengths: Floats,
@@ -151,13 +152,14 @@ def route_forward(
                     store(weights, at, load(weights, at) * factor)
             state += width
             for k in range(components):
+                _prefetch_next(units, starts, first, slots, step % rounds * components + k, rounds * components)
                 for j in range(k * span, (k + 1) * span, LANES):
                     heard = _mix(units, starts, first, count, column + j, flat_weights, shares + k * slots)
                     store(states, state + j, load(units, own[centre] + column + j) + heard)
                 flat_lengths[step * components + k] = _make_unit(states, state + k * span, span)
 
 
-@_kernel
+@kernel
 def route_backward(
     units: Floats, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats, lengths: Floats,
     state_gradients: Floats, score_gradients: Floats,
@@ -197,12 +199,13 @@ def route_backward(
                     store(score_gradients, at, centred * load(weights, at) * splat(sharpness))
             state -= width
             for k in range(components):
+                _prefetch_next(units, starts, first, slots, step % rounds * components + k, rounds * components)
                 for j in range(k * span, (k + 1) * span, LANES):
                     earlier = _mix(units, starts, first, count, column + j, flat_scores, shares + k * slots)
                     store(state_gradients, state + j, earlier)
 
 
-@_kernel
+@kernel
 def collect_gradients(
     units: Floats, own: Ids, starts: Ids, states: Floats, weights: Floats, state_gradients: Floats,
     score_gradients: Floats, threads: int, unit_gradients: Floats,
@@ -225,7 +228,9 @@ def collect_gradients(
                         sums = sums + load(state_gradients, state + t * width + j)
                     store(unit_gradients, own[centre] + column + j, sums)
             for i in range(slots):
-                target = starts[centre * slots + i]
+                target, coming = starts[centre * slots + i], starts[min(centre * slots + i + 4, len(starts) - 1)]
+                if low <= coming < high:
+                    prefetch_floats(unit_gradients, coming + column, width)
                 if not low <= target < high:
                     continue
                 for t in range(rounds):
@@ -239,7 +244,7 @@ def collect_gradients(
                             store(unit_gradients, at + j, sums)
 
 
-@_kernel
+@kernel
 def unit_parts_backward(units: Floats, row_lengths: Floats, unit_gradients: Floats, part_gradients: Floats) -> None:
     """The reverse of `unit_parts`: fills part_gradients [rows * tables * K, size]."""
     size, span, flat = part_gradients.shape[1], units.shape[3], unit_gradients.reshape(-1)

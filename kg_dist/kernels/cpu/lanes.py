@@ -1,7 +1,7 @@
 """Eight floats at a time, for Numba.
 
-Numba's own vectoriser does badly on routing's short parts (25 floats by default), so the kernel spells out its
-vectors. They are generic LLVM vectors: one register with AVX2, two with SSE or NEON, and right on any processor.
+Numba's own vectoriser does badly on routing's short parts (25 floats by default), so the kernels spell out
+their vectors. They are generic LLVM vectors: one register with AVX2, two with SSE or NEON, and right on any processor.
 """
 
 import operator
@@ -85,17 +85,69 @@ def fma(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @intrinsic
-def total(typing_context: Any, value: Any) -> Any:
-    """The sum of the lanes."""
+def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at a flat offset, which may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = arguments[0]
+        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        for_reading, to_keep, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, to_keep, as_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
+
+
+@intrinsic
+def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if left < right else otherwise`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
+
+    return _lanes(_lanes, _lanes, _lanes, _lanes), generate
+
+
+@intrinsic
+def power_of_two(typing_context: Any, exponents: Any) -> Any:
+    """For whole exponents from -126 to 127."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # Beside 2^23, a float's last bits are its whole part.
+        biased = builder.fadd(arguments[0], ir.Constant(_VECTOR, [2.0**23 + 127] * LANES))
+        integers = ir.VectorType(_INDEX, LANES)
+        bits = builder.shl(builder.bitcast(biased, integers), ir.Constant(integers, [23] * LANES))
+        return builder.bitcast(bits, _VECTOR)
+
+    return _lanes(_lanes), generate
+
+
+def _lane_by_lane(name: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f32"), arguments)
+
+    return intrinsic(lambda typing_context, value: (_lanes(_lanes), generate))
+
+
+def _across_lanes(join: Callable[[Any, Any, Any], Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        joined = arguments[0]
         for half in (4, 2, 1):
             low, high = list(range(half)), list(range(half, 2 * half))
-            sums = builder.fadd(_shuffle(builder, sums, sums, low), _shuffle(builder, sums, sums, high))
-        return builder.extract_element(sums, _INDEX(0))
+            joined = join(builder, _shuffle(builder, joined, joined, low), _shuffle(builder, joined, joined, high))
+        return builder.extract_element(joined, _INDEX(0))
 
-    return types.float32(_lanes), generate
+    return intrinsic(lambda typing_context, value: (types.float32(_lanes), generate))
+
+
+absolute = _lane_by_lane("fabs")
+nearest_whole = _lane_by_lane("rint")
+total = _across_lanes(lambda builder, left, right: builder.fadd(left, right))
+largest = _across_lanes(
+    lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), right, left)
+)
 
 
 @intrinsic

@@ -1,0 +1,97 @@
+"""Compares kernels with their eager twins, on small random problems of a configuration's sizes."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kg_dist.config import Config
+from kg_dist.kernels.catalogue import EAGER, Kernels
+from kg_dist.models.projection import NonZeros
+from kg_dist.models.row_update import RowOptimiser
+from kg_dist.models.shared_softmax import Contest
+from kg_dist.models.sparsity import scattered_pattern
+from kg_dist.training.memory import TABLES
+
+TOLERANCE = 1e-3
+"""Rounding gives about 1e-6. A wrong index gives about 1."""
+_QUERIES = 12
+
+
+def fault(kernels: Kernels, name: str, config: Config, device: torch.device) -> str | None:
+    """What is wrong with that kernel, to follow its name in a sentence."""
+    try:
+        error = difference(kernels, name, config, device)
+    except Exception as failure:  # Triton, the driver and the C compiler each have their own.
+        last_line = str(failure).strip().rpartition("\n")[2]
+        return f"failed ({type(failure).__name__}: {last_line})"
+    return None if error <= TOLERANCE else f"differs from its formula by {error:.2g}"
+
+
+def difference(kernels: Kernels, name: str, config: Config, device: torch.device) -> float:
+    """The largest error in the values or the gradients of one kernel, relative to their size. NaN if any is."""
+    found, expected = (getattr(Problems(config, device), name)(getattr(side, name)) for side in (kernels, EAGER))
+    errors = [(a - b).norm() / b.norm().clamp(min=1) for a, b in zip(found, expected, strict=True)]
+    return torch.stack(errors).max().item()
+
+
+class Problems:
+    """A method for each kernel, which gives all its results."""
+
+    def __init__(self, config: Config, device: torch.device) -> None:
+        self._config, self._device, self._random = config, device, torch.Generator().manual_seed(0)
+        self._tables = TABLES.get(config.model.scorer, 1)
+        self._width = self._tables * config.model.dim
+
+    def route(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        router, rows = self._config.router, 3 * _QUERIES
+        size = max(1, self._config.model.dim // router.components)
+        # Parts of one float are +1 or -1, and if they cancel, the sign of their sum is left to rounding.
+        parts = self._normal(rows, self._tables, router.components, size).add_(9 * (size == 1)).requires_grad_()
+        neighbours = self._ids(-rows // 4, rows, _QUERIES, router.neighbours).clamp(min=-1)
+        routed = kernel(parts, self._ids(0, rows, _QUERIES), neighbours, router.iterations, router.neighbour_weight)
+        return self._with_gradients(routed, parts)
+
+    def shared_softmax(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        count = self._config.train.negatives
+        queries = (self._normal(_QUERIES, self._width) / self._width**0.5).requires_grad_()
+        vectors = self._normal(count + 4, self._width).requires_grad_()
+        # Of eight entities, half are negatives too, and an anchor is now and then its own answer.
+        anchors, answers = self._ids(0, min(8, count + 4), 2, _QUERIES)
+        negatives = torch.arange(4, count + 4, device=self._device).flip(0)
+        contest = Contest(anchors, answers, negatives, 0.5, self._config.train.own_negative)
+        return self._with_gradients(kernel(queries, vectors, contest), queries, vectors)
+
+    def update_rows(self, kernel: Callable[..., None]) -> list[Tensor]:
+        results = []
+        for is_bounded in (False, True):
+            rows, mean_squares = self._normal(_QUERIES, self._width), self._normal(_QUERIES).relu()
+            adaptive = self._config.train.optimiser == "adaptive"
+            optimiser = RowOptimiser(rows, mean_squares if adaptive else None, is_bounded)
+            kernel(optimiser, self._ids(0, _QUERIES, _QUERIES), self._normal(_QUERIES, self._width), 0.5)
+            results += [rows, mean_squares]
+        return results
+
+    def project(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        dim = self._config.model.dim
+        patterns = [torch.from_numpy(scattered_pattern(theta, dim, 0, 0)) for theta in (1, 0.9, 0.95)]
+        positions, offsets = torch.cat(patterns).int(), torch.tensor([0, *map(len, patterns)]).cumsum(0)
+        values, vectors = self._normal(len(positions)).requires_grad_(), self._normal(_QUERIES, 3, dim).requires_grad_()
+        non_zeros = NonZeros(values, positions.to(self._device), offsets.to(self._device))
+        return self._with_gradients(kernel(vectors, non_zeros, self._ids(0, len(patterns), _QUERIES)), vectors, values)
+
+    def l1_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        ends = self._normal(_QUERIES, self._width), self._normal(150, self._width)
+        return [kernel(*ends), *self._with_gradients(kernel(*(end.requires_grad_() for end in ends)), *ends)]
+
+    def net_rivals(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        return [kernel(self._normal(_QUERIES, 150).round(), _QUERIES, self._normal(_QUERIES).round())]
+
+    def _normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self._random).to(self._device)
+
+    def _ids(self, low: int, high: int, *shape: int) -> Tensor:
+        return torch.randint(low, high, shape, generator=self._random).to(self._device)
+
+    def _with_gradients(self, result: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [result.detach(), *torch.autograd.grad(result, inputs, self._normal(*result.shape))]

@@ -1,0 +1,1 @@
+"""Kernels for CPUs, compiled by Numba. Their results do not depend on the number of threads."""

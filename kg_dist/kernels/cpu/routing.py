@@ -1,0 +1,58 @@
+"""The fused CPU routing kernel as a differentiable torch function."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from kg_dist.kernels.cpu import routing_loops
+from kg_dist.kernels.cpu.compiling import floats, match_torch_threads, new_floats, positions_within, rounded_up
+from kg_dist.kernels.cpu.lanes import LANES
+
+
+def route(parts: Tensor, centres: Tensor, neighbours: Tensor, iterations: int, weight: float) -> Tensor:
+    return _FusedRouting.apply(parts, centres, neighbours, iterations, float(weight))
+
+
+class _FusedRouting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parts: Tensor, centres: Tensor, neighbours: Tensor, rounds: int, weight: float) -> Tensor:
+        match_torch_threads()
+        rows, tables, components, size = parts.shape
+        span, slots = rounded_up(size, LANES), rounded_up(neighbours.shape[1], LANES)
+        units, row_lengths = new_floats(rows + 1, tables, components, span), new_floats(rows * tables * components)
+        routing_loops.unit_parts(floats(parts).reshape(-1, size), units, row_lengths)
+
+        places = np.full((len(centres), slots), rows, dtype=np.int64)
+        heard = positions_within(neighbours, rows, lowest=-1)
+        np.copyto(places[:, : heard.shape[1]], heard, where=heard >= 0)
+        own, starts = positions_within(centres, rows) * units[0].size, places.reshape(-1) * units[0].size
+        states = new_floats(len(centres), tables, rounds + 1, components, span)
+        weights = new_floats(len(centres), tables, rounds, components, slots)
+        lengths = new_floats(len(centres), tables, rounds, components)
+        routing_loops.route_forward(units, own, starts, weight, size**-0.5, states, weights, lengths)
+
+        ctx.trace = (units, row_lengths, own, starts, weight, states, weights, lengths)
+        return torch.from_numpy(states)[:, :, -1, :, :size].clone(memory_format=torch.contiguous_format)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
+        threads = match_torch_threads()
+        units, row_lengths, own, starts, weight, states, weights, lengths = ctx.trace
+        size = gradient.shape[-1]
+        state_gradients, score_gradients = new_floats(*states.shape), new_floats(*weights.shape)
+        state_gradients[:, :, -1, :, :size] = gradient.numpy()
+        state_gradients[:, :, -1, :, size:] = 0
+        routing_loops.route_backward(
+            units, starts, weight, size**-0.5, states, weights, lengths, state_gradients, score_gradients
+        )
+        unit_gradients = torch.zeros(units.shape, dtype=torch.float32).numpy()
+        routing_loops.collect_gradients(
+            units, own, starts, states, weights, state_gradients, score_gradients, threads, unit_gradients
+        )
+        part_gradients = new_floats(len(row_lengths), size)
+        routing_loops.unit_parts_backward(units, row_lengths, unit_gradients, part_gradients)
+        return torch.from_numpy(part_gradients).view(len(units) - 1, *gradient.shape[1:]), None, None, None, None

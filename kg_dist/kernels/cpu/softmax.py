@@ -1,0 +1,110 @@
+"""What the shared softmax does between its matrix products, on CPUs."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import prange
+from torch import Tensor
+
+from kg_dist.kernels.cpu import lanes
+from kg_dist.kernels.cpu.compiling import (
+    Floats,
+    Ids,
+    add_row,
+    floats,
+    helper,
+    kernel,
+    match_torch_threads,
+    new_floats,
+    positions_within,
+    row_product,
+)
+from kg_dist.kernels.cpu.lanes import LANES, fma, load, splat, store
+from kg_dist.kernels.softmax import Sums, fused_softmax
+from kg_dist.models.shared_softmax import Contest
+
+# Smaller shares count as none. Their products would be denormal, which is slow.
+_LEAST_EXPONENT = -40.0
+_LOG_2 = math.log(2)
+
+
+def shared_softmax(queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor:
+    return fused_softmax(_weigh, queries, vectors, contest)
+
+
+def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, sums: Sums) -> None:
+    match_torch_threads()
+    anchors, answers, negatives = (positions_within(part, len(vectors)) for part in contest[:3])
+    columns = np.full(len(vectors), -1)
+    columns[negatives] = np.arange(len(negatives))
+    _weigh_rows(
+        floats(scores), len(negatives), floats(queries), floats(vectors), anchors, answers, columns,
+        np.float32(contest.log_correction), contest.own_negative, new_floats(len(queries), 2), *map(floats, sums),
+    )  # fmt: skip
+
+
+@helper
+def _exp(x: Any) -> Any:
+    """For x up to 0, as 2^n e^r with a whole n and a small r."""
+    whole = lanes.nearest_whole(x * splat(1 / _LOG_2))
+    rest = fma(whole, splat(-_LOG_2), x)
+    series = splat(1 / 720)
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = fma(series, rest, splat(coefficient))
+    return lanes.if_less(x, splat(_LEAST_EXPONENT), splat(0.0), series * lanes.power_of_two(whole))
+
+
+@helper
+def _highest(scores: Floats, start: int, stop: int) -> np.float32:
+    tops = splat(-np.inf)
+    for at in range(start, stop, LANES):
+        tops = lanes.if_less(tops, load(scores, at), load(scores, at), tops)
+    return lanes.largest(tops)
+
+
+@helper
+def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float32:
+    sums = splat(0.0)
+    for at in range(start, stop, LANES):
+        powers = _exp(load(scores, at) - splat(top))
+        store(scores, at, powers)
+        sums = sums + powers
+    return lanes.total(sums)
+
+
+@kernel
+def _weigh_rows(
+    scores: Floats, count: int, queries: Floats, vectors: Floats, anchors: Ids, answers: Ids, columns: Ids,
+    log_correction: np.float32, own_negative: bool, pulls: Floats, losses: Floats, query_gradients: Floats,
+    vector_gradients: Floats,
+) -> None:  # fmt: skip
+    """columns: [vectors], where each stands among the `count` negatives, or -1. pulls: [queries, 2], scratch."""
+    padded = scores.shape[1]
+    for job in prange(len(queries)):
+        query = np.int64(job)
+        anchor, answer, start = anchors[query], answers[query], query * padded
+        for column in range(count, padded):
+            scores[query, column] = -np.inf
+        if columns[answer] >= 0:
+            scores[query, columns[answer]] = -np.inf
+        if own_negative and columns[anchor] >= 0:
+            scores[query, columns[anchor]] = -np.inf
+        # Lowering these two is the same as raising all the others.
+        right, own = row_product(queries, query, vectors, answer) - log_correction, np.float32(-np.inf)
+        if own_negative and anchor != answer:
+            own = row_product(queries, query, vectors, anchor) - log_correction
+
+        top = max(right, own, _highest(scores, start, start + padded))
+        right_power, own_power = np.exp(right - top), np.exp(own - top)
+        wrong = _powers(scores, start, start + padded, top) + own_power
+        factor = np.float32(1.0) / (wrong + right_power)
+        for at in range(start, start + padded, LANES):
+            store(scores, at, load(scores, at) * splat(factor))
+        losses[query] = top - right - np.log(factor)
+        pulls[query, 0], pulls[query, 1] = -wrong * factor, own_power * factor
+        add_row(query_gradients, query, pulls[query, 0], vectors, answer)
+        add_row(query_gradients, query, pulls[query, 1], vectors, anchor)
+    for asked in range(len(queries)):
+        add_row(vector_gradients, answers[asked], pulls[asked, 0], queries, asked)
+        add_row(vector_gradients, anchors[asked], pulls[asked, 1], queries, asked)

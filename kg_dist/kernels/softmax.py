@@ -1,0 +1,53 @@
+"""The shared softmax and its gradient together: three matrix products, and one kernel between them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from kg_dist.models.shared_softmax import Contest
+
+_COLUMN_MULTIPLE = 8
+
+
+class Sums(NamedTuple):
+    """They start at zero."""
+
+    losses: Tensor
+    query_gradients: Tensor
+    vector_gradients: Tensor
+
+
+Weigh = Callable[[Tensor, Tensor, Tensor, Contest, Sums], None]
+"""Takes scores [queries, negatives and padding], the queries and the vectors, and turns each score into its gradient.
+
+It fills in the losses, and adds the gradients that come through each query's answer and own entity.
+"""
+
+
+def fused_softmax(weigh: Weigh, queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor:
+    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), contest, weigh)
+
+
+class _FusedSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, vectors: Tensor, contest: Contest, weigh: Weigh) -> Tensor:
+        count, precision = len(contest.negatives), contest.precision
+        sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
+        negatives = pad(vectors.index_select(0, contest.negatives), (0, 0, 0, -count % _COLUMN_MULTIPLE)).to(precision)
+        rounded_queries = queries.to(precision)
+        scores = (rounded_queries @ negatives.T).float()
+        weigh(scores, queries, vectors, contest, sums)
+        shares = scores.to(precision)
+        sums.query_gradients.add_(shares @ negatives)
+        sums.vector_gradients.index_add_(0, contest.negatives, (shares.T @ rounded_queries)[:count].float())
+        ctx.sums = sums
+        return sums.losses.sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        return ctx.sums.query_gradients * gradient, ctx.sums.vector_gradients * gradient, None, None

@@ -1,0 +1,18 @@
+"""What ranking does to every pair of a query and a candidate, in plain torch."""
+
+import torch
+from torch import Tensor
+
+
+def l1_distances(queries: Tensor, candidates: Tensor) -> Tensor:
+    """queries: [queries, width]; candidates: [n, width]; returns [queries, n]."""
+    return torch.cdist(queries, candidates, p=1)
+
+
+def net_rivals(scores: Tensor, first: int, bars: Tensor) -> Tensor:
+    """Of each query's scores [queries, n] from column `first` on, how many more lie above its bar than below.
+
+    bars: [queries]; returns [queries], NaN where a score or the bar is not finite.
+    """
+    rivals = scores[:, first:]
+    return (rivals - bars[:, None]).sign_().sum(dim=1) + (rivals * 0).sum(dim=1) + bars * 0
