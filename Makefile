@@ -2,8 +2,9 @@
 PYTHON ?= $(shell python3.11 -c 'print("python3.11")' 2>/dev/null || echo python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEERS := .venv-peers
 
-.PHONY: install run test lint
+.PHONY: install run test lint bench
 
 install: $(INSTALLED)
 
@@ -13,6 +14,15 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+$(PEERS)/.installed: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: $(INSTALLED) $(PEERS)/.installed
+	$(BIN)/python benchmarks/speed.py $(PEERS)/bin/python $(ARGS)
 
 run: $(INSTALLED)
 	$(BIN)/python pipeline/run.py cluster.workers=2 $(ARGS)

@@ -1,0 +1,104 @@
+"""kg-dist and its peers as runs that take turns on the same prepared graph."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import kg_dist
+from kg_dist import defaults
+from kg_dist.evaluation.metrics import rank_metrics
+from kg_dist.evaluation.ranking import Ranker
+from kg_dist.kernels.catalogue import cpu_kernels
+from kg_dist.models.catalogue import build_scorer
+from kg_dist.options import build_config
+from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
+from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
+from kg_dist.training.group import Group
+from kg_dist.training.learner import Learner
+from kg_dist.training.loop import rate_factor
+from kg_dist.training.table import ShardedTable
+
+DIM, BATCH_SIZE, NEGATIVES = 100, 1024, 512
+
+
+def prepared(benchmark: str, folder: Path) -> PreparedGraph:
+    return PreparedGraph(kg_dist.prepare(benchmark, out=folder / benchmark))
+
+
+def split(graph: PreparedGraph, name: str) -> Triples:
+    return join_triples(list(graph.triple_parts(name)))
+
+
+class Ours:
+    """The steps of `kg-dist train` in this process, without its checkpoints."""
+
+    def __init__(self, graph: PreparedGraph, options: dict[str, Any]) -> None:
+        self.config = defaults.for_training(build_config(options), graph.entity_count, graph.triple_count("train"))
+        self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, Group()), 0
+        self._learner.initialise()
+
+    def turn(self) -> float:
+        """Trains an epoch, and returns its seconds: reading, shuffling and sampling too."""
+        options, learner, started = self.config.train, self._learner, time.perf_counter()
+        steps = steps_per_epoch(self._graph, options.batch_size)
+        first, self._epoch = self._epoch * steps, self._epoch + 1
+        learner.begin_epoch(self._epoch)
+        batches = shuffled_batches(self._graph, options.batch_size, self.config.seed, self._epoch)
+        for plan in learner.plans(batches, first):
+            learner.step(plan, options.lr * rate_factor(plan.step / (options.epochs * steps), options.lr_decay))
+        return time.perf_counter() - started
+
+    def mrr(self, ranker: Ranker) -> float:
+        return rank_metrics(ranker.rank(self._learner.scorer, self._learner.vectors()).filtered)["mrr"]
+
+    def ranking_seconds(self) -> float:
+        """For the whole test split: reading it, encoding the entities, finding the filter and ranking."""
+        started = time.perf_counter()
+        self.mrr(Ranker(self._graph, split(self._graph, "test"), Group()))
+        return time.perf_counter() - started
+
+
+class Peer:
+    """A script of `peers/`, which waits between its turns."""
+
+    def __init__(self, python: str, script: str, graph: PreparedGraph, options: dict[str, Any]) -> None:
+        self._graph, self._folder = graph, tempfile.TemporaryDirectory()
+        arrays: dict[str, Any] = {name: split(graph, name) for name in SPLITS}
+        np.savez(f"{self._folder.name}/graph", entities=graph.entity_count, relations=graph.relation_count, **arrays)
+        self._process = subprocess.Popen(
+            [python, "-W", "ignore", Path(__file__).parent / "peers" / script, self._folder.name, json.dumps(options)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1", "PYSTOW_HOME": self._folder.name},
+            text=True,
+        )
+
+    def turn(self) -> float:
+        assert self._process.stdin and self._process.stdout
+        print(file=self._process.stdin, flush=True)
+        return float(self._process.stdout.readline())
+
+    def close(self) -> None:
+        self._process.communicate()
+        self._folder.cleanup()
+
+
+class BigGraph(Peer):
+    def __init__(self, python: str, graph: PreparedGraph, epochs: int, options: dict[str, Any]) -> None:
+        work = {"dimension": DIM, "batch_size": BATCH_SIZE, "num_uniform_negs": NEGATIVES, "num_epochs": epochs}
+        super().__init__(python, "biggraph.py", graph, work | {"workers": torch.get_num_threads()} | options)
+
+    def mrr(self, ranker: Ranker) -> float:
+        """Its model is DistMult with reciprocal relations, so the same code ranks for both."""
+        stored, counts = np.load(f"{self._folder.name}/vectors.npz"), self._graph.relation_counts()
+        scorer = build_scorer(build_config({"model.dim": DIM, "model.reciprocal": True}), counts, cpu_kernels())
+        scorer.load_state_dict({"relations": torch.from_numpy(stored["relations"])})
+        vectors = ShardedTable(Group(), self._graph.entity_count, torch.from_numpy(stored["entities"]))
+        return rank_metrics(ranker.rank(scorer.eval(), vectors).filtered)["mrr"]
