@@ -4,7 +4,6 @@ Usage: make bench [ARGS='PART...']
 The parts are training, ranking, transparse and quality, which run by default, and search.
 """
 
-import itertools
 import statistics
 import subprocess
 import sys
@@ -24,10 +23,13 @@ from kg_dist.evaluation.ranking import Ranker
 from kg_dist.training.group import Group
 
 GRAPH, TURNS, PEER_EPOCHS = "fb15k-237", 5, 60
-PEER_GRID = {"lr": (0.03, 0.1, 0.3), "max_norm": (None, 1.0, 2.0)}
+PEER_RATES = (0.03, 0.1, 0.3)
+# The bound on norms is the peer's one regulariser. Under it, only the relations can sharpen the softmax.
+PEER_BOUNDS: list[dict[str, float]] = [{}, {"max_norm": 2.0}, {"max_norm": 1.0}]
+PEER_BOUNDS += [{"max_norm": 1.0, "relation_lr": rate} for rate in (1.0, 4.0)]
 PEER_BEST = {"lr": 0.1, "max_norm": 1.0}
 """What `search` found."""
-# PyKEEN would take minutes for a whole split, so its turns are shorter.
+# PyKEEN would take minutes for a whole split, so its time is worked out from this many triples.
 PYKEEN_RANKS, PYKEEN_TRAINS = 1024, 16 * BATCH_SIZE
 
 
@@ -75,8 +77,8 @@ def ranking(python: str, folder: Path) -> None:
     options = {"task": "ranking", "triples": PYKEEN_RANKS, "dim": DIM, "batch_size": 4}
     limit = (10 * BATCH_SIZE, partial(product_seconds, graph.entity_count, False, 10))
     with closing(Peer(python, "keen.py", graph, options | {"threads": torch.get_num_threads()})) as peer:
-        whole = (graph.triple_count("test"), run.ranking_seconds)
-        ours, pykeen, products = speeds([whole, (PYKEEN_RANKS, peer.turn), limit])
+        count = graph.triple_count("test")
+        ours, pykeen, products = speeds([(count, run.ranking_seconds), (count, peer.turn), limit])
     compare("Filtered ranking", ours, "PyKEEN", pykeen)
     compare("Filtered ranking", ours, "its matrix products alone", products)
 
@@ -89,8 +91,8 @@ def transparse(python: str, folder: Path) -> None:
     runs = {f"θ_min={theta}": Ours(graph, work | {"transparse.theta_min": theta}) for theta in (0.7, 0)}
     options = {"task": "transr", "triples": PYKEEN_TRAINS, "dim": DIM, "batch_size": BATCH_SIZE, "negatives": 1}
     with closing(Peer(python, "keen.py", graph, options | {"threads": torch.get_num_threads()})) as peer:
-        turns = [(graph.triple_count("train"), run.turn) for run in runs.values()]
-        pykeen, *ours = speeds([(PYKEEN_TRAINS, peer.turn), *turns])
+        count = graph.triple_count("train")
+        pykeen, *ours = speeds([(count, peer.turn), *((count, run.turn) for run in runs.values())])
     for name, speed in zip(runs, ours, strict=True):
         compare(f"Training, TranSparse at {name}", speed, "PyKEEN's TransR", pykeen)
     large = prepared("fb15k", folder)
@@ -121,7 +123,7 @@ def quality(python: str, folder: Path) -> None:
 
 
 def search(python: str, folder: Path) -> None:
-    """The peer's learning rate and its one regulariser, on validation data: all for 6 epochs, the best third for 60."""
+    """The peer's rates and regulariser, on validation data: all settings for 6 epochs, then the best three for 60."""
     graph = prepared(GRAPH, folder)
     ranker = Ranker(graph, split(graph, "valid"), Group())
 
@@ -136,8 +138,8 @@ def search(python: str, folder: Path) -> None:
         print(f"{options}, every third epoch: {' '.join(f'{mrr:.4f}' for mrr in mrrs)}", flush=True)
         return max(mrrs)
 
-    settings = [dict(zip(PEER_GRID, values, strict=True)) for values in itertools.product(*PEER_GRID.values())]
-    finalists = sorted(settings, key=partial(best_mrr, 6), reverse=True)[: len(settings) // 3]
+    settings = [{"lr": rate} | bound for rate in PEER_RATES for bound in PEER_BOUNDS]
+    finalists = sorted(settings, key=partial(best_mrr, 6), reverse=True)[:3]
     print(f"The best is {max(finalists, key=partial(best_mrr, PEER_EPOCHS))}.")
 
 

@@ -14,6 +14,7 @@ from kg_dist import self_check
 from kg_dist.kernels import catalogue, checks, choice
 from kg_dist.kernels.catalogue import EAGER, cpu_kernels, gpu_kernels
 from kg_dist.options import choices
+from kg_dist.sampling.ahead import sent_to
 from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
 
@@ -115,3 +116,10 @@ def test_the_self_check_fails_on_a_wrong_kernel(cli, monkeypatch):
 def test_the_self_check_says_when_there_is_no_gpu(cli):
     outcome = cli("self-check", "cluster.gpu=true")
     assert outcome.status == 2 and "sees no GPU" in outcome.err
+
+
+def test_a_plan_travels_whole_and_aligned():
+    tensors = [torch.arange(3), torch.arange(0), torch.arange(10).view(2, 5).T, torch.arange(17)]
+    sent = sent_to(CPU, *tensors)
+    torch.testing.assert_close(sent, tensors)
+    assert all(tensor.data_ptr() % 16 == 0 for tensor in sent)

@@ -1,7 +1,8 @@
-"""PyKEEN, one turn for each line that it reads. Runs in the peers' environment, and prints each turn's seconds.
+"""PyKEEN, one turn for each line that it reads. Runs in the peers' environment.
 
 Usage: python keen.py FOLDER OPTIONS_AS_JSON
 FOLDER holds graph.npz. A turn ranks `triples` test triples under DistMult, or trains TransR on as many of train.
+It prints the seconds for the whole split, from the times for one batch and for those, so that set-up counts once.
 """
 
 import json
@@ -47,13 +48,20 @@ def transr(graph: Any, triples: int, dim: int, batch_size: int, negatives: int) 
     return lambda: loop.train(train, next(epochs), batch_size, continue_training=True, use_tqdm=False, pin_memory=False)
 
 
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
 def main(folder: Path, options: dict[str, Any]) -> None:
     torch.set_num_threads(options.pop("threads"))
-    turn = (ranking if options.pop("task") == "ranking" else transr)(np.load(folder / "graph.npz"), **options)
+    graph, few, many = np.load(folder / "graph.npz"), options["batch_size"], options.pop("triples")
+    task, split = (ranking, "test") if options.pop("task") == "ranking" else (transr, "train")
+    turns = [task(graph, triples, **options) for triples in (few, many)]
     for _ in sys.stdin:
-        started = time.perf_counter()
-        turn()
-        print(time.perf_counter() - started, flush=True)
+        short, long = map(seconds, turns)
+        print(short + (long - short) * (len(graph[split]) - few) / (many - few), flush=True)
 
 
 if __name__ == "__main__":

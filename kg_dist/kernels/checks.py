@@ -76,9 +76,13 @@ class Problems:
         dim = self._config.model.dim
         patterns = [torch.from_numpy(scattered_pattern(theta, dim, 0, 0)) for theta in (1, 0.9, 0.95)]
         positions, offsets = torch.cat(patterns).int(), torch.tensor([0, *map(len, patterns)]).cumsum(0)
-        values, vectors = self._normal(len(positions)).requires_grad_(), self._normal(_QUERIES, 3, dim).requires_grad_()
+        values, train, results = self._normal(len(positions)).requires_grad_(), self._config.train, []
         non_zeros = NonZeros(values, positions.to(self._device), offsets.to(self._device))
-        return self._with_gradients(kernel(vectors, non_zeros, self._ids(0, len(patterns), _QUERIES)), vectors, values)
+        for per_query in (1, 1 + train.own_negative + train.negatives * (train.corruption != "shared")):
+            vectors = self._normal(_QUERIES, per_query, dim).requires_grad_()
+            projected = kernel(vectors, non_zeros, self._ids(0, len(patterns), _QUERIES))
+            results += self._with_gradients(projected, vectors, values)
+        return results
 
     def l1_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
         ends = self._normal(_QUERIES, self._width), self._normal(150, self._width)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Item = TypeVar("Item")
+_ALIGNMENT = 16
 
 
 def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
@@ -25,9 +26,14 @@ def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
 def sent_to(device: torch.device, *tensors: Tensor) -> list[Tensor]:
     """Tensors of one type, in one copy from pinned memory, which the host does not wait for."""
-    if device.type == "cpu":
-        return list(tensors)
-    packed = torch.empty(sum(map(Tensor.numel, tensors)), dtype=tensors[0].dtype, pin_memory=device.type == "cuda")
-    torch.cat([tensor.flatten() for tensor in tensors], out=packed)
-    pieces = packed.to(device, non_blocking=True).split([tensor.numel() for tensor in tensors])
-    return [piece.view(tensor.shape) for piece, tensor in zip(pieces, tensors, strict=True)]
+    # Triton would compile a kernel anew for each alignment of its arguments.
+    sizes = [-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
+
+    def pieces(packed: Tensor) -> list[Tensor]:
+        pairs = zip(packed.split(sizes), tensors, strict=True)
+        return [piece[: tensor.numel()].view(tensor.shape) for piece, tensor in pairs]
+
+    pinned = torch.empty(sum(sizes), dtype=tensors[0].dtype, pin_memory=device.type == "cuda")
+    for piece, tensor in zip(pieces(pinned), tensors, strict=True):
+        piece.copy_(tensor)
+    return pieces(pinned.to(device, non_blocking=True))

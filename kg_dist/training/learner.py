@@ -15,6 +15,7 @@ from kg_dist.models.catalogue import build_encoder, build_scorer
 from kg_dist.models.dropout import dropout
 from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
+from kg_dist.options import build_config
 from kg_dist.sampling.ahead import made_ahead, sent_to
 from kg_dist.sampling.negatives import Batch, NegativeSampler
 from kg_dist.sampling.neighbours import Block, build_block, compact
@@ -49,7 +50,8 @@ class Learner:
         relation_counts = graph.relation_counts()
         self._negatives = NegativeSampler(config, graph.entity_count, relation_counts)
         self._sampler = open_sampler(config, graph, group)
-        self.kernels, self.warnings = choose_kernels(config, group.device)
+        as_drawn = build_config(config.given() | {"train.negatives": self._negatives.count})
+        self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self._encoder = build_encoder(config, self.kernels)
         self.scorer = build_scorer(config, relation_counts, self.kernels).to(group.device)
         self.precision = choose_precision(config, group.device)
@@ -103,13 +105,15 @@ class Learner:
         if self._pool:
             negatives = self._pool.places(entities, torch.from_numpy(mine.negatives))
         parts = (anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape))
-        placed = sent_to(self.group.device, *block, *parts)
+        placed = [*block, *parts] if self.group.device.type == "cpu" else sent_to(self.group.device, *block, *parts)
         return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors))
 
     def step(self, plan: Plan, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
         block = plan.block
-        torch.manual_seed(derived_seed(self._config.seed, Purpose.DROPOUT, plan.step, self.group.rank))
+        # torch.manual_seed would record a stack trace for each kind of device that is not in use.
+        seed = torch.cuda.manual_seed if self.group.device.type == "cuda" else torch.default_generator.manual_seed
+        seed(derived_seed(self._config.seed, Purpose.DROPOUT, plan.step, self.group.rank))
         rows, request = self.table.fetch(block.ids)
         rows.requires_grad_()
         self.relation_optimiser.zero_grad()
