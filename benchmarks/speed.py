@@ -27,7 +27,7 @@ PEER_RATES = (0.03, 0.1, 0.3)
 # The bound on norms is the peer's one regulariser. Under it, only the relations can sharpen the softmax.
 PEER_BOUNDS: list[dict[str, float]] = [{}, {"max_norm": 2.0}, {"max_norm": 1.0}]
 PEER_BOUNDS += [{"max_norm": 1.0, "relation_lr": rate} for rate in (1.0, 4.0)]
-PEER_BEST = {"lr": 0.1, "max_norm": 1.0}
+PEER_BEST = {"lr": 0.03, "max_norm": 1.0, "relation_lr": 1 / 3}
 """What `search` found."""
 # PyKEEN would take minutes for a whole split, so its time is worked out from this many triples.
 PYKEEN_RANKS, PYKEEN_TRAINS = 1024, 16 * BATCH_SIZE
@@ -123,7 +123,7 @@ def quality(python: str, folder: Path) -> None:
 
 
 def search(python: str, folder: Path) -> None:
-    """The peer's rates and regulariser, on validation data: all settings for 6 epochs, then the best three for 60."""
+    """On validation data: the peer's settings for 6 epochs, then the best for 60, at lower rates while they help."""
     graph = prepared(GRAPH, folder)
     ranker = Ranker(graph, split(graph, "valid"), Group())
 
@@ -139,8 +139,13 @@ def search(python: str, folder: Path) -> None:
         return max(mrrs)
 
     settings = [{"lr": rate} | bound for rate in PEER_RATES for bound in PEER_BOUNDS]
-    finalists = sorted(settings, key=partial(best_mrr, 6), reverse=True)[:3]
-    print(f"The best is {max(finalists, key=partial(best_mrr, PEER_EPOCHS))}.")
+    best = max(settings, key=partial(best_mrr, 6))
+    record = best_mrr(PEER_EPOCHS, best)
+    # A short run favours high rates.
+    for rate in sorted({"lr", "relation_lr"} & best.keys()):
+        while (mrr := best_mrr(PEER_EPOCHS, slower := best | {rate: best[rate] / 3})) > record:
+            best, record = slower, mrr
+    print(f"The best is {best}.")
 
 
 if __name__ == "__main__":
