@@ -11,8 +11,8 @@ install: $(INSTALLED)
 # torch goes first and by its exact version, so that no other package pulls in a different build.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
@@ -27,8 +27,9 @@ bench: $(INSTALLED) $(PEERS)/.installed
 run: $(INSTALLED)
 	$(BIN)/python pipeline/run.py cluster.workers=2 $(ARGS)
 
+# Two files at a time. Threads that spin while they wait would take the other one's core.
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

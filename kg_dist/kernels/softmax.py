@@ -43,7 +43,8 @@ class _FusedSoftmax(torch.autograd.Function):
         weigh(scores, queries, vectors, contest, sums)
         shares = scores.to(precision)
         sums.query_gradients.add_(shares @ negatives)
-        sums.vector_gradients.index_add_(0, contest.negatives, (shares.T @ rounded_queries)[:count].float())
+        on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
+        sums.vector_gradients.index_add_(0, contest.negatives, on_negatives.float().contiguous())
         ctx.sums = sums
         return sums.losses.sum()
 

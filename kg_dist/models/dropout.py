@@ -13,6 +13,5 @@ def dropout(vectors: Tensor, rate: float) -> Tensor:
         return torch.nn.functional.dropout(vectors, rate)
     count, dropped = vectors.numel(), int(rate * _LEVELS)
     levels = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count // 4 + 1).view(np.uint16)[:count]
-    factors = (levels >= dropped).astype(np.float32)
-    factors *= _LEVELS / (_LEVELS - dropped)
-    return vectors * torch.from_numpy(factors).view(vectors.shape)
+    kept = torch.from_numpy((levels >= dropped).view(np.uint8)).view(vectors.shape)
+    return vectors * kept.float().mul_(_LEVELS / (_LEVELS - dropped))

@@ -63,6 +63,17 @@ def store(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def item(typing_context: Any, array: Any, offset: Any) -> Any:
+    """One element. Indexing would also test for a negative offset, which costs more than the load."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.load(builder.gep(data, [arguments[1]]))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
 def splat(typing_context: Any, scalar: Any) -> Any:
     """One number in every lane."""
 

@@ -17,18 +17,21 @@ import numpy as np
 from numba import prange
 
 from kg_dist.kernels.cpu.compiling import Floats, Ids, helper, kernel, prefetch_floats
-from kg_dist.kernels.cpu.lanes import LANES, fma, load, splat, store, total, totals
+from kg_dist.kernels.cpu.lanes import LANES, fma, item, load, splat, store, total, totals
 from kg_dist.models.routing import SHORTEST
 
+# Four vectors at a time share the loads of their factor and address.
+_WIDE = 4 * LANES
+_INVERSE_FACTORIALS = (1 / np.cumprod([1, *range(1, 11)])).astype(np.float32)
 _SHORTEST = np.float32(SHORTEST)
 
 
 @helper
 def _exp(x: Any) -> Any:
     """Taylor's series, exact to float32 on [-1, 1]. Scores are products of unit parts, so they stay inside."""
-    result = splat(1.0)
-    for term in range(10, 0, -1):
-        result = fma(result, x * splat(1.0 / term), splat(1.0))
+    result = splat(_INVERSE_FACTORIALS[10])
+    for term in range(9, -1, -1):
+        result = fma(result, x, splat(_INVERSE_FACTORIALS[term]))
     return result
 
 
@@ -65,25 +68,54 @@ def _eight_dots(units: Floats, starts: Ids, first: int, part: int, vector: Float
     s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
     for j in range(0, span, LANES):
         piece, offset = load(vector, at + j), part + j
-        s0 = fma(piece, load(units, starts[first] + offset), s0)
-        s1 = fma(piece, load(units, starts[first + 1] + offset), s1)
-        s2 = fma(piece, load(units, starts[first + 2] + offset), s2)
-        s3 = fma(piece, load(units, starts[first + 3] + offset), s3)
-        s4 = fma(piece, load(units, starts[first + 4] + offset), s4)
-        s5 = fma(piece, load(units, starts[first + 5] + offset), s5)
-        s6 = fma(piece, load(units, starts[first + 6] + offset), s6)
-        s7 = fma(piece, load(units, starts[first + 7] + offset), s7)
+        s0 = fma(piece, load(units, item(starts, first) + offset), s0)
+        s1 = fma(piece, load(units, item(starts, first + 1) + offset), s1)
+        s2 = fma(piece, load(units, item(starts, first + 2) + offset), s2)
+        s3 = fma(piece, load(units, item(starts, first + 3) + offset), s3)
+        s4 = fma(piece, load(units, item(starts, first + 4) + offset), s4)
+        s5 = fma(piece, load(units, item(starts, first + 5) + offset), s5)
+        s6 = fma(piece, load(units, item(starts, first + 6) + offset), s6)
+        s7 = fma(piece, load(units, item(starts, first + 7) + offset), s7)
     return totals((s0, s1, s2, s3, s4, s5, s6, s7))
 
 
 @helper
-def _mix(units: Floats, starts: Ids, first: int, count: int, offset: int, factors: Floats, at: int) -> Any:
-    """Eight floats of the sum over `count` neighbours of factor times row."""
-    even = odd = splat(0.0)
-    for i in range(0, count, 2):
-        even = fma(splat(factors[at + i]), load(units, starts[first + i] + offset), even)
-        odd = fma(splat(factors[at + i + 1]), load(units, starts[first + i + 1] + offset), odd)
-    return even + odd
+def _add_mix(
+    units: Floats, starts: Ids, first: int, count: int, part: int, factors: Floats, at: int, sums: Floats, to: int,
+    span: int,
+) -> None:  # fmt: skip
+    """Adds one part of `count` neighbours, each times its factor, to a part of `sums`."""
+    wide = span - span % _WIDE
+    for j in range(0, wide, _WIDE):
+        run = _load_wide(sums, to + j)
+        for i in range(count):
+            run = _fma_wide(splat(item(factors, at + i)), units, item(starts, first + i) + part + j, run)
+        _store_wide(sums, to + j, run)
+    for j in range(wide, span, LANES):
+        even, odd = load(sums, to + j), splat(0.0)
+        for i in range(0, count, 2):
+            even = fma(splat(item(factors, at + i)), load(units, item(starts, first + i) + part + j), even)
+            odd = fma(splat(item(factors, at + i + 1)), load(units, item(starts, first + i + 1) + part + j), odd)
+        store(sums, to + j, even + odd)
+
+
+@helper
+def _load_wide(array: Floats, at: int) -> Any:
+    return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
+
+
+@helper
+def _fma_wide(factor: Any, array: Floats, at: int, run: Any) -> Any:
+    a, b, c, d = _load_wide(array, at)
+    return fma(factor, a, run[0]), fma(factor, b, run[1]), fma(factor, c, run[2]), fma(factor, d, run[3])
+
+
+@helper
+def _store_wide(array: Floats, at: int, run: Any) -> None:
+    store(array, at, run[0])
+    store(array, at + LANES, run[1])
+    store(array, at + 2 * LANES, run[2])
+    store(array, at + 3 * LANES, run[3])
 
 
 @helper
@@ -96,10 +128,11 @@ def _places_in_use(starts: Ids, first: int, slots: int, padding: int) -> int:
 
 
 @helper
-def _prefetch_next(rows: Floats, starts: Ids, first: int, slots: int, share: int, shares: int) -> None:
-    """Ask for one share of the next centre's neighbours. All at once would overflow the processor's queue."""
-    for place in range(first + slots + share, min(first + 2 * slots, len(starts)), shares):
-        prefetch_floats(rows, starts[place], rows.strides[0] // rows.itemsize)
+def _prefetch(units: Floats, starts: Ids, place: int, column: int, width: int) -> int:
+    """Ask for the next two neighbours' rows, and return the place after them. More would overflow the queue."""
+    for ahead in range(place, min(place + 2, len(starts))):
+        prefetch_floats(units, item(starts, ahead) + column, width)
+    return place + 2
 
 
 @kernel
@@ -134,7 +167,7 @@ def route_forward(
     flat_weights, flat_lengths = weights.reshape(-1), lengths.reshape(-1)
     for job in prange(centres * tables):
         centre, table = divmod(np.int64(job), tables)
-        first, column = centre * slots, table * width
+        first, coming, column = centre * slots, (centre + 1) * slots, table * width
         count = _places_in_use(starts, first, slots, padding)
         state = np.int64(job) * (rounds + 1) * width
         _copy(units, own[centre] + column, states, state, width)
@@ -148,14 +181,17 @@ def route_forward(
                     store(weights, shares + k * slots + i, powers)
                     sums = sums + powers
                 factor = splat(weight) / sums
-                for at in range(shares + i, shares + components * slots, slots):
+                for k in range(components):
+                    at = shares + k * slots + i
                     store(weights, at, load(weights, at) * factor)
             state += width
+            _copy(units, own[centre] + column, states, state, width)
             for k in range(components):
-                _prefetch_next(units, starts, first, slots, step % rounds * components + k, rounds * components)
-                for j in range(k * span, (k + 1) * span, LANES):
-                    heard = _mix(units, starts, first, count, column + j, flat_weights, shares + k * slots)
-                    store(states, state + j, load(units, own[centre] + column + j) + heard)
+                if coming < first + 2 * slots:
+                    coming = _prefetch(units, starts, coming, column, width)
+                part, at = k * span, shares + k * slots
+                _add_mix(units, starts, first, count, column + part, flat_weights, at, states, state + part, span)
+            for k in range(components):
                 flat_lengths[step * components + k] = _make_unit(states, state + k * span, span)
 
 
@@ -178,7 +214,7 @@ def route_backward(
     unweight = 1.0 / weight if weight else 0.0
     for job in prange(centres * tables):
         centre, table = divmod(np.int64(job), tables)
-        first, column = centre * slots, table * width
+        first, coming, column = centre * slots, (centre + 1) * slots, table * width
         count = _places_in_use(starts, first, slots, padding)
         state = (np.int64(job) * (rounds + 1) + rounds) * width
         for step in range((np.int64(job) + 1) * rounds - 1, np.int64(job) * rounds - 1, -1):
@@ -194,15 +230,18 @@ def route_backward(
                     store(score_gradients, shares + k * slots + i, pulls)
                     mean = fma(pulls, load(weights, shares + k * slots + i), mean)
                 mean = mean * splat(unweight)
-                for at in range(shares + i, shares + components * slots, slots):
+                for k in range(components):
+                    at = shares + k * slots + i
                     centred = load(score_gradients, at) - mean
                     store(score_gradients, at, centred * load(weights, at) * splat(sharpness))
             state -= width
+            for j in range(0, width, LANES):
+                store(state_gradients, state + j, splat(0.0))
             for k in range(components):
-                _prefetch_next(units, starts, first, slots, step % rounds * components + k, rounds * components)
-                for j in range(k * span, (k + 1) * span, LANES):
-                    earlier = _mix(units, starts, first, count, column + j, flat_scores, shares + k * slots)
-                    store(state_gradients, state + j, earlier)
+                if coming < first + 2 * slots:
+                    coming = _prefetch(units, starts, coming, column, width)
+                part, at, to = column + k * span, shares + k * slots, state + k * span
+                _add_mix(units, starts, first, count, part, flat_scores, at, state_gradients, to, span)
 
 
 @kernel
@@ -214,7 +253,6 @@ def collect_gradients(
     centres, tables, rounds, components, slots = weights.shape
     rows, span, row_size = len(units) - 1, units.shape[3], units[0].size
     width = components * span
-    flat_weights, flat_scores = weights.reshape(-1), score_gradients.reshape(-1)
     for thread in prange(threads):
         low = np.int64(thread) * rows // threads * row_size
         high = (np.int64(thread) + 1) * rows // threads * row_size
@@ -234,14 +272,31 @@ def collect_gradients(
                 if not low <= target < high:
                     continue
                 for t in range(rounds):
-                    for k in range(components):
-                        share = ((job * rounds + t) * components + k) * slots + i
-                        as_message, as_score = splat(flat_weights[share]), splat(flat_scores[share])
-                        before, at = state + t * width + k * span, target + column + k * span
-                        for j in range(0, span, LANES):
-                            sums = fma(as_score, load(states, before + j), load(unit_gradients, at + j))
-                            sums = fma(as_message, load(state_gradients, before + width + j), sums)
-                            store(unit_gradients, at + j, sums)
+                    share = (job * rounds + t) * components * slots + i
+                    _add_round(
+                        unit_gradients, target + column, states, state_gradients, state + t * width, weights,
+                        score_gradients, share, components, slots, span,
+                    )  # fmt: skip
+
+
+@helper
+def _add_round(
+    sums: Floats, to: int, states: Floats, state_gradients: Floats, before: int, weights: Floats,
+    score_gradients: Floats, share: int, components: int, slots: int, span: int,
+) -> None:  # fmt: skip
+    """Adds what a neighbour earned in one round, as a factor of its scores and as a message."""
+    after, wide = before + components * span, span - span % _WIDE
+    for k in range(components):
+        as_score, as_message = splat(item(score_gradients, share + k * slots)), splat(item(weights, share + k * slots))
+        j = k * span
+        while j < k * span + wide:
+            run = _fma_wide(as_score, states, before + j, _load_wide(sums, to + j))
+            _store_wide(sums, to + j, _fma_wide(as_message, state_gradients, after + j, run))
+            j += _WIDE
+        while j < (k + 1) * span:
+            rest = fma(as_score, load(states, before + j), load(sums, to + j))
+            store(sums, to + j, fma(as_message, load(state_gradients, after + j), rest))
+            j += LANES
 
 
 @kernel
