@@ -74,7 +74,7 @@ def training(python: str, folder: Path) -> None:
 def ranking(python: str, folder: Path) -> None:
     graph = prepared(GRAPH, folder)
     (run := Ours(graph, {})).turn()
-    options = {"task": "ranking", "triples": PYKEEN_RANKS, "dim": DIM, "batch_size": 4}
+    options = {"task": "ranking", "triples": PYKEEN_RANKS, "dim": DIM, "batch_size": 16}  # Its fastest.
     limit = (10 * BATCH_SIZE, partial(product_seconds, graph.entity_count, False, 10))
     with closing(Peer(python, "keen.py", graph, options | {"threads": torch.get_num_threads()})) as peer:
         count = graph.triple_count("test")
