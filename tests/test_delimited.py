@@ -150,9 +150,9 @@ def test_a_fourth_column_of_one_and_minus_one_marks_false_triples(read):
         ("<a> <b> <c> .\n", "dump.txt", ["input.format=ntriples"]),
         ('{"head": "a", "relation": "r", "tail": "b"}\n', "dump", ["input.format=jsonl"]),
         (b"PK", "dump.xlsx", ["Save the sheet as CSV"]),
-        (gzip.compress(CLEAN.encode()), "dump.tsv", ["extension"]),
+        (gzip.compress(CLEAN.encode(), mtime=0), "dump.tsv", ["extension"]),
         (CLEAN, "dump.tsv.gz", ["packed as its name says"]),
-        (gzip.compress(CLEAN.encode())[:-12], "dump.tsv.gz", ["whole"]),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "dump.tsv.gz", ["whole"]),
     ],
 )
 def test_a_refusal_names_the_file_and_the_cause(read, content, name, words):
