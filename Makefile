@@ -9,10 +9,12 @@ PEERS := .venv-peers
 install: $(INSTALLED)
 
 # torch goes first and by its exact version, so that no other package pulls in a different build.
+# pip would compile bytecode on one core. Some packages ship files that are not meant to compile.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
@@ -29,7 +31,7 @@ run: $(INSTALLED)
 
 # Two files at a time. Threads that spin while they wait would take the other one's core.
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -56,7 +56,7 @@ def run_until_killed(dump, out, changes, seconds):
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(dump, unbroken, tmp_path):
     context, draw, out = multiprocessing.get_context("forkserver"), random.Random(0), tmp_path / "run"
-    slow = ("training.worker", "kernels.routing", "sampling.dgl_sampler", "api")
+    slow = ("training.worker", "kernels.cpu.routing", "sampling.dgl_sampler", "api")
     context.set_forkserver_preload(["pytest", "torch._dynamo", *(f"kg_dist.{module}" for module in slow)])
     left = set()
     for attempt in range(200):
