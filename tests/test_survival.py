@@ -14,6 +14,7 @@ import pytest
 from helpers import assert_same_model, contents, history, settled
 
 import kg_dist
+from kg_dist.sampling.ahead import made_ahead
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.store.run import RunFolder
 from kg_dist.training import loop, memory
@@ -167,7 +168,8 @@ def test_batches_go_on_from_any_position_without_reading_what_is_past(graph, mon
 def test_sampling_ahead_changes_nothing(dump, tmp_path, monkeypatch):
     options = OPTIONS | {"router.resample": True, "router.neighbours": 3}
     in_turn = kg_dist.run(dump, out=tmp_path / "in turn", options=options)
-    monkeypatch.setattr(Learner, "plans_ahead", True)
+    plans = Learner.plans
+    monkeypatch.setattr(Learner, "plans", lambda *arguments: made_ahead(plans(*arguments)))
     assert_ends_as(in_turn, kg_dist.run(dump, out=tmp_path / "ahead", options=options))
 
 
