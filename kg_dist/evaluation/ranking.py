@@ -62,8 +62,9 @@ class Ranker:
         answer_keys = _vector_keys(ends)[places[1].cpu().numpy()]
         directed = torch.from_numpy(self._queries.directed).to(self._group.device)
         rivals = torch.zeros(2, len(self._order), dtype=torch.float64, device=self._group.device)
+        runs_by_view = list(_runs_by_view(scorer.views(directed)))
         for candidates in _candidates(vectors):
-            for view, runs in _runs_by_view(scorer.views(directed)):
+            for view, runs in runs_by_view:
                 viewed = scorer.viewing(view)
                 seen = viewed(candidates.vectors)
                 for run in runs:

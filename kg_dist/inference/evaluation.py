@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 
 from kg_dist.config import flatten
 from kg_dist.errors import UserError
@@ -14,7 +15,7 @@ from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.inference.labels import Labels
 from kg_dist.inference.stored import load_scorer, load_vectors
 from kg_dist.ingest.inputs import RawInput, resolve_input
-from kg_dist.kernels.catalogue import EAGER, cpu_kernels
+from kg_dist.kernels.choice import choose_kernels
 from kg_dist.options import load_config, with_defaults
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples
 from kg_dist.store.model import StoredModel
@@ -33,7 +34,8 @@ def evaluate_model(path: Place, files: Any, options: Mapping[str, Any]) -> dict[
     stored = StoredModel(path)
     graph = stored.graph
     config = with_defaults(asked, {"seed": stored.config.seed, "eval.max_triples": stored.config.eval.max_triples})
-    scorer = load_scorer(stored, cpu_kernels() if stored.config.cluster.kernels == "fused" else EAGER)
+    kernels, _ = choose_kernels(stored.config, torch.device("cpu"))
+    scorer = load_scorer(stored, kernels)
     evaluator = Evaluator(config, graph, scorer, load_vectors(stored, scorer))
     if files is None:
         if (result := evaluator.split("test")) is None:

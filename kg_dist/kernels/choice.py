@@ -6,6 +6,7 @@ from kg_dist.config import Config
 from kg_dist.kernels import catalogue
 from kg_dist.kernels.catalogue import EAGER, Kernels
 from kg_dist.kernels.checks import fault
+from kg_dist.models.catalogue import SCORERS
 
 
 def choose_kernels(config: Config, device: torch.device) -> tuple[Kernels, list[str]]:
@@ -33,7 +34,7 @@ def choose_precision(config: Config, device: torch.device) -> torch.dtype:
 def _needed(config: Config) -> list[str]:
     """Each takes seconds to compile, so the others are left out."""
     scorer = config.model.scorer
-    is_distance = scorer in ("transe", "transparse")
+    is_distance = SCORERS[scorer].is_distance
     uses = {
         "route": config.model.encoder == "router",
         "shared_softmax": not is_distance and (config.train.loss, config.train.corruption) == ("softmax", "shared"),
