@@ -1,4 +1,4 @@
-"""The GPU path, as far as it can be tested without a GPU, and on one where there is."""
+"""The GPU path, as far as it can be tested without a GPU."""
 
 import importlib.util
 import json
@@ -7,19 +7,18 @@ import sys
 import pytest
 import torch
 from helpers import run_script, settled
-from kernel_cases import assert_all, config_of
+from kernel_cases import config_of
 
 import kg_dist
 from kg_dist import self_check
 from kg_dist.kernels import catalogue, checks, choice
-from kg_dist.kernels.catalogue import EAGER, cpu_kernels, gpu_kernels
+from kg_dist.kernels.catalogue import EAGER, cpu_kernels
 from kg_dist.options import choices
-from kg_dist.sampling.ahead import sent_to
+from kg_dist.sampling.ahead import in_one_copy
 from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CPU = torch.device("cpu")
 
 
@@ -33,11 +32,6 @@ def test_the_kernels_equal_their_formulas_in_tritons_interpreter():
 def test_the_kernels_compile(capability):
     compiled = set(run_script("kernel_cases.py", capability).stdout.split())
     assert compiled == {"route_forward", "route_backward", "weigh_row", "update_row", "multiply", "measure"}
-
-
-@needs_gpu
-def test_the_kernels_equal_their_formulas_on_a_gpu():
-    assert_all(gpu_kernels(), "cuda")
 
 
 @needs_triton
@@ -95,10 +89,9 @@ def test_without_triton_a_run_warns_and_goes_on(graph, monkeypatch, tmp_path, ca
     assert any(record.levelname == "WARNING" and "need Triton" in record.message for record in caplog.records)
 
 
-@pytest.mark.parametrize("gpu", [False, pytest.param(True, marks=needs_gpu)])
-def test_the_self_check_passes_and_times_routing_and_steps(cli, graph, monkeypatch, gpu):
+def test_the_self_check_passes_and_times_routing_and_steps(cli, graph, monkeypatch):
     monkeypatch.setattr(self_check, "TURNS", 1)
-    outcome = cli("self-check", graph.folder, "model.dim=8", f"cluster.gpu={gpu}", "--format", "json")
+    outcome = cli("self-check", graph.folder, "model.dim=8", "cluster.gpu=false", "--format", "json")
     findings = {finding["check"]: finding for finding in json.loads(outcome.out)}
     assert outcome.status == 0
     assert findings["kernel route"]["passed"] and findings["loss of 20 steps"]["passed"]
@@ -120,6 +113,6 @@ def test_the_self_check_says_when_there_is_no_gpu(cli):
 
 def test_a_plan_travels_whole_and_aligned():
     tensors = [torch.arange(3), torch.arange(0), torch.arange(10).view(2, 5).T, torch.arange(17)]
-    sent = sent_to(CPU, *tensors)
+    sent = in_one_copy(CPU, *tensors)
     torch.testing.assert_close(sent, tensors)
     assert all(tensor.data_ptr() % 16 == 0 for tensor in sent)

@@ -15,6 +15,7 @@ from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import splitmix64
 from kg_dist.kernels.catalogue import Kernels
 from kg_dist.models.scorer import Scorer
+from kg_dist.sampling.ahead import sent_to
 from kg_dist.sampling.queries import Ids, Queries
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, even_share
 from kg_dist.training.group import Group
@@ -89,8 +90,7 @@ class Ranker:
         bars, flat = scores.diagonal().clone(), scores.view(-1)
 
         def cells(queries: Ids, columns: Ids) -> Sequence[Tensor]:
-            places = np.stack([queries, queries * row_length + count + columns])
-            return torch.from_numpy(places).to(scores.device).unbind()
+            return sent_to(scores.device, *map(torch.from_numpy, (queries, queries * row_length + count + columns)))
 
         # Equal vectors must tie, but a matrix product may round the columns at its edge differently.
         queries, twins = matches(candidates.sorted_keys, answer_keys, answer_keys)

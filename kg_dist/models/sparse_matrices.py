@@ -1,6 +1,7 @@
 """A set of square matrices of which only the non-zeros are stored and trained."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -19,7 +20,8 @@ class SparseMatrices(nn.Module):
         super().__init__()
         self._dim = dim
         self.register_buffer("positions", torch.from_numpy(np.concatenate(patterns)).int())
-        self.register_buffer("offsets", torch.tensor([0, *map(len, patterns)]).cumsum(0))
+        self._starts = [0, *accumulate(map(len, patterns))]
+        self.register_buffer("offsets", torch.tensor(self._starts))
         self.values = nn.Parameter((self.positions % (dim + 1) == 0).float())
 
     @property
@@ -29,3 +31,9 @@ class SparseMatrices(nn.Module):
     def dense(self, matrices: Tensor) -> Tensor:
         """matrices: [n], their numbers; returns [n, dim, dim]."""
         return dense(self.non_zeros, matrices, self._dim)
+
+    def one(self, matrix: int) -> Tensor:
+        """[dim, dim], without waiting for the device."""
+        entries = slice(*self._starts[matrix : matrix + 2])
+        flat = self.values.new_zeros(self._dim**2).scatter(0, self.positions[entries].long(), self.values[entries])
+        return flat.view(self._dim, self._dim)

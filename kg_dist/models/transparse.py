@@ -44,7 +44,7 @@ class TranSparse(TransE):
         if self._warming:
             return super().viewing(view)
         # For thousands of candidates, a dense product is the faster.
-        (matrix,) = self.matrices.dense(self.matrices.offsets.new_tensor([view]))
+        matrix = self.matrices.one(view)
         return lambda candidates: candidates @ matrix.T
 
     def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:

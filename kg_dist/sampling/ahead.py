@@ -25,7 +25,11 @@ def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
 
 
 def sent_to(device: torch.device, *tensors: Tensor) -> list[Tensor]:
-    """Tensors of one type, in one copy from pinned memory, which the host does not wait for."""
+    return list(tensors) if device.type == "cpu" else in_one_copy(device, *tensors)
+
+
+def in_one_copy(device: torch.device, *tensors: Tensor) -> list[Tensor]:
+    """Sends tensors of one type from pinned memory, so that the host need not wait."""
     # Triton would compile a kernel anew for each alignment of its arguments.
     sizes = [-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
 

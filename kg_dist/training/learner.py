@@ -105,7 +105,7 @@ class Learner:
         if self._pool:
             negatives = self._pool.places(entities, torch.from_numpy(mine.negatives))
         parts = (anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape))
-        placed = [*block, *parts] if self.group.device.type == "cpu" else sent_to(self.group.device, *block, *parts)
+        placed = sent_to(self.group.device, *block, *parts)
         return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors))
 
     def step(self, plan: Plan, rate: float) -> Tensor:
