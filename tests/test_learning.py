@@ -1,6 +1,7 @@
 """Losses and optimisers, against values worked out by hand."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,6 @@ import torch
 
 from kg_dist.kernels.catalogue import EAGER
 from kg_dist.models.catalogue import build_scorer
-from kg_dist.models.dropout import dropout
 from kg_dist.models.row_update import RowOptimiser
 from kg_dist.options import build_config
 from kg_dist.training.loop import rate_factor
@@ -82,15 +82,15 @@ def test_row_rmsprop_starts_at_a_rows_first_gradient_adds_repeats_and_ignores_ze
     assert optimiser.rows.flatten().tolist() == pytest.approx([-0.02 - second, -0.14 - second, -0.1, 0.1, 0, 0])
 
 
-def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
-    ones = torch.ones(1001, 101)
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(kernels):
+    dropout = partial(kernels.pick, torch.ones(1001, 101), None, 0.3, 1.0)
     torch.manual_seed(0)
-    first, second = dropout(ones, 0.3), dropout(ones, 0.3)
+    first, second = dropout(), dropout()
     assert first.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
     assert (first == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
     assert ((first == 0) & (second == 0)).float().mean().item() == pytest.approx(0.3 * 0.3, abs=0.005)
     torch.manual_seed(0)
-    assert torch.equal(dropout(ones, 0.3), first)
+    assert torch.equal(dropout(), first)
 
 
 def test_the_rate_holds_and_then_falls_to_zero():

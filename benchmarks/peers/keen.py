@@ -5,7 +5,9 @@ FOLDER holds graph.npz. A turn ranks `triples` test triples under DistMult, or t
 It prints the seconds for the whole split, from the times for one batch and for those, so that set-up counts once.
 """
 
+import itertools
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -44,7 +46,8 @@ def transr(graph: Any, triples: int, dim: int, batch_size: int, negatives: int) 
         negative_sampler_kwargs={"num_negs_per_pos": negatives},
         automatic_memory_optimization=False,
     )
-    epochs = iter(range(1, 1000))
+    loop.train(train, 1, batch_size, use_tqdm=False, pin_memory=False)
+    epochs = itertools.count(2)
     return lambda: loop.train(train, next(epochs), batch_size, continue_training=True, use_tqdm=False, pin_memory=False)
 
 
@@ -55,6 +58,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def main(folder: Path, options: dict[str, Any]) -> None:
+    logging.disable(logging.WARNING)
     torch.set_num_threads(options.pop("threads"))
     graph, few, many = np.load(folder / "graph.npz"), options["batch_size"], options.pop("triples")
     task, split = (ranking, "test") if options.pop("task") == "ranking" else (transr, "train")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kg_dist.models import comparisons, projection, routing, row_update
+from kg_dist.models import comparisons, dropout, projection, routing, row_update
 from kg_dist.models.shared_softmax import Contest, shared_softmax
 
 
@@ -19,6 +19,7 @@ class Kernels(NamedTuple):
     project: Callable[[Tensor, projection.NonZeros, Tensor], Tensor] = projection.project
     l1_distances: Callable[[Tensor, Tensor], Tensor] = comparisons.l1_distances
     net_rivals: Callable[[Tensor, int, Tensor], Tensor] = comparisons.net_rivals
+    pick: Callable[[Tensor, Tensor | None, float, float], Tensor] = dropout.pick
 
 
 EAGER = Kernels()
@@ -26,7 +27,7 @@ EAGER = Kernels()
 
 def cpu_kernels() -> Kernels:
     # Numba is slow to import, and neither a GPU nor a prediction has any use for it.
-    from kg_dist.kernels.cpu import distances, projection, rivals, routing, row_update, softmax
+    from kg_dist.kernels.cpu import distances, dropout, projection, rivals, routing, row_update, softmax
 
     return Kernels(
         routing.route,
@@ -35,6 +36,7 @@ def cpu_kernels() -> Kernels:
         projection.project,
         distances.l1_distances,
         rivals.net_rivals,
+        dropout.pick,
     )
 
 

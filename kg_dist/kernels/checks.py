@@ -91,6 +91,13 @@ class Problems:
     def net_rivals(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
         return [kernel(self._normal(_QUERIES, 150).round(), _QUERIES, self._normal(_QUERIES).round())]
 
+    def pick(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        table, results = self._normal(_QUERIES, self._width).requires_grad_(), []
+        for positions, rate in ((None, 0.3), (self._ids(0, _QUERIES, 20), 0.1), (self._ids(0, _QUERIES, 5), 0.0)):
+            with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
+                results += self._with_gradients(kernel(table, positions, rate, 1.5), table)
+        return results
+
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._random).to(self._device)
 

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from kg_dist.models.shared_softmax import Contest
 
-_COLUMN_MULTIPLE = 8
+_COLUMN_MULTIPLE = 16
 
 
 class Sums(NamedTuple):
@@ -37,12 +37,17 @@ class _FusedSoftmax(torch.autograd.Function):
     def forward(ctx: Any, queries: Tensor, vectors: Tensor, contest: Contest, weigh: Weigh) -> Tensor:
         count, precision = len(contest.negatives), contest.precision
         sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
-        negatives = pad(vectors.index_select(0, contest.negatives), (0, 0, 0, -count % _COLUMN_MULTIPLE)).to(precision)
+        negatives = vectors.index_select(0, contest.negatives).to(precision)
+        if padding := -count % _COLUMN_MULTIPLE:
+            negatives = pad(negatives, (0, 0, 0, padding))
         rounded_queries = queries.to(precision)
         scores = (rounded_queries @ negatives.T).float()
         weigh(scores, queries, vectors, contest, sums)
         shares = scores.to(precision)
-        sums.query_gradients.add_(shares @ negatives)
+        if precision == torch.float32:
+            sums.query_gradients.addmm_(shares, negatives)
+        else:
+            sums.query_gradients.add_(shares @ negatives)
         on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
         sums.vector_gradients.index_add_(0, contest.negatives, on_negatives.float().contiguous())
         ctx.sums = sums
@@ -51,4 +56,6 @@ class _FusedSoftmax(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        if gradient.is_cpu and gradient.item() == 1:  # As in training. A GPU would have to be waited for.
+            return ctx.sums.query_gradients, ctx.sums.vector_gradients, None, None
         return ctx.sums.query_gradients * gradient, ctx.sums.vector_gradients * gradient, None, None

@@ -1,17 +1,23 @@
-"""Dropout that is cheap on CPUs, where torch's own draws cost as much as a step's matrix products."""
+"""Dropout whose mask follows from one number, so that a CPU kernel need not store it."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_LEVELS = 2**16
+from kg_dist.hashing import permute_ids
 
 
-def dropout(vectors: Tensor, rate: float) -> Tensor:
-    """Follows torch's seed. On CPUs each float takes 16 random bits, so the rate is rounded down to fit them."""
-    if not rate or vectors.device.type != "cpu":
-        return torch.nn.functional.dropout(vectors, rate)
-    count, dropped = vectors.numel(), int(rate * _LEVELS)
-    levels = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count // 4 + 1).view(np.uint16)[:count]
-    kept = torch.from_numpy((levels >= dropped).view(np.uint8)).view(vectors.shape)
-    return vectors * kept.float().mul_(_LEVELS / (_LEVELS - dropped))
+def draw_mask(rate: float) -> tuple[np.uint32, np.uint32]:
+    """A key from torch's seed, and a bar. A float stays if the hash of its place under that key reaches the bar."""
+    return np.uint32(int(torch.randint(2**32, ())) if rate else 0), np.uint32(rate * 2**32)
+
+
+def pick(table: Tensor, positions: Tensor | None, rate: float, factor: float) -> Tensor:
+    """table: [rows, width]; positions: [n], or None for all. Returns those rows after dropout, times `factor`."""
+    rows = table if positions is None else table.index_select(0, positions)
+    if rate and rows.device.type == "cpu":
+        key, bar = draw_mask(rate)
+        kept = permute_ids(np.arange(rows.numel(), dtype=np.uint32), np.asarray(key)) >= bar
+        return rows * (torch.from_numpy(kept).view(rows.shape) * (factor / (1 - rate)))
+    rows = torch.nn.functional.dropout(rows, rate)
+    return rows if factor == 1 else rows * factor

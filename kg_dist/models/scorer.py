@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from kg_dist.config import Config
 from kg_dist.hashing import Purpose, normal_rows
 from kg_dist.kernels.catalogue import Kernels
-from kg_dist.models.dropout import dropout
 
 INITIAL_DEVIATION = 0.1
 
@@ -83,7 +82,7 @@ class Scorer(nn.Module, ABC):
     def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
         """anchors: [queries, width]; directed: [queries]; returns [queries, width], to compare candidates with."""
         vectors = self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
-        return self.combine(anchors, dropout(vectors.index_select(0, directed), self._dropout * self.training))
+        return self.combine(anchors, self.kernels.pick(vectors, directed, self._dropout * self.training, 1.0))
 
     def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
         """anchors: [queries, width]; directed: [queries]; listed: [queries, n, width]; shared: [m, width]."""

@@ -12,7 +12,6 @@ from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import Purpose, derived_seed, normal_rows
 from kg_dist.kernels.choice import choose_kernels, choose_precision
 from kg_dist.models.catalogue import build_encoder, build_scorer
-from kg_dist.models.dropout import dropout
 from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.options import build_config
@@ -118,7 +117,7 @@ class Learner:
         rows.requires_grad_()
         self.relation_optimiser.zero_grad()
         vectors = self._encoder(rows, block.centres, block.neighbours)
-        loss = self._descend(dropout(vectors, self._config.model.dropout), plan.batch)
+        loss = self._descend(self.kernels.pick(vectors, None, self._config.model.dropout, 1.0), plan.batch)
         assert rows.grad is not None
         self.kernels.update_rows(self.row_optimiser, request.positions, self.table.collect(request, rows.grad), rate)
         self._update_relations(rate * self._config.train.relation_lr_factor)

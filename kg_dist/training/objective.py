@@ -38,7 +38,8 @@ class Objective(nn.Module):
         scorer, options = self.scorer, self._options
         if not (isinstance(scorer, ProductScorer) and options.loss == "softmax" and options.corruption == "shared"):
             return self._from_scores(vectors, batch)
-        queries = scorer.queries(vectors.index_select(0, batch.anchors), batch.directed) * scorer.scale
+        # A query is linear in its anchor, which is scaled at no cost while it is gathered.
+        queries = scorer.queries(scorer.kernels.pick(vectors, batch.anchors, 0.0, scorer.scale), batch.directed)
         contest = Contest(
             batch.anchors, batch.answers, batch.negatives, self._log_correction, options.own_negative, self._precision
         )

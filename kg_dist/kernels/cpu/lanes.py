@@ -1,7 +1,7 @@
-"""Eight floats at a time, for Numba.
+"""Eight or sixteen floats at a time, for Numba.
 
 Numba's own vectoriser does badly on routing's short parts (25 floats by default), so the kernels spell out
-their vectors. They are generic LLVM vectors: one register with AVX2, two with SSE or NEON, and right on any processor.
+their vectors. They are generic LLVM vectors: split over as many registers as they need, and right on any processor.
 """
 
 import operator
@@ -13,42 +13,52 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+LANES, WIDE_LANES = 8, 16
 _FLOAT, _INDEX = ir.FloatType(), ir.IntType(32)
-_VECTOR = ir.VectorType(_FLOAT, LANES)
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="kg_dist_lanes")
+    def __init__(self, count: int) -> None:
+        self.vector = ir.VectorType(_FLOAT, count)
+        super().__init__(name=f"kg_dist_lanes_{count}")
 
 
-_lanes = _LanesType()
+_lanes, _wide_lanes = _LanesType(LANES), _LanesType(WIDE_LANES)
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, numba_type.vector)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), of.as_pointer())
+
+
+def _call(builder: Any, name: str, arguments: Any) -> Any:
+    vector = arguments[0].type
+    kind = ir.FunctionType(vector, [vector] * len(arguments))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{vector.count}f32"), arguments
+    )
 
 
 def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
 
-@intrinsic
-def load(typing_context: Any, array: Any, offset: Any) -> Any:
-    """Eight floats of a contiguous float32 array, from a flat offset. Bounds are not checked."""
+def _loading(lanes: _LanesType) -> Any:
+    """From a contiguous float32 array and a flat offset. Bounds are not checked."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4)
+        return builder.load(_address(context, builder, signature, arguments, lanes.vector), align=4)
 
-    return _lanes(array, types.intp), generate
+    return intrinsic(lambda typing_context, array, offset: (lanes(array, types.intp), generate))
+
+
+load, load_wide = _loading(_lanes), _loading(_wide_lanes)
 
 
 @intrinsic
@@ -56,10 +66,10 @@ def store(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
     """The reverse of `load`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _address(context, builder, signature, arguments, value.vector), align=4)
         return context.get_dummy_value()
 
-    return types.none(array, types.intp, _lanes), generate
+    return types.none(array, types.intp, value), generate
 
 
 @intrinsic
@@ -73,26 +83,23 @@ def item(typing_context: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
-@intrinsic
-def splat(typing_context: Any, scalar: Any) -> Any:
+def _splatting(lanes: _LanesType) -> Any:
     """One number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), arguments[0], _INDEX(0))
-        return _shuffle(builder, first, first, [0] * LANES)
+        first = builder.insert_element(ir.Constant(lanes.vector, ir.Undefined), arguments[0], _INDEX(0))
+        return _shuffle(builder, first, first, [0] * lanes.vector.count)
 
-    return _lanes(types.float32), generate
+    return intrinsic(lambda typing_context, scalar: (lanes(types.float32), generate))
+
+
+splat, splat_wide = _splatting(_lanes), _splatting(_wide_lanes)
 
 
 @intrinsic
 def fma(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, in one instruction where the processor has it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v8f32"), arguments)
-
-    return _lanes(_lanes, _lanes, _lanes), generate
+    return left(left, left, left), lambda context, builder, _, arguments: _call(builder, "fmuladd", arguments)
 
 
 @intrinsic
@@ -100,7 +107,7 @@ def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
     """Ask for the cache line at a flat offset, which may lie outside the array."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        address = _address(context, builder, signature, arguments, ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
         for_reading, to_keep, as_data = _INDEX(0), _INDEX(3), _INDEX(1)
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -117,7 +124,7 @@ def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: An
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
 
-    return _lanes(_lanes, _lanes, _lanes, _lanes), generate
+    return left(left, left, left, left), generate
 
 
 @intrinsic
@@ -125,32 +132,32 @@ def power_of_two(typing_context: Any, exponents: Any) -> Any:
     """For whole exponents from -126 to 127."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = exponents.vector
         # Beside 2^23, a float's last bits are its whole part.
-        biased = builder.fadd(arguments[0], ir.Constant(_VECTOR, [2.0**23 + 127] * LANES))
-        integers = ir.VectorType(_INDEX, LANES)
-        bits = builder.shl(builder.bitcast(biased, integers), ir.Constant(integers, [23] * LANES))
-        return builder.bitcast(bits, _VECTOR)
+        biased = builder.fadd(arguments[0], ir.Constant(vector, [2.0**23 + 127] * vector.count))
+        integers = ir.VectorType(_INDEX, vector.count)
+        bits = builder.shl(builder.bitcast(biased, integers), ir.Constant(integers, [23] * vector.count))
+        return builder.bitcast(bits, vector)
 
-    return _lanes(_lanes), generate
+    return exponents(exponents), generate
 
 
 def _lane_by_lane(name: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v8f32"), arguments)
+        return _call(builder, name, arguments)
 
-    return intrinsic(lambda typing_context, value: (_lanes(_lanes), generate))
+    return intrinsic(lambda typing_context, value: (value(value), generate))
 
 
 def _across_lanes(join: Callable[[Any, Any, Any], Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         joined = arguments[0]
-        for half in (4, 2, 1):
+        while half := joined.type.count // 2:
             low, high = list(range(half)), list(range(half, 2 * half))
             joined = join(builder, _shuffle(builder, joined, joined, low), _shuffle(builder, joined, joined, high))
         return builder.extract_element(joined, _INDEX(0))
 
-    return intrinsic(lambda typing_context, value: (types.float32(_lanes), generate))
+    return intrinsic(lambda typing_context, value: (types.float32(value), generate))
 
 
 absolute = _lane_by_lane("fabs")
@@ -182,10 +189,10 @@ def totals(typing_context: Any, values: Any) -> Any:
 def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(typing_context: Any, left: Any, right: Any) -> Any:
-        return _lanes(_lanes, _lanes), lambda context, builder, _, arguments: getattr(builder, instruction)(*arguments)
+        return left(left, left), lambda context, builder, _, arguments: getattr(builder, instruction)(*arguments)
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambda's
-        return (lambda left, right: apply(left, right)) if left == right == _lanes else None
+        return (lambda left, right: apply(left, right)) if left == right and isinstance(left, _LanesType) else None
 
     overload(python_operator)(choose)
 

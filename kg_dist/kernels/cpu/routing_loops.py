@@ -21,7 +21,7 @@ from kg_dist.kernels.cpu.lanes import LANES, fma, item, load, splat, store, tota
 from kg_dist.models.routing import SHORTEST
 
 # Four vectors at a time share the loads of their factor and address.
-_WIDE = 4 * LANES
+_RUN = 4 * LANES
 _INVERSE_FACTORIALS = (1 / np.cumprod([1, *range(1, 11)])).astype(np.float32)
 _SHORTEST = np.float32(SHORTEST)
 
@@ -85,12 +85,12 @@ def _add_mix(
     span: int,
 ) -> None:  # fmt: skip
     """Adds one part of `count` neighbours, each times its factor, to a part of `sums`."""
-    wide = span - span % _WIDE
-    for j in range(0, wide, _WIDE):
-        run = _load_wide(sums, to + j)
+    wide = span - span % _RUN
+    for j in range(0, wide, _RUN):
+        run = _load_run(sums, to + j)
         for i in range(count):
-            run = _fma_wide(splat(item(factors, at + i)), units, item(starts, first + i) + part + j, run)
-        _store_wide(sums, to + j, run)
+            run = _fma_run(splat(item(factors, at + i)), units, item(starts, first + i) + part + j, run)
+        _store_run(sums, to + j, run)
     for j in range(wide, span, LANES):
         even, odd = load(sums, to + j), splat(0.0)
         for i in range(0, count, 2):
@@ -100,18 +100,18 @@ def _add_mix(
 
 
 @helper
-def _load_wide(array: Floats, at: int) -> Any:
+def _load_run(array: Floats, at: int) -> Any:
     return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
 
 
 @helper
-def _fma_wide(factor: Any, array: Floats, at: int, run: Any) -> Any:
-    a, b, c, d = _load_wide(array, at)
+def _fma_run(factor: Any, array: Floats, at: int, run: Any) -> Any:
+    a, b, c, d = _load_run(array, at)
     return fma(factor, a, run[0]), fma(factor, b, run[1]), fma(factor, c, run[2]), fma(factor, d, run[3])
 
 
 @helper
-def _store_wide(array: Floats, at: int, run: Any) -> None:
+def _store_run(array: Floats, at: int, run: Any) -> None:
     store(array, at, run[0])
     store(array, at + LANES, run[1])
     store(array, at + 2 * LANES, run[2])
@@ -285,14 +285,14 @@ def _add_round(
     score_gradients: Floats, share: int, components: int, slots: int, span: int,
 ) -> None:  # fmt: skip
     """Adds what a neighbour earned in one round, as a factor of its scores and as a message."""
-    after, wide = before + components * span, span - span % _WIDE
+    after, wide = before + components * span, span - span % _RUN
     for k in range(components):
         as_score, as_message = splat(item(score_gradients, share + k * slots)), splat(item(weights, share + k * slots))
         j = k * span
         while j < k * span + wide:
-            run = _fma_wide(as_score, states, before + j, _load_wide(sums, to + j))
-            _store_wide(sums, to + j, _fma_wide(as_message, state_gradients, after + j, run))
-            j += _WIDE
+            run = _fma_run(as_score, states, before + j, _load_run(sums, to + j))
+            _store_run(sums, to + j, _fma_run(as_message, state_gradients, after + j, run))
+            j += _RUN
         while j < (k + 1) * span:
             rest = fma(as_score, load(states, before + j), load(sums, to + j))
             store(sums, to + j, fma(as_message, load(state_gradients, after + j), rest))

@@ -20,7 +20,7 @@ from kg_dist.kernels.cpu.compiling import (
     positions_within,
     row_product,
 )
-from kg_dist.kernels.cpu.lanes import LANES, fma, load, splat, store
+from kg_dist.kernels.cpu.lanes import WIDE_LANES, fma, load_wide, splat_wide, store
 from kg_dist.kernels.softmax import Sums, fused_softmax
 from kg_dist.models.shared_softmax import Contest
 
@@ -34,40 +34,41 @@ def shared_softmax(queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor
 
 
 def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, sums: Sums) -> None:
-    match_torch_threads()
+    threads = match_torch_threads()
     anchors, answers, negatives = (positions_within(part, len(vectors)) for part in contest[:3])
     columns = np.full(len(vectors), -1)
     columns[negatives] = np.arange(len(negatives))
     _weigh_rows(
         floats(scores), len(negatives), floats(queries), floats(vectors), anchors, answers, columns,
-        np.float32(contest.log_correction), contest.own_negative, new_floats(len(queries), 2), *map(floats, sums),
+        np.float32(contest.log_correction), contest.own_negative, threads, new_floats(len(queries), 2),
+        *map(floats, sums),
     )  # fmt: skip
 
 
 @helper
 def _exp(x: Any) -> Any:
     """For x up to 0, as 2^n e^r with a whole n and a small r."""
-    whole = lanes.nearest_whole(x * splat(1 / _LOG_2))
-    rest = fma(whole, splat(-_LOG_2), x)
-    series = splat(1 / 720)
+    whole = lanes.nearest_whole(x * splat_wide(1 / _LOG_2))
+    rest = fma(whole, splat_wide(-_LOG_2), x)
+    series = splat_wide(1 / 720)
     for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-        series = fma(series, rest, splat(coefficient))
-    return lanes.if_less(x, splat(_LEAST_EXPONENT), splat(0.0), series * lanes.power_of_two(whole))
+        series = fma(series, rest, splat_wide(coefficient))
+    return lanes.if_less(x, splat_wide(_LEAST_EXPONENT), splat_wide(0.0), series * lanes.power_of_two(whole))
 
 
 @helper
 def _highest(scores: Floats, start: int, stop: int) -> np.float32:
-    tops = splat(-np.inf)
-    for at in range(start, stop, LANES):
-        tops = lanes.if_less(tops, load(scores, at), load(scores, at), tops)
+    tops = splat_wide(-np.inf)
+    for at in range(start, stop, WIDE_LANES):
+        tops = lanes.if_less(tops, load_wide(scores, at), load_wide(scores, at), tops)
     return lanes.largest(tops)
 
 
 @helper
 def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float32:
-    sums = splat(0.0)
-    for at in range(start, stop, LANES):
-        powers = _exp(load(scores, at) - splat(top))
+    sums = splat_wide(0.0)
+    for at in range(start, stop, WIDE_LANES):
+        powers = _exp(load_wide(scores, at) - splat_wide(top))
         store(scores, at, powers)
         sums = sums + powers
     return lanes.total(sums)
@@ -76,8 +77,8 @@ def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float3
 @kernel
 def _weigh_rows(
     scores: Floats, count: int, queries: Floats, vectors: Floats, anchors: Ids, answers: Ids, columns: Ids,
-    log_correction: np.float32, own_negative: bool, pulls: Floats, losses: Floats, query_gradients: Floats,
-    vector_gradients: Floats,
+    log_correction: np.float32, own_negative: bool, threads: int, pulls: Floats, losses: Floats,
+    query_gradients: Floats, vector_gradients: Floats,
 ) -> None:  # fmt: skip
     """columns: [vectors], where each stands among the `count` negatives, or -1. pulls: [queries, 2], scratch."""
     padded = scores.shape[1]
@@ -99,12 +100,16 @@ def _weigh_rows(
         right_power, own_power = np.exp(right - top), np.exp(own - top)
         wrong = _powers(scores, start, start + padded, top) + own_power
         factor = np.float32(1.0) / (wrong + right_power)
-        for at in range(start, start + padded, LANES):
-            store(scores, at, load(scores, at) * splat(factor))
+        for at in range(start, start + padded, WIDE_LANES):
+            store(scores, at, load_wide(scores, at) * splat_wide(factor))
         losses[query] = top - right - np.log(factor)
         pulls[query, 0], pulls[query, 1] = -wrong * factor, own_power * factor
         add_row(query_gradients, query, pulls[query, 0], vectors, answer)
         add_row(query_gradients, query, pulls[query, 1], vectors, anchor)
-    for asked in range(len(queries)):
-        add_row(vector_gradients, answers[asked], pulls[asked, 0], queries, asked)
-        add_row(vector_gradients, anchors[asked], pulls[asked, 1], queries, asked)
+    for thread in prange(threads):
+        low, high = np.int64(thread) * len(vectors) // threads, (np.int64(thread) + 1) * len(vectors) // threads
+        for asked in range(len(queries)):
+            if low <= answers[asked] < high:
+                add_row(vector_gradients, answers[asked], pulls[asked, 0], queries, asked)
+            if low <= anchors[asked] < high:
+                add_row(vector_gradients, anchors[asked], pulls[asked, 1], queries, asked)
