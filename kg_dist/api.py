@@ -2,9 +2,12 @@
 
 import importlib.util
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import polars as pl
 
 from kg_dist import defaults, resuming
 from kg_dist.cluster.engines import Engine, open_engine
@@ -19,7 +22,9 @@ from kg_dist.store.files import MANIFEST, is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.places import Location, Place, locate
 from kg_dist.store.run import RunFolder
+from kg_dist.store.sweep import SweepFolder
 from kg_dist.terminal import shown_progress
+from kg_dist.tuning.spaces import load_space
 
 if TYPE_CHECKING:
     from kg_dist.inference.model import Model
@@ -29,6 +34,7 @@ log = logging.getLogger(__name__)
 Inputs = Any
 """A path, a name or a data frame of Polars, pandas or Arrow; a list of paths and frames; or such for each split."""
 Options = Mapping[str, Any]
+Folder = TypeVar("Folder", RunFolder, SweepFolder)
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +52,22 @@ class Run:
         return f"<kg-dist run in {self.folder}>"
 
 
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """A finished sweep. Where a run is wanted, it stands for its winner."""
+
+    folder: Place
+    trials: pl.DataFrame
+    """As in `trials.parquet`, best first."""
+    best: Run
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return f"<kg-dist sweep of {len(self.trials)} trials in {self.folder}>"
+
+
 def run(
     inputs: Inputs = (), *, out: Location | None = None, config: Location | None = None, options: Options | None = None
 ) -> Run:
@@ -56,29 +78,47 @@ def run(
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
-    settings = _checked(config, options)
-    given_out = None if out is None else output_folder(out, "")
-    if given_out:
-        RunFolder(given_out).refuse_if_foreign()
-    with open_engine(settings.cluster) as engine:
-        threads = engine.place_workers()
-        source = resolve_input(inputs, settings.input)
-        name = source.name if isinstance(source, RawInput) else source.manifest["name"]
-        folder = RunFolder(given_out or output_folder(None, name))
-        with folder.claimed():
-            engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
-            graph = _prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
-            settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
-            if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
-                log.info("This run is already finished.")
-            else:
-                resuming.refuse_to_lose_the_model(graph, folder)
-                if graph is source:
-                    log.info("%s", describe_memory(graph, settings))
-                log.info("Writing to %s", folder.folder)
-                _train(engine, settings, graph, folder, threads)
+    settings = _checked(load_config(config, options))
+    with _opened(RunFolder, inputs, out, settings) as (engine, folder, graph):
+        _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
+
+
+def tune(
+    inputs: Inputs = (),
+    *,
+    space: Location,
+    out: Location | None = None,
+    config: Location | None = None,
+    options: Options | None = None,
+) -> Sweep:
+    """Search a space of options on validation data, then finish and test the winner alone.
+
+    space: `router`, `transparse` or a YAML file. It overrides `config`, and `options` override it.
+    The other arguments are those of `run`.
+    """
+    searched = load_space(space, config, options)
+    settings = _checked(searched.for_preparation())
+    if settings.cluster.engine == "local":
+        raise UserError("A sweep runs under Ray Tune, so it cannot have cluster.engine=local. Drop that.")
+    from kg_dist.tuning.ledger import Ledger
+    from kg_dist.tuning.outputs import write_outputs
+
+    with _opened(SweepFolder, inputs, out, settings) as (engine, folder, graph):
+        ledger = Ledger(folder, graph, searched)
+        try:
+            if ledger.has_work():
+                engine.sweep(ledger)
+        except KeyboardInterrupt:
+            log.info("Stopped. The same command with --out %s resumes.", folder.folder)
+            raise
+        finally:
+            trials = write_outputs(folder, searched, ledger.trials) if ledger.trials else None
+        _finish(engine, ledger.crown(), graph, folder.best, folder.folder)
+    log.info("Results are in %s", folder.folder)
+    assert trials is not None
+    return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
 
 
 def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Place:
@@ -121,21 +161,48 @@ def load(run: Location) -> "Model":
     return Model(locate(run))
 
 
-def _checked(config: Location | None, options: Options | None) -> Config:
-    settings = load_config(config, options)
+@contextmanager
+def _opened(
+    kind: type[Folder], inputs: Inputs, out: Location | None, settings: Config
+) -> Iterator[tuple[Engine, Folder, PreparedGraph]]:
+    """Whatever can be refused is refused before the input is prepared."""
+    given_out = None if out is None else output_folder(out, "")
+    if given_out:
+        kind(given_out).refuse_if_foreign()
+    with open_engine(settings.cluster) as engine:
+        engine.place_workers()
+        source = resolve_input(inputs, settings.input)
+        name = source.name if isinstance(source, RawInput) else source.manifest["name"]
+        folder = kind(given_out or output_folder(None, name))
+        with folder.claimed():
+            engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
+            graph = _prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
+            yield engine, folder, graph
+
+
+def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
+    """Train whatever the run still lacks. out: the folder that the user named."""
+    settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
+    if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
+        log.info("This run is already finished.")
+        return
+    resuming.refuse_to_lose_the_model(graph, folder)
+    if graph.folder != folder.prepared:
+        log.info("%s", describe_memory(graph, settings))
+    log.info("Writing to %s", folder.folder)
+    try:
+        with shown_progress() as report:
+            engine.train(settings, graph.folder, folder, engine.place_workers(), report)
+    except KeyboardInterrupt:
+        if step := folder.checkpoints.latest():
+            log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
+        raise
+
+
+def _checked(settings: Config) -> Config:
     if settings.router.sampler == "dgl" and not importlib.util.find_spec("dgl"):
         raise UserError("router.sampler=dgl needs dgl 1.1.3, which is not installed. Use router.sampler=torch.")
     return settings
-
-
-def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, threads: int) -> None:
-    try:
-        with shown_progress() as report:
-            engine.train(settings, graph.folder, folder, threads, report)
-    except KeyboardInterrupt:
-        if step := folder.checkpoints.latest():
-            log.info("Stopped. The same command with --out %s resumes at step %s.", folder.folder, f"{step:,}")
-        raise
 
 
 def _prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> PreparedGraph:

@@ -15,6 +15,7 @@ from kg_dist.options import describe_options, load_config, parse_assignments
 from kg_dist.results import METRIC_COLUMNS, caveats, metric_records
 from kg_dist.tables import Format, print_records, refuse_binary_on_terminal
 from kg_dist.terminal import show_messages
+from kg_dist.tuning.spaces import load_space
 
 if TYPE_CHECKING:
     from kg_dist.api import Run
@@ -83,6 +84,28 @@ def train(
 
 
 @app.command()
+def tune(
+    space: Annotated[str, typer.Option(metavar="NAME|FILE", help="router, transparse, or a YAML file of options.")],
+    arguments: InputArguments = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The sweep folder. Default: a new one under ~/kg-dist-runs.")
+    ] = None,
+    config: ConfigOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Search a space of options on validation data, and test the winner."""
+    refuse_binary_on_terminal(form)
+    inputs, options = _paths_and_options(arguments)
+    load_space(space, config, options).any_config()
+    sweep = kg_dist.tune(inputs, space=space, out=out, config=config, options=options)
+    trials = sweep.trials.drop("failure") if form == Format.TABLE else sweep.trials
+    print_records(trials.to_dicts(), tuple(trials.columns), form)
+    if form == Format.TABLE:
+        print("\nThe winner, trained to its end:\n")
+        _print_run(sweep.best, form)
+
+
+@app.command()
 def evaluate(
     run: RunArgument,
     arguments: Annotated[
@@ -143,11 +166,15 @@ def options(form: FormatOption = Format.TABLE) -> None:
 
 def _split_arguments(arguments: list[str] | None, config: str | None) -> tuple[list[str], dict[str, Any]]:
     """Paths and options. The options are checked here, before any slow import."""
+    paths, options = _paths_and_options(arguments)
+    load_config(config, options)
+    return paths, options
+
+
+def _paths_and_options(arguments: list[str] | None) -> tuple[list[str], dict[str, Any]]:
     # A path may hold `=` too, as in `year=2024/part-0.tsv`.
     assignments = [word for word in arguments or [] if re.match(r"[\w.-]+=", word) and not _names_a_path(word)]
-    options = parse_assignments(assignments)
-    load_config(config, options)
-    return [word for word in arguments or [] if word not in assignments], options
+    return [word for word in arguments or [] if word not in assignments], parse_assignments(assignments)
 
 
 def _names_a_path(word: str) -> bool:

@@ -128,6 +128,7 @@ class ModelOptions(OptionGroup):
     dim: int = option(100, "Floats per table. SimplE and ComplEx have two tables, QuatE four.", ge=1)
     reciprocal: bool = automatic(True, "Answer head queries with a second vector per relation.")
     scale: float = automatic(1.0, "Factor on every score.", gt=0)
+    query_bias: bool = option(False, "Add a learned vector per relation and direction to each query of a product.")
     dropout: float = automatic(0.0, "Dropout on encoded entities.", ge=0, lt=1)
     relation_dropout: float = automatic(0.0, "Dropout on relation vectors.", ge=0, lt=1)
 
@@ -137,6 +138,7 @@ class RouterOptions(OptionGroup):
     iterations: int = option(3, "T, the rounds of routing.", ge=1)
     neighbours: int = option(16, "Most neighbours that an entity hears.", ge=1)
     neighbour_weight: float = automatic(1.0, "Factor on the neighbours' sum; 1 is the paper's.", ge=0)
+    sharpness: float = option(1.0, "Factor on the routing scores; 1 is the paper's, and 0 averages.", ge=0, le=40)
     resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
     sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; DGL wherever it is installed.")
 
@@ -160,6 +162,7 @@ class TrainOptions(OptionGroup):
     negatives: int = automatic(512, "Negatives per query.", ge=1)
     own_negative: bool = automatic(True, "Count a query's own entity among its negatives.")
     margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
+    n3: float = option(0.0, "Weight of the N3 penalty, the cubed sizes of a product's three factors.", ge=0)
     optimiser: Literal["adaptive", "sgd"] = option(
         "adaptive", "Row-wise RMSprop for entities with Adam for relations, or SGD on summed gradients."
     )
@@ -173,6 +176,14 @@ class EvalOptions(OptionGroup):
     max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
     monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
     every: int = automatic(1, "Epochs between validations: a tenth of the run.", ge=1)
+
+
+class TuneOptions(OptionGroup):
+    trials: int = automatic(32, "Most trials of a sweep: 32, or 10,000 if `tune.minutes` is given.", ge=1)
+    minutes: float | None = option(None, "Most time for a sweep's trials, over all its resumptions.", gt=0)
+    grace: float = option(0.08, "Share of its training before which no trial is stopped; 1 stops none.", gt=0, le=1)
+    at_once: int | None = option(None, "Trials that run side by side; as many as fit if unset.", ge=1)
+    trials_per_gpu: int = option(1, "How many trials of one worker each may share a GPU.", ge=1, le=100)
 
 
 class ClusterOptions(OptionGroup):
@@ -205,6 +216,7 @@ class Config(OptionGroup):
     transparse: TranSparseOptions = TranSparseOptions()
     train: TrainOptions = TrainOptions()
     eval: EvalOptions = EvalOptions()
+    tune: TuneOptions = TuneOptions()
     cluster: ClusterOptions = ClusterOptions()
 
     def flat(self) -> dict[str, Any]:
@@ -235,6 +247,12 @@ class Config(OptionGroup):
                 f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
                 f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
             )
+        if self.model.scorer in ("transe", "transparse"):
+            for key in ("model.query_bias", "train.n3"):
+                if given.get(key):
+                    yield f"{key} is for product scorers, which model.scorer={self.model.scorer} is not. Drop it."
+        if self.model.query_bias and not self.model.reciprocal:
+            yield "model.query_bias gives each direction its own score, so it needs model.reciprocal=true."
         if self.split.valid + self.split.test >= 1:
             yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
         symmetric = set(self.split.symmetric or ())
@@ -249,6 +267,8 @@ class Config(OptionGroup):
                 f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
                 f"Use transparse.warm_epochs={epochs - 1} or less."
             )
+        if self.tune.trials_per_gpu > 1 and self.cluster.workers > 1:
+            yield "Only trials of one worker can share a GPU. Drop tune.trials_per_gpu or cluster.workers."
         if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):
             key = "cluster.address" if self.cluster.address else "cluster.workers"
             yield f"cluster.engine=local trains in this one process. Drop {key}, or use cluster.engine=ray."
@@ -258,7 +278,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for name, value in nested.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and f"{prefix}{name}" not in FIELDS:
             flat |= flatten(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value

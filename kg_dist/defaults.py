@@ -35,7 +35,11 @@ _SCORES_PER_EVALUATION = 20_000_000_000
 
 def for_preparation(config: Config) -> Config:
     """Settle the options that reading and preparing need, except the partition count."""
-    return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": max(64, config.router.neighbours)})
+    return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": fanout_for(config.router.neighbours)})
+
+
+def fanout_for(neighbours: int) -> int:
+    return max(64, neighbours)
 
 
 def for_training(config: Config, entities: int, train_triples: int) -> Config:
@@ -65,10 +69,15 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
         config,
         {
             "transparse.warm_epochs": config.train.epochs // 3 if config.model.scorer == "transparse" else 0,
+            "tune.trials": most_trials(config),
             "eval.every": math.ceil(config.train.epochs / 10),
             "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
         },
     )
+
+
+def most_trials(config: Config) -> int:
+    return with_defaults(config, {"tune.trials": 10_000 if config.tune.minutes else 32}).tune.trials
 
 
 def _clamp(value: int, low: int, high: int) -> int:

@@ -28,5 +28,12 @@ class Unsaved(NamedTuple):
     at_risk: bool
 
 
-Event = Stage | Steps | Note | Unsaved
+class Validated(NamedTuple):
+    """A checkpoint holds this epoch, and the best one until then."""
+
+    epoch: int
+    best_mrr: float
+
+
+Event = Stage | Steps | Note | Unsaved | Validated
 Report = Callable[[Event], None]

@@ -12,13 +12,13 @@ from kg_dist.errors import UserError, nearest
 from kg_dist.store.places import Location, locate
 
 _PACKAGE = Path(__file__).parent
-# The wheel carries the recipes inside the package; a checkout keeps them beside the job's entry.
-_RECIPE_FOLDERS = (_PACKAGE / "recipes", _PACKAGE.parent / "pipeline" / "recipes")
+# The wheel carries these inside the package; a checkout keeps them beside the jobs' entries.
+_SHIPPED = {"--config": ("recipe", "pipeline"), "--space": ("space", "tune")}
 
 
 def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
     """The recipe or file `source`, overridden by `options` (dotted keys, or nested by group)."""
-    from_file = _read_file(source) if source is not None else {}
+    from_file = read_options(source, "--config") if source is not None else {}
     return build_config(from_file | flatten(options or {}))
 
 
@@ -26,8 +26,7 @@ def build_config(options: Mapping[str, Any]) -> Config:
     """Check dotted options. `auto` and null leave an option unset."""
     nested: dict[str, Any] = {}
     for key, value in options.items():
-        if key not in FIELDS:
-            raise UserError(f"There is no option {key}. Did you mean {_nearest_key(key)}?")
+        _require_known(key)
         if value is not None and value != "auto":
             group, _, name = key.rpartition(".")
             (nested.setdefault(group, {}) if group else nested)[name] = value
@@ -35,6 +34,24 @@ def build_config(options: Mapping[str, Any]) -> Config:
         return Config.model_validate(nested)
     except ValidationError as error:
         raise UserError(_explain(error, options)) from None
+
+
+def checked_value(key: str, value: Any) -> Any:
+    """The value as that option would hold it, whatever the others are. None for `auto` and null."""
+    _require_known(key)
+    if value is None or value == "auto":
+        return None
+    group, _, name = key.rpartition(".")
+    owner = type(Config.model_fields[group].default) if group else Config
+    try:
+        return getattr(owner.model_validate({name: value}), name)
+    except ValidationError as error:
+        raise UserError(_explain_value(key, value, error)) from None
+
+
+def takes_a_list(key: str) -> bool:
+    _require_known(key)
+    return any(get_origin(member) is list for member in get_args(FIELDS[key].annotation))
 
 
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
@@ -83,16 +100,25 @@ def describe_options() -> list[dict[str, str]]:
     ]
 
 
-def recipes() -> dict[str, Path]:
-    return {file.stem: file for folder in _RECIPE_FOLDERS for file in sorted(folder.glob("*.yaml"))}
+def shipped(flag: str) -> dict[str, Path]:
+    """The files that `--config` or `--space` takes by name."""
+    noun, home = _SHIPPED[flag]
+    folders = (_PACKAGE / f"{noun}s", _PACKAGE.parent / home / f"{noun}s")
+    return {file.stem: file for folder in folders for file in sorted(folder.glob("*.yaml"))}
 
 
-def _read_file(source: Location) -> dict[str, Any]:
-    file = locate(source)
+def as_yaml(config: Config) -> str:
+    """Complete, and nested by group."""
+    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def read_options(source: Location, flag: str) -> dict[str, Any]:
+    """By dotted key, unchecked. source: a file, or the name of one that is shipped for that flag."""
+    file, names, (noun, _) = locate(source), shipped(flag), _SHIPPED[flag]
     if not file.is_file():
-        if str(source) not in recipes():
-            raise UserError(f"--config {source} is neither a file nor a recipe. Recipes: {', '.join(recipes())}.")
-        file = recipes()[str(source)]
+        if str(source) not in names:
+            raise UserError(f"{flag} {source} is neither a file nor a {noun}. {noun.title()}s: {', '.join(names)}.")
+        file = names[str(source)]
     try:
         content = yaml.safe_load(file.read_bytes()) or {}
     except yaml.YAMLError as error:
@@ -102,19 +128,23 @@ def _read_file(source: Location) -> dict[str, Any]:
     return flatten(content)
 
 
-def _nearest_key(key: str) -> str:
-    name = key.rpartition(".")[2]
-    same_name = [known for known in FIELDS if known.rpartition(".")[2] == name]
-    return nearest(key, same_name or FIELDS)[0]
+def _require_known(key: str) -> None:
+    if key not in FIELDS:
+        same_name = [known for known in FIELDS if known.rpartition(".")[2] == key.rpartition(".")[2]]
+        raise UserError(f"There is no option {key}. Did you mean {nearest(key, same_name or FIELDS)[0]}?")
 
 
 def _explain(error: ValidationError, options: Mapping[str, Any]) -> str:
-    fault = error.errors()[0]
-    reason = fault["msg"].removeprefix("Value error, ")
-    if not fault["loc"]:
-        return reason
-    key = ".".join(map(str, fault["loc"][:2]))
-    value = spell(options[key])
+    key = ".".join(map(str, error.errors()[0]["loc"][:2]))
+    return _explain_value(key, options[key], error) if key else _reason(error)
+
+
+def _explain_value(key: str, value: Any, error: ValidationError) -> str:
+    value, reason = spell(value), _reason(error)
     if words := choices(key):
         return f"{key}={value} is not one of {', '.join(words)}. Did you mean {key}={nearest(value.lower(), words)[0]}?"
     return f"{key}={value} is not valid: {reason[0].lower()}{reason[1:].replace(' after validation', '')}."
+
+
+def _reason(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ")

@@ -13,7 +13,7 @@ from kg_dist.store.places import full_path
 from kg_dist.store.run import RunFolder
 
 # These change how long and where a run trains, but not what it is.
-_FREE_ON_RESUME = ("cluster.", "train.epochs", "train.checkpoint_minutes", "eval.every", "router.sampler")
+_FREE_ON_RESUME = ("cluster.", "tune.", "train.epochs", "train.checkpoint_minutes", "eval.every", "router.sampler")
 
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
@@ -40,7 +40,7 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
         trained_epochs = run.checkpoints.state(step)["progress"]["epoch"]
     if trained_epochs is None:
         return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
-    if run.graph_fingerprint() != graph.fingerprint:
+    if run.noted("graph") != graph.fingerprint:
         raise UserError(f"The run in {run.folder} was trained on another graph. Choose another --out.")
     before = run.config()
     # Its default follows the number of epochs, which may grow.

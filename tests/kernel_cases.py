@@ -19,7 +19,7 @@ CASES = {
     "default": {},
     "odd": {"model.dim": 21, "router.components": 3, "router.neighbours": 5, "router.iterations": 2}
     | {"model.scorer": "complex", "router.neighbour_weight": 0.25, "train.negatives": 13, "train.own_negative": False}
-    | {"train.corruption": "unif"},
+    | {"train.corruption": "unif", "router.sharpness": 12},
     "least": {"model.dim": 1, "router.components": 1, "router.neighbours": 1, "router.iterations": 1}
     | {"train.negatives": 1, "train.optimiser": "sgd"},
     "many negatives": {"model.dim": 8, "model.scorer": "quate", "router.neighbours": 40, "train.negatives": 2100},

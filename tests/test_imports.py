@@ -52,5 +52,5 @@ def test_the_wheel_holds_one_package_and_its_recipes(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     assert [entry.name for entry in (tmp_path / "site").iterdir() if entry.suffix != ".dist-info"] == ["kg_dist"]
-    code = "sys.path.insert(0, sys.argv[1]); from kg_dist.options import recipes; print(recipes()['quick'])"
+    code = "sys.path.insert(0, sys.argv[1]); from kg_dist.options import shipped; print(shipped('--config')['quick'])"
     assert run_without([], code, tmp_path / "site").stdout.startswith(str(tmp_path / "site" / "kg_dist" / "recipes"))

@@ -18,11 +18,19 @@ from kg_dist.training.objective import Objective, PlacedBatch
 def loss_of(negatives, kernels=EAGER, **options):
     """Entity 0 asks for entity 1. Under DistMult the scores of the four entities are 1, 2, 0.5 and -1."""
     scorer_name = options.pop("scorer", "distmult")
-    model = {"model.encoder": "plain", "model.dim": 1, "model.scorer": scorer_name}
+    model = {
+        "model.encoder": "plain",
+        "model.dim": 1,
+        "model.scorer": scorer_name,
+        "model.scale": options.pop("scale", 1),
+    }
+    model["model.query_bias"] = bias = options.pop("bias", False)
     options["corruption"] = "unif" if isinstance(negatives[0], list) else "shared"
     config = build_config(model | {f"train.{key}": value for key, value in options.items()})
     scorer = build_scorer(config, np.array([[1, 1, 1]]), kernels)
     scorer.relations.data.fill_(1)
+    if bias:
+        scorer.biases.data.fill_(0.5)
     batch = PlacedBatch(torch.tensor([0]), torch.tensor([0]), torch.tensor([1]), torch.tensor(negatives))
     vectors = torch.tensor([[1.0], [2.0], [0.5], [-1.0]])
     return Objective(config, scorer, log_correction=math.log(3))(vectors, batch).item()
@@ -45,6 +53,19 @@ def test_softmax_masks_the_answer_counts_the_own_entity_once_and_corrects_the_dr
 def test_softmax_without_the_own_entity(negatives, kernels):
     total = math.exp(2) + 3 * (math.exp(1) + math.exp(0.5) + math.exp(-1))
     assert loss_of(negatives, kernels, loss="softmax", own_negative=False) == pytest.approx(math.log(total) - 2)
+
+
+def test_the_query_bias_is_added_before_the_scale(negatives, kernels):
+    # The query is 2 * (1 + 0.5).
+    total = math.exp(6) + 3 * (math.exp(3) + math.exp(1.5) + math.exp(-3))
+    loss = loss_of(negatives, kernels, loss="softmax", own_negative=False, scale=2, bias=True)
+    assert loss == pytest.approx(math.log(total) - 6, rel=1e-5)
+
+
+def test_n3_adds_the_cubes_of_the_anchor_the_relation_and_the_answer(negatives):
+    assert loss_of(negatives, n3=0.1) - loss_of(negatives) == pytest.approx(0.1 * (1 + 1 + 8))
+    complex_ = build_scorer(build_config({"model.scorer": "complex"}), np.array([[1, 1, 1]]))
+    assert complex_.cubed_sizes(torch.tensor([[3.0, 0, 4, -2]])).item() == pytest.approx(5**3 + 2**3)
 
 
 def test_bce(negatives):

@@ -4,7 +4,7 @@ from helpers import CHECKOUT
 from kg_dist import UserError, defaults
 from kg_dist.cluster.capacity import Machine, threads_per_worker
 from kg_dist.config import FIELDS, ClusterOptions
-from kg_dist.options import build_config, choices, describe_options, load_config, parse_assignments, recipes
+from kg_dist.options import build_config, choices, describe_options, load_config, parse_assignments, shipped
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_column_names_stay_text_and_positions_become_numbers():
     assert build_config(parse_assignments(["input.columns=[no, 2, null]"])).input.columns == ["no", 2, "null"]
 
 
-@pytest.mark.parametrize("name", recipes())
+@pytest.mark.parametrize("name", shipped("--config"))
 def test_every_recipe_loads(name):
     assert load_config(name).given()
 

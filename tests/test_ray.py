@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import polars as pl
 import psutil
 import pytest
 import torch
@@ -22,6 +23,7 @@ from kg_dist.cluster.environment import quiet_settings
 from kg_dist.store.files import write_text
 from kg_dist.store.places import files_under
 from kg_dist.store.run import RunFolder
+from kg_dist.store.sweep import SweepFolder
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(this_machine(False).cpus < 2, reason="two workers need two CPUs")]
 
@@ -157,6 +159,39 @@ main()
         assert f"resumes at step {run.checkpoints.latest():,}." in ending
         assert "Stopping after a checkpoint" in ending
         assert [record["epoch"] for record in history(run.folder)][: resumed + 1] == list(range(1, resumed + 2))
+
+    def test_a_killed_sweep_resumes_as_a_job_and_a_failed_trial_ends_nothing(self, head, graph, tmp_path):
+        (call, address), sweep = head, SweepFolder(tmp_path / "sweep")
+        (tmp_path / "space.yaml").write_text("train.lr: [1e-7, 1e-6, 1e-5, 1e-4, 1e12]")
+        arguments = [graph.folder, "--space", tmp_path / "space.yaml", "--out", sweep.folder, "model.dim=8"]
+        arguments += ["model.encoder=plain", "train.optimiser=sgd", "train.epochs=24"]
+        with call("kg-dist", "tune", *arguments, f"cluster.address={address}", wait=False) as driver:
+            assert any(re.match(r"(Warning: )?Trial \d", line) for line in driver.stdout)
+            driver.kill()
+        ended = [trial for trial in sweep.trials() if trial.has_ended]
+        job = call("ray", "job", "submit", "--", "tune/sweep.py", *arguments)
+        assert job.returncode == 0 and "Traceback" not in job.stdout, job.stdout
+        table = pl.read_parquet(sweep.table)
+        assert ended and all(trial in sweep.trials() for trial in ended)
+        assert sorted(table["train.lr"]) == [1e-7, 1e-6, 1e-5, 1e-4, 0.01, 1e12]
+        assert "NaN" in table.filter(state="failed")["failure"].item()
+        assert 0 < table.filter(state="stopped")["epochs"].max() < 24
+        assert list(sweep.folder.rglob("metrics.json")) == [sweep.best.folder / "metrics.json"]
+        again = kg_dist.train(
+            graph.folder, out=tmp_path / "again", config=sweep.best_config, options={"cluster.threads": 1}
+        )
+        assert again.metrics["valid"]["filtered"]["mrr"] == pytest.approx(table["valid_mrr"].max())
+        assert len(kg_dist.load(sweep.folder).predict(head="thing 0.0", relation="in")) == 10
+
+    def test_a_trial_may_take_every_cpu_for_its_workers(self, head, graph, tmp_path):
+        call, address = head
+        # The winner's own Ray Train run would show nothing new.
+        code = "from kg_dist import api, cli; api._finish = lambda *arguments: exit(); cli.main()"
+        options = ["tune.trials=1", "train.epochs=2", "cluster.workers=2", f"cluster.address={address}"]
+        result = call(
+            sys.executable, "-c", code, "tune", graph.folder, "--space", "router", *options, "--out", tmp_path
+        )
+        assert "Trial 0 finished after 2 epochs" in result.stdout, result.stdout
 
     @pytest.mark.parametrize(
         ("options", "words"),

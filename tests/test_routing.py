@@ -16,7 +16,7 @@ def unit(vector):
     return vector / np.linalg.norm(vector)
 
 
-def routed_by_loops(own, neighbours, iterations, weight):
+def routed_by_loops(own, neighbours, iterations, weight, sharpness):
     """The paper's equations 1 to 5 for one table of one entity. own: [K, size]; neighbours: a list of such."""
     x = [unit(part) for part in own]
     heard = [[unit(part) for part in neighbour] for neighbour in neighbours]
@@ -24,7 +24,7 @@ def routed_by_loops(own, neighbours, iterations, weight):
     for _ in range(iterations):
         sums = list(x)
         for neighbour in heard:
-            powers = [math.exp(p[k] @ neighbour[k] / math.sqrt(len(x[k]))) for k in range(len(x))]
+            powers = [math.exp(sharpness * p[k] @ neighbour[k] / math.sqrt(len(x[k]))) for k in range(len(x))]
             sums = [sums[k] + weight * powers[k] / sum(powers) * neighbour[k] for k in range(len(x))]
         p = [unit(total) for total in sums]
     return np.array(p)
@@ -47,14 +47,14 @@ def test_one_round_matches_a_worked_example(routing):
 
 
 @BOTH
-@pytest.mark.parametrize("weight", [1.0, 0.25])
-def test_each_table_follows_the_papers_equations_and_padding_adds_nothing(routing, weight):
+@pytest.mark.parametrize("factors", [(1.0, 1.0), (0.25, 1.0), (1.0, 0.0), (1.0, 40.0)])
+def test_each_table_follows_the_papers_equations_and_padding_adds_nothing(routing, factors):
     parts = np.random.default_rng(0).normal(size=(6, 2, 3, 5))
     neighbours = [[1, 2, 5, -1], [-1, -1, -1, -1], [0, -1, 3, -1]]
-    routed = routing(torch.tensor(parts).float(), torch.tensor([0, 4, 2]), torch.tensor(neighbours), 3, weight)
+    routed = routing(torch.tensor(parts).float(), torch.tensor([0, 4, 2]), torch.tensor(neighbours), 3, *factors)
     for result, centre, row in zip(routed, [0, 4, 2], neighbours, strict=True):
         for table in range(2):
-            expected = routed_by_loops(parts[centre, table], [parts[i, table] for i in row if i >= 0], 3, weight)
+            expected = routed_by_loops(parts[centre, table], [parts[i, table] for i in row if i >= 0], 3, *factors)
             np.testing.assert_allclose(result[table], expected, atol=1e-5)
 
 

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from kg_dist.config import ClusterOptions
+from kg_dist.config import ClusterOptions, Config
 from kg_dist.errors import UserError
 
 _MOST_THREADS = 8
@@ -32,9 +33,7 @@ def preparation_threads(options: ClusterOptions) -> int:
 def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], where: str, may_grow: bool = False) -> int:
     """Refuses workers that could never be placed. may_grow: the machines are a cluster's present nodes."""
 
-    def places(threads: int) -> int:
-        return sum(min(cpus // threads, gpus) if options.gpu else cpus // threads for cpus, gpus in machines)
-
+    places = partial(_places, options, machines)
     workers, gpus = options.workers, sum(machine.gpus for machine in machines)
     if may_grow and options.autoscale and places(options.threads or 1) < workers:
         return options.threads or 1
@@ -52,3 +51,20 @@ def threads_per_worker(options: ClusterOptions, machines: Sequence[Machine], whe
             f"Use cluster.threads={most}."
         )
     return options.threads or min(most, _MOST_THREADS)
+
+
+def place_trials(config: Config, machines: Sequence[Machine], where: str, may_grow: bool, most: int) -> tuple[int, int]:
+    """How many trials run at once, and each worker's threads. Side by side, they use a CPU better than threads do."""
+    options, wanted = config.cluster, config.tune.at_once
+    threads = threads_per_worker(options, machines, where, may_grow)
+    if wanted and may_grow and options.autoscale:
+        return wanted, options.threads or 1
+    shared = [Machine(cpus, gpus * config.tune.trials_per_gpu) for cpus, gpus in machines]
+    at_once = min(_places(options, shared, options.threads or 1) // options.workers, wanted or most, most)
+    if at_once <= 1:
+        return 1, threads
+    return at_once, threads_per_worker(options.model_copy(update={"workers": options.workers * at_once}), shared, where)
+
+
+def _places(options: ClusterOptions, machines: Sequence[Machine], threads: int) -> int:
+    return sum(min(cpus // threads, gpus) if options.gpu else cpus // threads for cpus, gpus in machines)

@@ -1,10 +1,13 @@
 """Where the work is done: in this process, on a private Ray, or on the user's cluster."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kg_dist.cluster.capacity import preparation_threads, this_machine, threads_per_worker
+from kg_dist import defaults
+from kg_dist.cluster.capacity import place_trials, preparation_threads, this_machine, threads_per_worker
 from kg_dist.cluster.environment import choose_engine, cluster_address, job_working_directory
 from kg_dist.cluster.session import existing_ray, machines, private_ray
 from kg_dist.cluster.visibility import leave_proof, require_everywhere
@@ -16,6 +19,12 @@ from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.places import Place, remove_folder
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
+from kg_dist.training.memory import estimate, machine_memory
+
+if TYPE_CHECKING:
+    from kg_dist.tuning.ledger import Ledger
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -80,3 +89,18 @@ class Engine:
         if not run.is_finished():
             raise Stopped
         return None
+
+    def sweep(self, ledger: "Ledger") -> None:
+        config, most = ledger.shared, defaults.most_trials(ledger.shared)
+        if self._on_cluster:
+            at_once, threads = place_trials(config, machines(), "the cluster", True, most)
+        else:
+            if not self._options.gpu:
+                workers = self._options.workers
+                most = min(most, machine_memory() // (workers * estimate(ledger.graph, config).peak(workers)))
+            at_once, threads = place_trials(config, [this_machine(self._options.gpu)], "this machine", False, most)
+        with nullcontext() if self._on_cluster else private_ray():
+            from kg_dist.cluster.ray_tune import tune_on_ray
+
+            log.info("Running trials under Ray Tune, %d at a time.", at_once)
+            tune_on_ray(ledger, at_once, threads)

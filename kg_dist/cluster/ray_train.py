@@ -14,7 +14,7 @@ from kg_dist.errors import UserError, explain_os_error
 from kg_dist.events import Event, Note, Steps, Unsaved
 from kg_dist.interruption import Interruption
 from kg_dist.store.files import MANIFEST
-from kg_dist.store.places import ObjectPath
+from kg_dist.store.places import ObjectPath, Place
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
 
@@ -35,12 +35,14 @@ Message = Event | _Started | _Lost | UserError
 
 def train_on_ray(job: TrainingJob, threads: int, interruption: Interruption) -> None:
     here = on_node(ray.get_runtime_context().get_node_id())
-    supervisor: Any = ray.remote(_Supervisor).options(num_cpus=0, max_concurrency=4, **here).remote()
+    # By default it would inherit the placement group of a sweep's trial.
+    light = {"num_cpus": 0, "max_concurrency": 4, "scheduling_strategy": "DEFAULT"}
+    supervisor: Any = ray.remote(_Supervisor).options(**light, **here).remote()
     try:
         _watch(job, threads, supervisor, interruption)
     except ray.exceptions.RayError as error:
         raise UserError(
-            f"Ray failed: {_in_short(error)}. Repeat the command to resume from the last checkpoint."
+            f"Ray failed: {in_short(error)}. Repeat the command to resume from the last checkpoint."
         ) from None
     finally:
         ray.kill(supervisor)
@@ -126,7 +128,7 @@ class _Supervisor:
             def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
                 # The others fail only because they lose their peer.
                 errors = sorted(worker_exceptions.values(), key=lambda error: "died" not in str(error))
-                ray.get(myself.post.remote(_Lost(_in_short(errors[0]))))
+                ray.get(myself.post.remote(_Lost(in_short(errors[0]))))
 
         trainer = TorchTrainer(
             _worker,
@@ -140,10 +142,7 @@ class _Supervisor:
                 placement_strategy="PACK" if options.gpu else "SPREAD",
             ),
             run_config=RunConfig(
-                # Ray Train would take a name that it has seen before as a run to resume.
-                name=f"kg-dist-{secrets.token_hex(4)}",
-                storage_path=str(scratch.key if isinstance(scratch, ObjectPath) else scratch),
-                storage_filesystem=scratch.store if isinstance(scratch, ObjectPath) else None,
+                **storage_in(scratch),
                 failure_config=FailureConfig(max_failures=options.restarts, max_preemption_failures=options.restarts),
                 callbacks=[TellOfLosses()],
             ),
@@ -151,11 +150,17 @@ class _Supervisor:
         try:
             trainer.fit()
         except TrainingFailedError as error:
-            return _in_short(error)
+            return in_short(error)
         return None
 
 
-def _in_short(error: BaseException) -> str:
+def storage_in(scratch: Place) -> dict[str, Any]:
+    """For a `RunConfig`. Ray would take a name that it has seen before as a run to resume."""
+    path, store = (scratch.key, scratch.store) if isinstance(scratch, ObjectPath) else (scratch, None)
+    return {"name": f"kg-dist-{secrets.token_hex(4)}", "storage_path": str(path), "storage_filesystem": store}
+
+
+def in_short(error: BaseException) -> str:
     if "died" in str(error):
         return "its process or its node died"
     return (str(error).strip().splitlines() or [repr(error)])[-1][:300].rstrip(".")

@@ -22,6 +22,8 @@ from kg_dist.training.group import Group
 
 QUERIES_AT_ONCE = 256
 CANDIDATES_AT_ONCE = 4096
+# A CPU wants scores that stay in its cache, and a GPU few launches.
+_MORE_ON_A_GPU = 8
 NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
 
 
@@ -109,14 +111,16 @@ class Ranker:
 
 def _runs_by_view(views: Tensor) -> Iterator[tuple[int, list[slice]]]:
     distinct, sizes = views.unique_consecutive(return_counts=True)
+    most = QUERIES_AT_ONCE * (_MORE_ON_A_GPU if views.is_cuda else 1)
     for view, (start, stop) in zip(distinct.tolist(), pairwise([0, *sizes.cumsum(0).tolist()]), strict=True):
-        yield view, [slice(at, min(at + QUERIES_AT_ONCE, stop)) for at in range(start, stop, QUERIES_AT_ONCE)]
+        yield view, [slice(at, min(at + most, stop)) for at in range(start, stop, most)]
 
 
 def _candidates(vectors: Vectors) -> Iterator[_Candidates]:
     for first, block in vectors.blocks():
-        for offset in range(0, len(block), CANDIDATES_AT_ONCE):
-            part = block[offset : offset + CANDIDATES_AT_ONCE]
+        most = CANDIDATES_AT_ONCE * (_MORE_ON_A_GPU if block.is_cuda else 1)
+        for offset in range(0, len(block), most):
+            part = block[offset : offset + most]
             order = np.argsort(keys := _vector_keys(part))
             yield _Candidates(first + offset, part, keys[order], order)
 

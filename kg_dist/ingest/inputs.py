@@ -23,7 +23,7 @@ from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read
 from kg_dist.ingest.sources import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
 from kg_dist.store.places import ObjectPath, Place, locate
-from kg_dist.store.run import RunFolder
+from kg_dist.store.results import ResultsFolder, kind_of_results
 
 log = logging.getLogger(__name__)
 
@@ -119,8 +119,8 @@ def _named_sources(name: str) -> list[Source]:
 def _sources(items: Sequence[Any], spared: list[Place], called: str = "data frame") -> list[Source]:
     paths = [path for item in items if not is_frame(item) for path in _existing_paths(item)]
     for path in paths:
-        if RunFolder(path).exists():
-            raise UserError(f"{path} is a run, not a graph. Give its input, or {RunFolder(path).prepared}.")
+        if kind := kind_of_results(path):
+            raise UserError(f"{path} is a {kind}, not a graph. Give its input, or {ResultsFolder(path).prepared}.")
         if is_prepared_graph(path):
             raise UserError(f"{path} is a prepared graph, which cannot be mixed with other inputs. Give it alone.")
     sources, ignored = find_sources(paths, spared)
@@ -154,7 +154,7 @@ def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Place]) -> list[So
 
 def _is_users_data(path: Place) -> bool:
     """`kg-dist run umls --out umls` must still mean the benchmark when it is repeated."""
-    return path.exists() and not RunFolder(path).exists()
+    return path.exists() and not kind_of_results(path)
 
 
 def _existing_paths(name: str, benchmarks: bool = True) -> list[Place]:

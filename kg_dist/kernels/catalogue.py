@@ -13,7 +13,7 @@ from kg_dist.models.shared_softmax import Contest, shared_softmax
 class Kernels(NamedTuple):
     """By default the eager twins, whose docstrings hold for every implementation."""
 
-    route: Callable[[Tensor, Tensor, Tensor, int, float], Tensor] = routing.route
+    route: Callable[[Tensor, Tensor, Tensor, int, float, float], Tensor] = routing.route
     shared_softmax: Callable[[Tensor, Tensor, Contest], Tensor] = shared_softmax
     update_rows: Callable[[row_update.RowOptimiser, Tensor, Tensor, float], None] = row_update.update_rows
     project: Callable[[Tensor, projection.NonZeros, Tensor], Tensor] = projection.project

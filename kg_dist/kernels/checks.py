@@ -49,7 +49,8 @@ class Problems:
         # Parts of one float are +1 or -1, and if they cancel, the sign of their sum is left to rounding.
         parts = self._normal(rows, self._tables, router.components, size).add_(9 * (size == 1)).requires_grad_()
         neighbours = self._ids(-rows // 4, rows, _QUERIES, router.neighbours).clamp(min=-1)
-        routed = kernel(parts, self._ids(0, rows, _QUERIES), neighbours, router.iterations, router.neighbour_weight)
+        settings = router.iterations, router.neighbour_weight, router.sharpness
+        routed = kernel(parts, self._ids(0, rows, _QUERIES), neighbours, *settings)
         return self._with_gradients(routed, parts)
 
     def shared_softmax(self, kernel: Callable[..., Tensor]) -> list[Tensor]:

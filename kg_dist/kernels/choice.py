@@ -31,13 +31,18 @@ def choose_precision(config: Config, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if is_native else torch.float32
 
 
+def takes_shared_softmax(config: Config) -> bool:
+    is_product = not SCORERS[config.model.scorer].is_distance
+    return is_product and (config.train.loss, config.train.corruption) == ("softmax", "shared")
+
+
 def _needed(config: Config) -> list[str]:
     """Each takes seconds to compile, so the others are left out."""
     scorer = config.model.scorer
     is_distance = SCORERS[scorer].is_distance
     uses = {
         "route": config.model.encoder == "router",
-        "shared_softmax": not is_distance and (config.train.loss, config.train.corruption) == ("softmax", "shared"),
+        "shared_softmax": takes_shared_softmax(config),
         "update_rows": True,
         "project": scorer == "transparse",
         "l1_distances": is_distance and config.transparse.norm == 1,

@@ -19,7 +19,8 @@ class Router(nn.Module):
 
     def __init__(self, config: Config, kernels: Kernels, tables: int, unit_length: bool) -> None:
         super().__init__()
-        self._options, self._route = config.router, kernels.route
+        self._route = kernels.route
+        self._settings = config.router.iterations, config.router.neighbour_weight, config.router.sharpness
         components = config.router.components
         self._row_shape = (tables, components, config.model.dim // components)
         # K unit parts make a vector of length sqrt(K).
@@ -27,6 +28,5 @@ class Router(nn.Module):
 
     def forward(self, rows: Tensor, centres: Tensor, neighbours: Tensor) -> Tensor:
         """rows: [rows, width]; centres: [n] and neighbours: [n, places], positions in it or -1; returns [n, width]."""
-        parts = rows.unflatten(1, self._row_shape)
-        routed = self._route(parts, centres, neighbours, self._options.iterations, self._options.neighbour_weight)
+        routed = self._route(rows.unflatten(1, self._row_shape), centres, neighbours, *self._settings)
         return routed.flatten(1) if self._factor is None else routed.flatten(1) * self._factor

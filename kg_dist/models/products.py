@@ -1,13 +1,36 @@
 """Scorers that are linear in the answer, so that all candidates cost one matrix product."""
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from kg_dist.config import Config
+from kg_dist.kernels.catalogue import Kernels
 from kg_dist.models.scorer import Scorer
 
 
 class ProductScorer(Scorer):
+    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
+        super().__init__(config, relation_counts, kernels)
+        self.biases = nn.Parameter(torch.zeros_like(self.relations)) if config.model.query_bias else None
+
+    def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
+        return self._with_biases(super().queries(anchors, directed), directed, 1.0)
+
+    def scaled_queries(self, vectors: Tensor, anchors: Tensor, directed: Tensor) -> Tensor:
+        """The queries of `vectors[anchors]` times the scale, which costs nothing while they are gathered."""
+        scaled = self.kernels.pick(vectors, anchors, 0.0, self.scale)
+        return self._with_biases(super().queries(scaled, directed), directed, self.scale)
+
+    def cubed_sizes(self, vectors: Tensor) -> Tensor:
+        """vectors: [n, width]; returns [n], the sum of |z|³ over each one's numbers."""
+        return vectors.abs().pow(3).sum(dim=1)
+
+    def _with_biases(self, queries: Tensor, directed: Tensor, factor: float) -> Tensor:
+        return queries if self.biases is None else queries + self.kernels.pick(self.biases, directed, 0.0, factor)
+
     def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return (queries[:, None] * candidates).sum(dim=-1) * self.scale
 
@@ -43,6 +66,9 @@ class HypercomplexScorer(ProductScorer):
     def invert(self, relations: Tensor) -> Tensor:
         dim = self.width // self.tables
         return torch.cat([relations[:, :dim], -relations[:, dim:]], dim=1)
+
+    def cubed_sizes(self, vectors: Tensor) -> Tensor:
+        return vectors.unflatten(1, (self.tables, -1)).square().sum(dim=1).pow(1.5).sum(dim=1)
 
 
 class ComplEx(HypercomplexScorer):

@@ -79,10 +79,14 @@ class Scorer(nn.Module, ABC):
     def constrain(self) -> None:
         """Bring the parameters back within their limits after a step."""
 
+    def directed_relations(self) -> Tensor:
+        """[2 * relations, width]"""
+        return self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
+
     def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
         """anchors: [queries, width]; directed: [queries]; returns [queries, width], to compare candidates with."""
-        vectors = self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
-        return self.combine(anchors, self.kernels.pick(vectors, directed, self._dropout * self.training, 1.0))
+        relations = self.kernels.pick(self.directed_relations(), directed, self._dropout * self.training, 1.0)
+        return self.combine(anchors, relations)
 
     def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
         """anchors: [queries, width]; directed: [queries]; listed: [queries, n, width]; shared: [m, width]."""

@@ -39,6 +39,10 @@ class Checkpoints:
     def discard(self, step: int) -> None:
         withdraw(self.folder(step))
 
+    def discard_all(self) -> None:
+        for step in self._steps():
+            self.discard(step)
+
     def tidy(self, spared: Collection[int | None]) -> None:
         """Drop the half-written ones, and all but the last few and the `spared`. None may be in the writing."""
         steps = self._steps()

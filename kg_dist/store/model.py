@@ -12,7 +12,7 @@ from kg_dist.options import build_config
 from kg_dist.store.files import MANIFEST, durable, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.places import Place
-from kg_dist.store.run import RunFolder
+from kg_dist.store.sweep import run_in
 from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
 
 VECTORS, ROWS = "vectors", "rows"
@@ -60,8 +60,8 @@ class ModelWriter:
 
 class StoredModel:
     def __init__(self, path: Place) -> None:
-        """path: a run folder, or its `model/` folder."""
-        run = RunFolder(path)
+        """path: a run folder, its `model/` folder, or a sweep folder for its winner."""
+        run = run_in(path)
         for folder in (run.model, path):
             if manifest := read_manifest(folder / MANIFEST, _KIND):
                 break

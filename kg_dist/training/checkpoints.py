@@ -49,7 +49,8 @@ def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progre
     group.wait_for_all()
 
 
-def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int) -> Progress:
+def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, as_transe: bool = False) -> Progress:
+    """as_transe: leave the learner's matrices as they are."""
     state, table = checkpoints.state(step), learner.table
     for first, stored in RowFiles(checkpoints.rows_folder(step), state["files"]).blocks(table.start, table.stop):
         for name, tensor in _row_tensors(learner).items():
@@ -59,7 +60,8 @@ def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int) ->
     for key, tensor in read_tensors(checkpoints.relations_file(step)).items():
         owner, name = key.split("/")
         by_owner.setdefault(owner, {})[name] = tensor
-    learner.scorer.load_state_dict(by_owner.pop("scorer"))
+    scorer = by_owner.pop("scorer")
+    learner.scorer.load_state_dict({"relations": scorer["relations"]} if as_transe else scorer, strict=not as_transe)
     moments = {int(index): tensors for index, tensors in by_owner.items()}
     learner.relation_optimiser.load_state_dict(learner.relation_optimiser.state_dict() | {"state": moments})
     return Progress(**state["progress"])

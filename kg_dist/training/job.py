@@ -13,6 +13,10 @@ class TrainingJob:
     graph: Place
     run: Place
     engine: str
+    last_epoch: int | None = None
+    """End with that epoch's checkpoint, and neither test nor save a model."""
+    warm_start: Place | None = None
+    """A run that has trained this one's TransE epochs."""
 
 
 class Stopped(KeyboardInterrupt):

@@ -12,9 +12,10 @@ from kg_dist.errors import UserError
 from kg_dist.evaluation.metrics import rank_metrics
 from kg_dist.evaluation.ranking import Ranker
 from kg_dist.evaluation.samples import sample_split
-from kg_dist.events import Note, Report, Steps, Unsaved
+from kg_dist.events import Note, Report, Steps, Unsaved, Validated
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.places import Place
 from kg_dist.store.run import RunFolder
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
 from kg_dist.training.job import Stopped
@@ -40,22 +41,24 @@ class TrainingLoop:
         learner: Learner,
         report: Report,
         is_stopping: Callable[[], bool],
+        warm_start: Place | None = None,
     ) -> None:
         self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
         self._group, self._is_stopping = learner.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
         monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed)
         self._monitor = Ranker(graph, monitored, self._group) if len(monitored) else None
-        self.progress = self._start()
+        self.progress = self._start(warm_start)
         self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
         self._saved_at = time.monotonic()
 
-    def run(self) -> int:
-        """Train the remaining steps, then leave the learner at the best epoch, and return that epoch."""
-        progress, epochs = self.progress, self._config.train.epochs
+    def run(self, last_epoch: int | None = None) -> None:
+        """Train the remaining steps."""
+        progress = self.progress
         self._write_history()
         self._report(Unsaved(True))
-        for epoch in range(len(progress.history) + 1, epochs + 1):
+        self._report_best()
+        for epoch in range(len(progress.history) + 1, (last_epoch or self._config.train.epochs) + 1):
             progress.epoch = epoch
             past_warm_start = self._learner.begin_epoch(epoch)
             self._train_epoch()
@@ -63,23 +66,36 @@ class TrainingLoop:
             self._close_epoch(past_warm_start)
             self._save()
             self._write_history()
+            self._report_best()
             if self._agreed(self._is_stopping())[0]:
                 raise Stopped
         self._report(Unsaved(False))
+
+    def go_back_to_best(self) -> int:
+        """Leaves the learner at the best epoch, and returns that epoch."""
+        progress = self.progress
         if progress.best_step not in (None, progress.step):
             restore_checkpoint(self._learner, self._run.checkpoints, progress.best_step or 0)
-        return progress.best_epoch or epochs
+        return progress.best_epoch or self._config.train.epochs
 
-    def _start(self) -> Progress:
+    def _report_best(self) -> None:
+        history, best_epoch = self.progress.history, self.progress.best_epoch
+        if best_epoch and "valid_mrr" in history[-1]:
+            self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
+
+    def _start(self, warm_start: Place | None) -> Progress:
         checkpoints = self._run.checkpoints
         step = self._group.gather(checkpoints.latest() if self._group.leads else None)[0]
-        if step is None:
-            self._learner.initialise()
-            progress = Progress()
-        else:
+        if step is not None:
             progress = restore_checkpoint(self._learner, checkpoints, step)
             where = "after" if progress.epoch == len(progress.history) else "in"
             self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {step:,}."))
+        elif warm_start:
+            step = self._config.transparse.warm_epochs * self._steps_per_epoch
+            progress = restore_checkpoint(self._learner, RunFolder(warm_start).checkpoints, step, as_transe=True)
+        else:
+            self._learner.initialise()
+            progress = Progress()
         if self._group.leads:
             checkpoints.tidy([progress.best_step])
         self._group.wait_for_all()

@@ -40,7 +40,7 @@ class Need(NamedTuple):
 def estimate(graph: PreparedGraph, config: Config) -> Need:
     width, is_routed = TABLES.get(config.model.scorer, 1) * config.model.dim, config.model.encoder == "router"
     # A parameter comes with its gradient, DDP's copy of that, and Adam's two moments.
-    parameters = 2 * graph.relation_count * width
+    parameters = 2 * graph.relation_count * width * (1 + config.model.query_bias)
     if config.model.scorer == "transparse":
         parameters += graph.relation_count * (1 + (config.transparse.matrices == "separate")) * width**2 // 3
     neighbours = 0

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from kg_dist.config import Config
+from kg_dist.kernels.choice import takes_shared_softmax
 from kg_dist.models.products import ProductScorer
 from kg_dist.models.scorer import Scorer
 from kg_dist.models.shared_softmax import Contest
@@ -31,19 +32,28 @@ class Objective(nn.Module):
         self.scorer = scorer
         self._options = config.train
         self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
-        self._precision = precision
+        self._precision, self._is_fused = precision, takes_shared_softmax(config)
 
     def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         """vectors: [entities of the batch, width]; returns the loss summed over the queries."""
         scorer, options = self.scorer, self._options
-        if not (isinstance(scorer, ProductScorer) and options.loss == "softmax" and options.corruption == "shared"):
+        if not isinstance(scorer, ProductScorer):
             return self._from_scores(vectors, batch)
-        # A query is linear in its anchor, which is scaled at no cost while it is gathered.
-        queries = scorer.queries(scorer.kernels.pick(vectors, batch.anchors, 0.0, scorer.scale), batch.directed)
+        loss = self._shared_softmax(scorer, vectors, batch) if self._is_fused else self._from_scores(vectors, batch)
+        if not options.n3:
+            return loss
+        ends = scorer.cubed_sizes(vectors).index_select(0, torch.cat([batch.anchors, batch.answers]))
+        relations = scorer.cubed_sizes(scorer.directed_relations()).index_select(0, batch.directed)
+        return loss + options.n3 * (ends.sum() + relations.sum())
+
+    def _shared_softmax(self, scorer: ProductScorer, vectors: Tensor, batch: PlacedBatch) -> Tensor:
+        own_negative = self._options.own_negative
         contest = Contest(
-            batch.anchors, batch.answers, batch.negatives, self._log_correction, options.own_negative, self._precision
+            batch.anchors, batch.answers, batch.negatives, self._log_correction, own_negative, self._precision
         )
-        return scorer.kernels.shared_softmax(queries, vectors, contest)
+        return scorer.kernels.shared_softmax(
+            scorer.scaled_queries(vectors, batch.anchors, batch.directed), vectors, contest
+        )
 
     def _from_scores(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         anchors, answers = batch.anchors[:, None], batch.answers[:, None]

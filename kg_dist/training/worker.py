@@ -40,10 +40,12 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
     for warning in dict.fromkeys(chain(*group.gather(learner.warnings))):
         report(Note(warning, is_warning=True))
     report(Note(_describe(job, learner)))
-    loop = TrainingLoop(config, graph, run, learner, report, is_stopping)
+    loop = TrainingLoop(config, graph, run, learner, report, is_stopping, job.warm_start)
     if group.leads:
         run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
-    conclude(job, graph, learner, loop, loop.run(), report)
+    loop.run(job.last_epoch)
+    if job.last_epoch is None:
+        conclude(job, graph, learner, loop, loop.go_back_to_best(), report)
 
 
 def conclude(
@@ -84,15 +86,17 @@ def conclude(
         run.finish({**results, "speed": speed, "workers": workers, **how, "best_epoch": epoch, **resumed})
 
 
-def work_alone(job: TrainingJob, report: Report, is_stopping: Callable[[], bool] = _never) -> None:
+def work_alone(
+    job: TrainingJob, report: Report, is_stopping: Callable[[], bool] = _never, threads: int | None = None
+) -> None:
     """Train in this process, and leave its threads and random state as they were."""
-    options, threads = job.config.cluster, torch.get_num_threads()
-    torch.set_num_threads(options.threads or threads)
+    options, before = job.config.cluster, torch.get_num_threads()
+    torch.set_num_threads(threads or options.threads or before)
     try:
         with torch.random.fork_rng(devices=[0] if options.gpu else []):
             work(job, Group(device=torch.device("cuda:0" if options.gpu else "cpu")), report, is_stopping)
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
 
 
 def _cleared_model(run: RunFolder, group: Group) -> ModelWriter:

@@ -1,5 +1,8 @@
 """How the CPU kernels are compiled and called."""
 
+import math
+from typing import Any
+
 import numba
 import numpy as np
 import torch
@@ -7,9 +10,13 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kg_dist.kernels.cpu.lanes import prefetch
+from kg_dist.kernels.cpu import lanes
+from kg_dist.kernels.cpu.lanes import fma, like, prefetch
 
 _FLOATS_PER_CACHE_LINE = 16
+# Smaller powers count as none. Their products would be denormal, which is slow.
+_LEAST_EXPONENT = -41.0
+_LOG_2 = math.log(2)
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -73,3 +80,14 @@ def add_row(target: Floats, target_row: int, factor: np.float32, source: Floats,
 def prefetch_floats(array: Floats, start: int, count: int) -> None:
     for offset in range(start, start + count, _FLOATS_PER_CACHE_LINE):
         prefetch(array, offset)
+
+
+@helper
+def exp(x: Any) -> Any:
+    """Lane by lane and for x up to 88, as 2^n e^r with a whole n and a small r."""
+    whole = lanes.nearest_whole(x * like(x, 1 / _LOG_2))
+    rest = fma(whole, like(x, -_LOG_2), x)
+    series = like(x, 1 / 720)
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = fma(series, rest, like(x, coefficient))
+    return lanes.if_less(x, like(x, _LEAST_EXPONENT), like(x, 0.0), series * lanes.power_of_two(whole))

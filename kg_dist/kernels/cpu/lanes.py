@@ -83,17 +83,27 @@ def item(typing_context: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
+def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
+    first = builder.insert_element(ir.Constant(vector, ir.Undefined), scalar, _INDEX(0))
+    return _shuffle(builder, first, first, [0] * vector.count)
+
+
 def _splatting(lanes: _LanesType) -> Any:
     """One number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(ir.Constant(lanes.vector, ir.Undefined), arguments[0], _INDEX(0))
-        return _shuffle(builder, first, first, [0] * lanes.vector.count)
+        return _spread(builder, arguments[0], lanes.vector)
 
     return intrinsic(lambda typing_context, scalar: (lanes(types.float32), generate))
 
 
 splat, splat_wide = _splatting(_lanes), _splatting(_wide_lanes)
+
+
+@intrinsic
+def like(typing_context: Any, model: Any, scalar: Any) -> Any:
+    """One number in as many lanes as `model` has."""
+    return model(model, types.float32), lambda context, builder, _, values: _spread(builder, values[1], model.vector)
 
 
 @intrinsic

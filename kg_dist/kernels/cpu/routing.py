@@ -12,13 +12,17 @@ from kg_dist.kernels.cpu.compiling import floats, match_torch_threads, new_float
 from kg_dist.kernels.cpu.lanes import LANES
 
 
-def route(parts: Tensor, centres: Tensor, neighbours: Tensor, iterations: int, weight: float) -> Tensor:
-    return _FusedRouting.apply(parts, centres, neighbours, iterations, float(weight))
+def route(
+    parts: Tensor, centres: Tensor, neighbours: Tensor, iterations: int, weight: float, sharpness: float = 1.0
+) -> Tensor:
+    return _FusedRouting.apply(
+        parts, centres, neighbours, iterations, (float(weight), sharpness / parts.shape[-1] ** 0.5)
+    )
 
 
 class _FusedRouting(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, parts: Tensor, centres: Tensor, neighbours: Tensor, rounds: int, weight: float) -> Tensor:
+    def forward(ctx: Any, parts: Tensor, centres: Tensor, neighbours: Tensor, rounds: int, factors: Any) -> Tensor:
         match_torch_threads()
         rows, tables, components, size = parts.shape
         span, slots = rounded_up(size, LANES), rounded_up(neighbours.shape[1], LANES)
@@ -32,22 +36,22 @@ class _FusedRouting(torch.autograd.Function):
         states = new_floats(len(centres), tables, rounds + 1, components, span)
         weights = new_floats(len(centres), tables, rounds, components, slots)
         lengths = new_floats(len(centres), tables, rounds, components)
-        routing_loops.route_forward(units, own, starts, weight, size**-0.5, states, weights, lengths)
+        routing_loops.route_forward(units, own, starts, *factors, states, weights, lengths)
 
-        ctx.trace = (units, row_lengths, own, starts, weight, states, weights, lengths)
+        ctx.trace = (units, row_lengths, own, starts, factors, states, weights, lengths)
         return torch.from_numpy(states)[:, :, -1, :, :size].clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
         threads = match_torch_threads()
-        units, row_lengths, own, starts, weight, states, weights, lengths = ctx.trace
+        units, row_lengths, own, starts, factors, states, weights, lengths = ctx.trace
         size = gradient.shape[-1]
         state_gradients, score_gradients = new_floats(*states.shape), new_floats(*weights.shape)
         state_gradients[:, :, -1, :, :size] = gradient.numpy()
         state_gradients[:, :, -1, :, size:] = 0
         routing_loops.route_backward(
-            units, starts, weight, size**-0.5, states, weights, lengths, state_gradients, score_gradients
+            units, starts, *factors, states, weights, lengths, state_gradients, score_gradients
         )
         unit_gradients = torch.zeros(units.shape, dtype=torch.float32).numpy()
         routing_loops.collect_gradients(

@@ -16,23 +16,13 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from kg_dist.kernels.cpu.compiling import Floats, Ids, helper, kernel, prefetch_floats
+from kg_dist.kernels.cpu.compiling import Floats, Ids, exp, helper, kernel, prefetch_floats
 from kg_dist.kernels.cpu.lanes import LANES, fma, item, load, splat, store, total, totals
 from kg_dist.models.routing import SHORTEST
 
 # Four vectors at a time share the loads of their factor and address.
 _RUN = 4 * LANES
-_INVERSE_FACTORIALS = (1 / np.cumprod([1, *range(1, 11)])).astype(np.float32)
 _SHORTEST = np.float32(SHORTEST)
-
-
-@helper
-def _exp(x: Any) -> Any:
-    """Taylor's series, exact to float32 on [-1, 1]. Scores are products of unit parts, so they stay inside."""
-    result = splat(_INVERSE_FACTORIALS[10])
-    for term in range(9, -1, -1):
-        result = fma(result, x, splat(_INVERSE_FACTORIALS[term]))
-    return result
 
 
 @helper
@@ -177,7 +167,7 @@ def route_forward(
                 sums = splat(0.0)
                 for k in range(components):
                     scores = _eight_dots(units, starts, first + i, column + k * span, states, state + k * span, span)
-                    powers = _exp(scores * splat(sharpness))
+                    powers = exp(scores * splat(sharpness))
                     store(weights, shares + k * slots + i, powers)
                     sums = sums + powers
                 factor = splat(weight) / sums

@@ -1,8 +1,5 @@
 """What the shared softmax does between its matrix products, on CPUs."""
 
-import math
-from typing import Any
-
 import numpy as np
 from numba import prange
 from torch import Tensor
@@ -12,6 +9,7 @@ from kg_dist.kernels.cpu.compiling import (
     Floats,
     Ids,
     add_row,
+    exp,
     floats,
     helper,
     kernel,
@@ -20,13 +18,9 @@ from kg_dist.kernels.cpu.compiling import (
     positions_within,
     row_product,
 )
-from kg_dist.kernels.cpu.lanes import WIDE_LANES, fma, load_wide, splat_wide, store
+from kg_dist.kernels.cpu.lanes import WIDE_LANES, load_wide, splat_wide, store
 from kg_dist.kernels.softmax import Sums, fused_softmax
 from kg_dist.models.shared_softmax import Contest
-
-# Smaller shares count as none. Their products would be denormal, which is slow.
-_LEAST_EXPONENT = -40.0
-_LOG_2 = math.log(2)
 
 
 def shared_softmax(queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor:
@@ -46,17 +40,6 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, s
 
 
 @helper
-def _exp(x: Any) -> Any:
-    """For x up to 0, as 2^n e^r with a whole n and a small r."""
-    whole = lanes.nearest_whole(x * splat_wide(1 / _LOG_2))
-    rest = fma(whole, splat_wide(-_LOG_2), x)
-    series = splat_wide(1 / 720)
-    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-        series = fma(series, rest, splat_wide(coefficient))
-    return lanes.if_less(x, splat_wide(_LEAST_EXPONENT), splat_wide(0.0), series * lanes.power_of_two(whole))
-
-
-@helper
 def _highest(scores: Floats, start: int, stop: int) -> np.float32:
     tops = splat_wide(-np.inf)
     for at in range(start, stop, WIDE_LANES):
@@ -68,7 +51,7 @@ def _highest(scores: Floats, start: int, stop: int) -> np.float32:
 def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float32:
     sums = splat_wide(0.0)
     for at in range(start, stop, WIDE_LANES):
-        powers = _exp(load_wide(scores, at) - splat_wide(top))
+        powers = exp(load_wide(scores, at) - splat_wide(top))
         store(scores, at, powers)
         sums = sums + powers
     return lanes.total(sums)

@@ -18,25 +18,27 @@ _FLOATS_PER_WARP, _MOST_WARPS = 512, 16
 _LARGEST_TILE = 4 * _FLOATS_PER_WARP * _MOST_WARPS
 
 
-def route(parts: Tensor, centres: Tensor, neighbours: Tensor, iterations: int, weight: float) -> Tensor:
+def route(
+    parts: Tensor, centres: Tensor, neighbours: Tensor, iterations: int, weight: float, sharpness: float = 1.0
+) -> Tensor:
     _, tables, components, size = parts.shape
     slots, padded, span = map(triton.next_power_of_2, (max(1, neighbours.shape[1]), components, size))
     if slots * padded * span > _LARGEST_TILE:  # It would not stay in registers.
-        return routing.route(parts, centres, neighbours, iterations, weight)
+        return routing.route(parts, centres, neighbours, iterations, weight, sharpness)
     sizes = {"TABLES": tables, "K": components, "SIZE": size, "PLACES": neighbours.shape[1], "ROUNDS": iterations}
     tile = {"SLOTS": slots, "PARTS": padded, "SPAN": span}
     warps = min(max(1, slots * padded * span // _FLOATS_PER_WARP), _MOST_WARPS)
     inputs = (tensor.contiguous() for tensor in (parts, centres, neighbours))
-    return _Routing.apply(*inputs, float(weight), sizes | tile | {"num_warps": warps})
+    return _Routing.apply(*inputs, (float(weight), sharpness / size**0.5), sizes | tile | {"num_warps": warps})
 
 
 class _Routing(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, parts: Tensor, centres: Tensor, neighbours: Tensor, weight: float, sizes: Any) -> Tensor:
+    def forward(ctx: Any, parts: Tensor, centres: Tensor, neighbours: Tensor, factors: Any, sizes: Any) -> Tensor:
         routed = parts.new_empty(len(centres), *parts.shape[1:])
         states = parts.new_empty(len(centres), sizes["TABLES"], sizes["ROUNDS"], *parts.shape[2:])
         ctx.save_for_backward(parts, centres, neighbours, states)
-        ctx.grid, ctx.factors, ctx.sizes = (len(centres) * sizes["TABLES"],), (weight, sizes["SIZE"] ** -0.5), sizes
+        ctx.grid, ctx.factors, ctx.sizes = (len(centres) * sizes["TABLES"],), factors, sizes
         route_forward[ctx.grid](parts, centres, neighbours, states, routed, *ctx.factors, **sizes)
         return routed
 
@@ -83,7 +85,7 @@ def _undo_unit(gradient: tl.tensor, unit: tl.tensor, length: tl.tensor) -> tl.te
 def _shares(
     state: tl.tensor, messages: tl.tensor, sharpness: tl.tensor, K: tl.constexpr, PARTS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """[SLOTS, PARTS, 1]. Scores are products of unit parts, so their powers cannot overflow."""
+    """[SLOTS, PARTS, 1]. Scores are at most `router.sharpness`, so their powers cannot overflow."""
     powers = tl.exp(tl.sum(state[None, :, :] * messages, axis=2, keep_dims=True) * sharpness)
     powers = tl.where(tl.arange(0, PARTS)[None, :, None] < K, powers, 0.0)
     return powers / tl.sum(powers, axis=1, keep_dims=True)

@@ -1,0 +1,177 @@
+"""Runs a sweep's trials under Ray Tune. The ledger is the only state: Tune's own files are scratch."""
+
+import io
+import logging
+import time
+import warnings
+from contextlib import redirect_stdout
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import ConcurrencyLimiter, Searcher
+
+from kg_dist.cluster.environment import variables_set
+from kg_dist.cluster.ray_train import in_short, storage_in, train_on_ray
+from kg_dist.cluster.session import unplaced
+from kg_dist.cluster.visibility import require_here
+from kg_dist.config import Config
+from kg_dist.errors import UserError, explain_os_error
+from kg_dist.events import Report
+from kg_dist.interruption import Interruption
+from kg_dist.store.files import MANIFEST
+from kg_dist.store.places import Place, remove_folder
+from kg_dist.store.run import RunFolder
+from kg_dist.store.sweep import SweepFolder, Trial
+from kg_dist.training.job import TrainingJob
+from kg_dist.tuning.ledger import Ledger
+from kg_dist.tuning.trial import train_trial
+
+_ONE_IN = 4
+_QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_WARN_THRESHOLD_S": "1e9"}
+
+
+def tune_on_ray(ledger: Ledger, at_once: int, threads: int) -> None:
+    options, scratch = ledger.shared.cluster, ledger.folder.scratch
+    if options.workers == 1:
+        resources = {"CPU": threads, "GPU": options.gpu / ledger.shared.tune.trials_per_gpu}
+    else:
+        # Ray Train places the workers, for which a CPU held here might leave no room. Tune insists on some resource.
+        resources = {"memory": 2**20}
+    trainable = partial(_trial, ledger.folder.folder, ledger.graph.folder, threads)
+    keeper = _Keeper(ledger)
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    try:
+        with (
+            variables_set(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(io.StringIO()),  # Even at its quietest, Tune prints a banner among the results.
+        ):
+            tune.Tuner(
+                tune.with_resources(lambda config: trainable(config), tune.PlacementGroupFactory([resources])),
+                tune_config=tune.TuneConfig(
+                    search_alg=ConcurrencyLimiter(_FromLedger(ledger), at_once),
+                    scheduler=_Halving(ledger),
+                    num_samples=-1,
+                    reuse_actors=True,
+                ),
+                run_config=tune.RunConfig(
+                    **storage_in(scratch),
+                    callbacks=[keeper],
+                    stop=keeper,
+                    failure_config=tune.FailureConfig(max_failures=options.restarts),
+                    verbose=0,
+                ),
+            ).fit()
+    finally:
+        ledger.note_time()
+        remove_folder(scratch)
+    if keeper.is_stalled():
+        raise unplaced(f"a trial with {threads} CPUs{' and a GPU' * options.gpu}", options)
+
+
+class _FromLedger(Searcher):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(metric="mrr", mode="max")
+        self._ledger = ledger
+
+    def suggest(self, trial_id: str) -> Any:
+        if trial := self._ledger.next_trial():
+            return {"number": trial.number, "options": self._ledger.config(trial).model_dump_json()}
+        return Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The keeper tells the ledger."""
+
+
+class _Halving(ASHAScheduler):
+    """ASHA over the share of training done, which knows the trials from before a resumption and spares the defaults."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        # Tune may report a share of 1 a second time, so the limit lies beyond it.
+        limits: Any = {"max_t": 1.001, "grace_period": ledger.shared.tune.grace, "reduction_factor": _ONE_IN}
+        super().__init__("done_share", "mrr", "max", **limits)
+        self._ledger = ledger
+        for trial in ledger.trials:
+            for done, mrr in trial.curve:
+                self._judge(trial, {"done_share": done, "mrr": mrr})
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        ours = self._ledger.trials[trial.config["number"]]
+        decision = self._judge(ours, result)
+        return self.CONTINUE if ours.is_default else decision
+
+    def _judge(self, trial: Trial, result: dict[str, Any]) -> str:
+        stand_in: Any = SimpleNamespace(trial_id=trial.number)
+        no_controller: Any = None
+        super().on_trial_add(no_controller, stand_in)
+        return super().on_trial_result(no_controller, stand_in, result)
+
+
+class _Keeper(tune.Callback, tune.Stopper):
+    """Passes what happens on to the ledger, and ends a sweep that is out of time or of room."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._last_busy = ledger, time.monotonic()
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        if any(trial.status == trial.RUNNING for trial in trials):
+            self._last_busy = time.monotonic()
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
+        if "failure" in result:
+            self._ledger.end(self._ours(trial), result["failure"])
+        else:
+            figures = (result[name] for name in ("epoch", "done_share", "mrr", "time_this_iter_s"))
+            self._ledger.validated(self._ours(trial), *figures)
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        if not self._ours(trial).has_ended:
+            self._ledger.end(self._ours(trial))
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._ledger.end(self._ours(trial), "Its process or its node died, and cluster.restarts are used up.")
+
+    def is_stalled(self) -> bool:
+        return time.monotonic() - self._last_busy > 60 * self._ledger.shared.cluster.wait_minutes
+
+    def stop_all(self) -> bool:
+        return self._ledger.is_out_of_time() or self.is_stalled()
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def _ours(self, trial: Any) -> Trial:
+        return self._ledger.trials[trial.config["number"]]
+
+
+def _trial(sweep: Place, graph: Place, threads: int, given: dict[str, Any]) -> None:
+    """When ASHA stops it, `tune.report` raises SystemExit."""
+    config, folder = Config.model_validate_json(given["options"]), SweepFolder(sweep)
+    run, engine = folder.trial_run(given["number"]).folder, "ray" if config.cluster.workers > 1 else "local"
+
+    def tell(epoch: int, done: float, mrr: float) -> None:
+        tune.report({"epoch": epoch, "done_share": done, "mrr": mrr})
+
+    try:
+        for place in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
+            require_here(place)
+        train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
+    except Exception as error:  # Whatever it is, it ends this trial only.
+        cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
+        if not isinstance(error, UserError | OSError):
+            cause = f"{type(error).__name__}: {in_short(error)}."
+        tune.report({"failure": cause, "done_share": 0.0, "mrr": 0.0})
+
+
+def _train(threads: int, job: TrainingJob, report: Report) -> None:
+    if job.engine == "local":
+        from kg_dist.training.worker import work_alone
+
+        return work_alone(job, report, threads=threads)
+    try:
+        return train_on_ray(job, threads, Interruption(report))
+    finally:
+        remove_folder(RunFolder(job.run).scratch)

@@ -1,0 +1,68 @@
+"""What run folders and sweep folders share: a manifest that marks them, and one writer at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from kg_dist.errors import UserError
+from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
+from kg_dist.store.locks import LOCK, locked
+from kg_dist.store.places import Place
+
+RUN, SWEEP = "run", "sweep"
+
+
+def kind_of_results(folder: Place) -> str | None:
+    return next((kind for kind in (RUN, SWEEP) if read_manifest(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
+
+
+class ResultsFolder:
+    kind: ClassVar[str]
+
+    def __init__(self, folder: Place) -> None:
+        self.folder = folder
+        self.prepared = folder / "prepared"
+        self.scratch = folder / ".scratch"
+        self._manifest = folder / RUN_MANIFEST
+
+    def exists(self) -> bool:
+        return kind_of_results(self.folder) == self.kind
+
+    def refuse_if_foreign(self) -> None:
+        if not self.exists() and not is_vacant(self.folder):
+            raise UserError(
+                f"{self.folder} already holds something that is not a kg-dist {self.kind}. Choose another --out."
+            )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make this a folder of its kind that only this process writes. A claim that stored nothing is undone."""
+        self.refuse_if_foreign()
+        created = not self.folder.exists()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with locked(self.folder):
+            try:
+                if not self.exists():
+                    self.note(graph=None)
+                yield
+            finally:
+                with suppress(OSError):
+                    self._undo_if_unused(created)
+
+    def note(self, **entries: Any) -> None:
+        """Set those entries of the manifest."""
+        write_manifest(self._manifest, f"kg-dist {self.kind}", self._notes() | entries)
+
+    def noted(self, name: str) -> Any:
+        return self._notes().get(name)
+
+    def _notes(self) -> dict[str, Any]:
+        return read_manifest(self._manifest, f"kg-dist {self.kind}") or {}
+
+    def _undo_if_unused(self, created: bool) -> None:
+        if entry_names(self.folder) <= {self._manifest.name}:
+            self._manifest.unlink(missing_ok=True)
+            (self.folder / LOCK).unlink(missing_ok=True)
+            if created and isinstance(self.folder, Path):
+                self.folder.rmdir()

@@ -1,0 +1,114 @@
+"""A space of options to search, as a YAML file gives it."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kg_dist.config import FIELDS, Config, flatten
+from kg_dist.defaults import fanout_for
+from kg_dist.errors import UserError
+from kg_dist.options import build_config, checked_value, read_options, takes_a_list, with_defaults
+from kg_dist.store.places import Location
+
+Point = dict[str, Any]
+"""A value for each searched option."""
+
+_FIXED_BECAUSE = {
+    ("input.", "split.", "prepare."): "a sweep prepares its graph once",
+    ("eval.",): "all trials must be measured alike",
+    ("cluster.", "tune."): "it sets how the sweep runs, not the model",
+}
+_DRAWS = 2000
+
+
+class Choices(NamedTuple):
+    values: list[Any]
+    """Rising, if they are numbers."""
+
+    def draw(self, chance: random.Random) -> Any:
+        return chance.choice(self.values)
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    log: bool
+
+    def draw(self, chance: random.Random) -> float:
+        if self.log:
+            return self.rounded(math.exp(chance.uniform(math.log(self.low), math.log(self.high))))
+        return self.rounded(chance.uniform(self.low, self.high))
+
+    def rounded(self, value: float) -> float:
+        """To a whole number or, for people to read and type, to three digits."""
+        return min(max(round(value) if isinstance(self.low, int) else float(f"{value:.3g}"), self.low), self.high)
+
+
+@dataclass(frozen=True)
+class Space:
+    fixed: dict[str, Any]
+    searched: dict[str, Choices | Range]
+
+    def config(self, point: Point) -> Config:
+        return build_config(self.fixed | point)
+
+    def draws(self, seed: int) -> Iterator[Point]:
+        """Enough random points to meet every one of a small space."""
+        chance = random.Random(seed)
+        return ({key: among.draw(chance) for key, among in self.searched.items()} for _ in range(_DRAWS))
+
+    def any_config(self, build: Callable[[Point], Config] | None = None) -> Config:
+        """For the options that all trials share. Refuses a space in which nothing fits together."""
+        for point in self.draws(0):
+            try:
+                return (build or self.config)(point)
+            except UserError as error:
+                refusal = error
+        raise UserError(f"No options of this space fit together. For example: {refusal}")
+
+    def for_preparation(self) -> Config:
+        """Stores enough neighbours for every trial."""
+        among, config = self.searched.get("router.neighbours"), self.any_config()
+        most = (
+            config.router.neighbours if among is None else among.high if isinstance(among, Range) else among.values[-1]
+        )
+        return with_defaults(config, {"prepare.fanout": fanout_for(int(most))})
+
+
+def load_space(source: Location, recipe: Location | None, options: Mapping[str, Any] | None) -> Space:
+    """The space overrides the recipe, and `options` override both: a searched key among them is no longer searched."""
+    entries = read_options(recipe, "--config") if recipe is not None else {}
+    searched, given = {}, flatten(options or {})
+    for key, entry in read_options(source, "--space").items():
+        if key in given or not isinstance(entry, list | dict) or takes_a_list(key):
+            entries[key] = entry
+        else:
+            searched[key] = _among(key, entry)
+    if not searched:
+        raise UserError(f"--space {source} leaves nothing to search. Add a list, as `model.dim: [50, 200]`.")
+    fixed = {key: value for key, value in entries.items() if key not in searched} | given
+    for key, value in fixed.items():
+        checked_value(key, value)
+    return Space(fixed, searched)
+
+
+def _among(key: str, entry: list[Any] | dict[str, Any]) -> Choices | Range:
+    for prefixes, reason in _FIXED_BECAUSE.items():
+        if key in FIELDS and key.startswith(prefixes):
+            raise UserError(f"{key} cannot be searched, since {reason}. Give it one value.")
+    if isinstance(entry, list):
+        values = list(dict.fromkeys(checked_value(key, value) for value in entry))
+        if not values or None in values:
+            raise UserError(f"{key} needs a list of values to try, without `auto`.")
+        return Choices(values if isinstance(values[0], str) else sorted(values))
+    form = f"Write it as `{key}: {{low: 1, high: 10}}`, and add `log: true` for a logarithmic scale above 0."
+    if not {"low", "high"} <= entry.keys() <= {"low", "high", "log"} or not isinstance(entry.get("log", False), bool):
+        raise UserError(f"The range of {key} has {', '.join(map(str, entry)) or 'no keys'}. {form}")
+    among = Range(checked_value(key, entry["low"]), checked_value(key, entry["high"]), entry.get("log", False))
+    if any(type(end) not in (int, float) for end in among[:2]):
+        raise UserError(f"{key} is not a number, so it has no range. Give it a list of values.")
+    if among.low >= among.high or (among.log and among.low <= 0):
+        raise UserError(f"{key} cannot range from {among.low:g} to {among.high:g}. {form}")
+    return among
