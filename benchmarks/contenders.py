@@ -13,7 +13,7 @@ import torch
 
 import kg_dist
 from kg_dist import defaults
-from kg_dist.evaluation.metrics import rank_metrics
+from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranking import Ranker
 from kg_dist.kernels.catalogue import cpu_kernels
 from kg_dist.models.catalogue import build_scorer
@@ -56,7 +56,7 @@ class Ours:
         return time.perf_counter() - started
 
     def mrr(self, ranker: Ranker) -> float:
-        return rank_metrics(ranker.rank(self._learner.scorer, self._learner.vectors()).filtered)["mrr"]
+        return mean_reciprocal_rank(ranker.rank(self._learner.scorer, self._learner.vectors()).filtered)
 
     def ranking_seconds(self) -> float:
         """For the whole test split: reading it, encoding the entities, finding the filter and ranking."""
@@ -101,4 +101,4 @@ class BigGraph(Peer):
         scorer = build_scorer(build_config({"model.dim": DIM, "model.reciprocal": True}), counts, cpu_kernels())
         scorer.load_state_dict({"relations": torch.from_numpy(stored["relations"])})
         vectors = ShardedTable(Group(), self._graph.entity_count, torch.from_numpy(stored["entities"]))
-        return rank_metrics(ranker.rank(scorer.eval(), vectors).filtered)["mrr"]
+        return mean_reciprocal_rank(ranker.rank(scorer.eval(), vectors).filtered)

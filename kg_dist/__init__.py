@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from kg_dist.errors import UserError
 
 if TYPE_CHECKING:
-    from kg_dist.api import evaluate, load, prepare, run, train, tune
+    from kg_dist.api import evaluate, load, prepare, report, run, train, tune
 
-__all__ = ["UserError", "evaluate", "load", "prepare", "run", "train", "tune"]
+__all__ = ["UserError", "evaluate", "load", "prepare", "report", "run", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
-from kg_dist import defaults, resuming
+from kg_dist import continuing, defaults, resuming
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import Config
-from kg_dist.destinations import output_folder
+from kg_dist.destinations import output_file, output_folder
 from kg_dist.errors import UserError
+from kg_dist.evaluation.question import refuse_unfit_question
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.options import load_config
 from kg_dist.preparation.stages import prepare_graph
@@ -22,7 +23,7 @@ from kg_dist.store.files import MANIFEST, is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.places import Location, Place, locate
 from kg_dist.store.run import RunFolder
-from kg_dist.store.sweep import SweepFolder
+from kg_dist.store.sweep import SweepFolder, run_in
 from kg_dist.terminal import shown_progress
 from kg_dist.tuning.spaces import load_space
 
@@ -79,6 +80,9 @@ def run(
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
     settings = _checked(load_config(config, options))
+    earlier = None if out is None else RunFolder(output_folder(out, ""))
+    is_resumed = earlier and earlier.exists() and earlier.checkpoints.latest()
+    settings = continuing.with_earlier_options(settings, earlier.config() if earlier and is_resumed else None)
     with _opened(RunFolder, inputs, out, settings) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
@@ -144,21 +148,33 @@ def train(
     return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options)
 
 
-def evaluate(run: Location, triples: Inputs | None = None, *, options: Options | None = None) -> dict[str, Any]:
+def evaluate(
+    run: Location, triples: Inputs | None = None, *, options: Options | None = None, ranks: Location | None = None
+) -> dict[str, Any]:
     """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
 
-    options: `eval.max_triples`, and the `input.` options for reading `triples`.
+    options: `eval.max_triples`, another question, and the `input.` options for reading `triples`.
+    ranks: a Parquet file to write each triple's ranks to.
     """
     from kg_dist.inference.evaluation import evaluate_model
 
-    return evaluate_model(locate(run), triples, options or {})
+    return evaluate_model(locate(run), triples, options or {}, None if ranks is None else output_file(ranks))
+
+
+def report(run: Location) -> Place:
+    """Write a finished run's `report.html` anew, and return that file."""
+    from kg_dist.reporting.page import write_report
+
+    write_report(folder := run_in(locate(run)))
+    return folder.report
 
 
 def load(run: Location) -> "Model":
-    """The trained model in a run folder, or in a `model/` folder by itself."""
+    """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner."""
     from kg_dist.inference.model import Model
+    from kg_dist.inference.stored import Loaded
 
-    return Model(locate(run))
+    return Model(Loaded(locate(run)))
 
 
 @contextmanager
@@ -185,14 +201,23 @@ def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunF
     settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
     if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
         log.info("This run is already finished.")
-        return
+    else:
+        _train(engine, settings, graph, folder, out)
+    if not folder.report.exists():
+        log.info("The report is %s", report(folder.folder))
+
+
+def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
     resuming.refuse_to_lose_the_model(graph, folder)
+    refuse_unfit_question(graph, settings)
+    if settings.train.init_from and not folder.checkpoints.latest():
+        continuing.warn_of_leaks(settings, graph)
     if graph.folder != folder.prepared:
         log.info("%s", describe_memory(graph, settings))
     log.info("Writing to %s", folder.folder)
     try:
-        with shown_progress() as report:
-            engine.train(settings, graph.folder, folder, engine.place_workers(), report)
+        with shown_progress() as progress:
+            engine.train(settings, graph.folder, folder, engine.place_workers(), progress)
     except KeyboardInterrupt:
         if step := folder.checkpoints.latest():
             log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
@@ -212,8 +237,8 @@ def _prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) ->
         graph = PreparedGraph(folder)
         resuming.refuse_other_input(graph, raw.digest(), settings)
     else:
-        with shown_progress() as report:
-            raw, tasks = engine.for_preparation(raw, report)
+        with shown_progress() as progress:
+            raw, tasks = engine.for_preparation(raw, progress)
             graph = prepare_graph(raw, settings, folder, tasks)
     for line in summarise(graph, settings):
         log.info("%s", line)

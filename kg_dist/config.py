@@ -27,6 +27,17 @@ class OptionGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+def _set_of_labels(labels: Any) -> Any:
+    labels = [labels] if isinstance(labels, str | int) else labels
+    if not isinstance(labels, list | tuple | set):
+        return labels
+    return sorted({str(label) for label in labels} - {""}) or None
+
+
+def _path_as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else str(path) if isinstance(path, ObjectPath) else path
+
+
 Column = Annotated[int, Field(ge=0)] | str
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
@@ -90,10 +101,7 @@ class InputOptions(OptionGroup):
             raise ValueError("the columns must all be different")
         return columns
 
-    @field_validator("entities", mode="before")
-    @classmethod
-    def _path_as_text(cls, path: Any) -> Any:
-        return os.fspath(path) if isinstance(path, os.PathLike) else str(path) if isinstance(path, ObjectPath) else path
+    _paths = field_validator("entities", mode="before")(_path_as_text)
 
 
 class SplitOptions(OptionGroup):
@@ -105,13 +113,7 @@ class SplitOptions(OptionGroup):
     )
     symmetric: list[str] | None = option(None, "Relations whose two directions are split and filtered together.")
 
-    @field_validator("relations", "symmetric", mode="before")
-    @classmethod
-    def _set_of_labels(cls, labels: Any) -> Any:
-        labels = [labels] if isinstance(labels, str | int) else labels
-        if not isinstance(labels, list | tuple | set):
-            return labels
-        return sorted({str(label) for label in labels} - {""}) or None
+    _labels = field_validator("relations", "symmetric", mode="before")(_set_of_labels)
 
 
 class PrepareOptions(OptionGroup):
@@ -161,6 +163,10 @@ class TrainOptions(OptionGroup):
     )
     negatives: int = automatic(512, "Negatives per query.", ge=1)
     own_negative: bool = automatic(True, "Count a query's own entity among its negatives.")
+    typed_negatives: float = option(
+        0.0, "Share of the queries whose negatives all have their answer's type.", ge=0, le=1
+    )
+    question_weight: float = option(1.0, "Factor on the loss of the relations in `eval.relations`.", gt=0)
     margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
     n3: float = option(0.0, "Weight of the N3 penalty, the cubed sizes of a product's three factors.", ge=0)
     optimiser: Literal["adaptive", "sgd"] = option(
@@ -170,12 +176,22 @@ class TrainOptions(OptionGroup):
     relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
     lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
     checkpoint_minutes: float = option(5.0, "Time between checkpoints within an epoch; one also ends each.", ge=0)
+    init_from: str | None = option(
+        None, "An earlier run, or a Parquet table of vectors, to start from by label.", min_length=1
+    )
+
+    _paths = field_validator("init_from", mode="before")(_path_as_text)
 
 
 class EvalOptions(OptionGroup):
     max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
     monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
     every: int = automatic(1, "Epochs between validations: a tenth of the run.", ge=1)
+    relations: list[str] | None = option(None, "Evaluate only these relations, as `[a,b]`.")
+    side: Literal["both", "head", "tail"] = option("both", "Which end of a triple is asked for.")
+    candidate_type: str | None = option(None, "Rank only answers of this type, among the entities of this type.")
+
+    _labels = field_validator("relations", mode="before")(_set_of_labels)
 
 
 class TuneOptions(OptionGroup):
@@ -267,6 +283,8 @@ class Config(OptionGroup):
                 f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
                 f"Use transparse.warm_epochs={epochs - 1} or less."
             )
+        if self.train.question_weight != 1 and not self.eval.relations:
+            yield "train.question_weight applies to the relations in eval.relations. Name them there, or drop it."
         if self.tune.trials_per_gpu > 1 and self.cluster.workers > 1:
             yield "Only trials of one worker can share a GPU. Drop tune.trials_per_gpu or cluster.workers."
         if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):
@@ -295,3 +313,4 @@ def _declared_fields() -> Iterator[tuple[str, FieldInfo]]:
 
 FIELDS = dict(_declared_fields())
 PREPARATION_KEYS = tuple(key for key in FIELDS if key.startswith(("input.", "split.", "prepare.")))
+QUESTION_KEYS = ("eval.relations", "eval.side", "eval.candidate_type")

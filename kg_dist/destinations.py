@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from kg_dist.cluster.environment import job_working_directory
+from kg_dist.errors import UserError
 from kg_dist.store.places import Location, Place, locate
 
 log = logging.getLogger(__name__)
@@ -23,3 +24,11 @@ def output_folder(out: Location | None, name: str) -> Place:
         folder = runs / folder.relative_to(temporary)
         log.warning("Ray deletes a job's working directory, so --out %s means %s.", out, folder)
     return folder
+
+
+def output_file(out: Location) -> Place:
+    """For a Parquet table. It may replace another, but nothing else."""
+    file = output_folder(out, "")
+    if file.is_dir() or file.suffix.lower() not in (".parquet", ".pq"):
+        raise UserError(f"{out} would be a Parquet file. Give it a name that ends in .parquet.")
+    return file

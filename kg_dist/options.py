@@ -54,6 +54,15 @@ def takes_a_list(key: str) -> bool:
     return any(get_origin(member) is list for member in get_args(FIELDS[key].annotation))
 
 
+def only_these(options: Mapping[str, Any] | None, *taken: str) -> Config:
+    """For a trained model. taken: keys, or groups with their dot."""
+    config = load_config(None, options)
+    if key := next((key for key in flatten(options or {}) if not key.startswith(taken)), None):
+        listed = ", ".join(f"the {name} options" if name.endswith(".") else name for name in taken)
+        raise UserError(f"{key} cannot change a trained model. This takes only {listed}.")
+    return config
+
+
 def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
     """`config`, with `defaults` for the options that it leaves unset."""
     return build_config({**defaults, **config.given()})

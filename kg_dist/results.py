@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kg_dist.options import spell
 from kg_dist.tables import Records
 
-METRIC_COLUMNS = ("group", "name", "triples", "mrr", "mr", "hits@1", "hits@3", "hits@10", "accuracy")
+_MRR_COLUMNS = ("mrr", "mrr_low", "mrr_high", "popularity_mrr")
+METRIC_COLUMNS = ("group", "name", "triples", *_MRR_COLUMNS, "mr", "hits@1", "hits@3", "hits@10", "accuracy")
 
 
 def metric_records(split: str, result: dict[str, Any], detailed: bool) -> Records:
@@ -25,8 +27,26 @@ def metric_records(split: str, result: dict[str, Any], detailed: bool) -> Record
     ]
 
 
+def readable(records: Records) -> Records:
+    """For people, with each interval in one cell."""
+
+    def cells(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in record.items():
+            if key == "mrr_low":
+                yield "interval", "" if value is None else f"{value:.3f}-{record['mrr_high']:.3f}"
+            elif key != "mrr_high":
+                yield "popular" if key == "popularity_mrr" else key, value
+
+    return [dict(cells(record)) for record in records]
+
+
 def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
     """What a reader must know to trust those figures."""
+    if question := result["question"]:
+        limits = " ".join(
+            f"eval.{key}={spell(value)}" for key, value in question.items() if value not in (None, "both")
+        )
+        yield f"The {split} figures are limited to {limits}."
     if result["sampled_from"]:
         yield f"The {split} figures are from a seeded sample of {result['triples']:,} of {result['sampled_from']:,}."
     if result["classification"] and result["classification"]["false_triples"] == "generated":

@@ -4,7 +4,7 @@ import csv
 import json
 import sys
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -13,6 +13,9 @@ from rich.text import Text
 
 from kg_dist.errors import UserError
 from kg_dist.terminal import inert
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Records = list[dict[str, Any]]
 
@@ -34,7 +37,7 @@ def print_records(records: Records, columns: tuple[str, ...], form: Format) -> N
         print(json.dumps(records, indent=2))
     elif form == Format.TSV:
         writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
-        writer.writerows([columns, *([_for_spreadsheet(record[name]) for name in columns] for record in records)])
+        writer.writerows([columns, *([for_spreadsheet(record[name]) for name in columns] for record in records)])
     elif form == Format.PARQUET:
         import polars as pl
 
@@ -43,7 +46,14 @@ def print_records(records: Records, columns: tuple[str, ...], form: Format) -> N
         _print_table(records, columns)
 
 
-def _for_spreadsheet(value: Any) -> Any:
+def print_frame(frame: "pl.DataFrame", form: Format) -> None:
+    if form == Format.PARQUET:
+        frame.write_parquet(sys.stdout.buffer)
+    else:
+        print_records(frame.to_dicts(), tuple(frame.columns), form)
+
+
+def for_spreadsheet(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):
@@ -58,12 +68,12 @@ def _print_table(records: Records, columns: tuple[str, ...]) -> None:
         is_text = any(isinstance(record[name], str) for record in records)
         table.add_column(name, justify="left" if is_text else "right", overflow="fold")
     for record in records:
-        table.add_row(*(Text(_for_people(record[name])) for name in columns))
+        table.add_row(*(Text(for_people(record[name])) for name in columns))
     # In a pipe or a job's log there is no width to fit, and a label must not be folded.
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
-def _for_people(value: Any) -> str:
+def for_people(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, bool):

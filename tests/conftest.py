@@ -29,14 +29,17 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def own_environment(tmp_path_factory, monkeypatch):
+def own_environment(tmp_path_factory, monkeypatch, request):
     """No test sees the user's home, cache or cluster, and none downloads from another machine."""
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path_factory.getbasetemp() / "matplotlib"))
     monkeypatch.setenv("KG_DIST_MIRROR", "http://127.0.0.1:9")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    if not request.node.get_closest_marker("report"):  # Drawing one takes longer than most tests' training.
+        monkeypatch.setattr("kg_dist.api.report", lambda run: None)
     yield
     logger = logging.getLogger("kg_dist")
     logger.handlers, logger.propagate = [], True
@@ -89,7 +92,7 @@ def dump(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def graph(dump, tmp_path_factory):
-    options = {"split.valid": 0.1, "split.test": 0.1, "prepare.partitions": 3}
+    options = {"split.valid": 0.1, "split.test": 0.1, "prepare.partitions": 3, "input.type_separator": " "}
     return PreparedGraph(kg_dist.prepare(dump, out=tmp_path_factory.mktemp("graph"), options=options))
 
 

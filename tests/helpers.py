@@ -98,3 +98,8 @@ def history(run):
 
 def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def against_all(scorer, anchors, directed, candidates):
+    """[queries, candidates], as training scores shared negatives."""
+    return scorer(anchors, directed, anchors.new_empty(len(anchors), 0, scorer.width), candidates).shared

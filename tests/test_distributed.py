@@ -7,11 +7,12 @@ import os
 import time
 from functools import partial
 
+import polars as pl
 import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from helpers import history, parameters, prepare_splits, settled, stream_in_small_blocks
+from helpers import entity_labels, history, parameters, prepare_splits, settled, stream_in_small_blocks
 
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.errors import UserError
@@ -34,6 +35,13 @@ CASES = {
     "empty shards, routed negatives": {"model.scorer": "distmult", "train.batch_size": 1},
     "resampled": {"router.resample": True, "router.neighbours": 3, "train.corruption": "unif"},
     "warm start": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
+    "question": {
+        "eval.relations": ["in"],
+        "train.question_weight": 2,
+        "train.typed_negatives": 0.5,
+        "train.negatives": 20,
+    },
+    "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True, "train.n3": 0.1},
     # Two entities and batches of one triple leave workers without rows and without queries.
     "empty shards": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"},
@@ -74,9 +82,13 @@ def runs(graph, tmp_path_factory):
     train = [("a", "r", "b"), ("b", "q", "a")]
     tiny = prepare_splits(root, train=train, valid=[("a", "q", "b")], test=[("b", "r", "a")])
 
+    vectors = torch.randn(30, 16, generator=torch.Generator().manual_seed(0)).tolist()
+    pl.DataFrame({"label": entity_labels(graph)[::2][:30], "vector": vectors}).write_parquet(root / "vectors.parquet")
+
     def job(case, workers, options):
         data, folder = tiny if case.startswith("empty") else graph, root / f"{case} {workers}"
         folder.mkdir(exist_ok=True)
+        options = options | {key: root / name for key, name in options.items() if key == "train.init_from"}
         return TrainingJob(settled(data, BASE | options), data.folder, folder, "local")
 
     for case, options in CASES.items():

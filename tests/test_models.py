@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from formulas import expected_score
-from helpers import entity_labels, history, labelled, settled
+from helpers import against_all, entity_labels, history, labelled, settled
 
 import kg_dist
 from kg_dist.models.catalogue import SCORERS, build_scorer
@@ -42,8 +42,8 @@ class PairSuite:
     def test_both_directions_follow_the_formula(self, graph):
         config, scorer, vectors = self.random_scorer(graph, {"model.reciprocal": False})
         relations = torch.tensor([2, 0, 1, 2, 2])
-        tails = scorer.against_all(vectors, relations, vectors)
-        heads = scorer.against_all(vectors, relations + 3, vectors)
+        tails = against_all(scorer, vectors, relations, vectors)
+        heads = against_all(scorer, vectors, relations + 3, vectors)
         for (query, relation), other in itertools.product(enumerate(relations.tolist()), range(5)):
             anchor, candidate = vectors[query].numpy(), vectors[other].numpy()
             expected = [
@@ -58,8 +58,8 @@ class PairSuite:
         scores = scorer(vectors, directed, vectors.expand(5, -1, -1), vectors)
         torch.testing.assert_close(scores.listed, scores.shared, rtol=1e-4, atol=1e-4)
         relations, tails = directed % 3, vectors.flip(0)
-        forwards = scorer.against_all(vectors, relations, tails).diagonal()
-        backwards = scorer.against_all(tails, relations + 3, vectors).diagonal()
+        forwards = against_all(scorer, vectors, relations, tails).diagonal()
+        backwards = against_all(scorer, tails, relations + 3, vectors).diagonal()
         assert torch.allclose(forwards, backwards, atol=1e-3) != reciprocal
         whole = scorer.whole_triples(vectors, relations, tails)
         torch.testing.assert_close(whole, (forwards + backwards) / 2, rtol=1e-4, atol=1e-4)

@@ -16,6 +16,7 @@ import pytest
 import torch
 from helpers import CHECKOUT, clustered_triples, contents, history, parameters, write_tsv
 from object_store import free_ports
+from polars.testing import assert_frame_equal
 
 import kg_dist
 from kg_dist.cluster.capacity import this_machine
@@ -192,6 +193,25 @@ main()
             sys.executable, "-c", code, "tune", graph.folder, "--space", "router", *options, "--out", tmp_path
         )
         assert "Trial 0 finished after 2 epochs" in result.stdout, result.stdout
+
+    def test_queries_as_tasks_get_the_same_answers(self, head, trained, tmp_path):
+        call, address = head
+        queries = write_tsv(
+            tmp_path / "queries.tsv", [(head, relation, "?") for head, relation, _ in clustered_triples()]
+        )
+        # Several tasks, and a driver that cannot answer.
+        code = "from kg_dist.inference import predictions as p; p.QUERIES_AT_ONCE, p.best_answers = 200, None\n"
+        arguments = ["predict", trained.folder, "--queries", queries, f"cluster.address={address}"]
+        result = call(
+            sys.executable,
+            "-c",
+            code + "from kg_dist import cli; cli.main()",
+            *arguments,
+            "--out",
+            tmp_path / "a.parquet",
+        )
+        assert result.returncode == 0, result.stdout
+        assert_frame_equal(pl.read_parquet(tmp_path / "a.parquet"), kg_dist.load(trained).predict_many(queries))
 
     @pytest.mark.parametrize(
         ("options", "words"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from formulas import dense_matrix, expected_score
-from helpers import history, settled
+from helpers import against_all, history, settled
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -71,8 +71,8 @@ def test_every_variant_follows_the_formula(matrices, pattern, norm):
     triples = zip(heads.numpy(), relations.tolist(), tails.numpy(), strict=True)
     expected = pytest.approx([expected_score(config, scorer, *triple) for triple in triples], rel=1e-4)
     assert scorer.whole_triples(heads, relations, tails).tolist() == expected
-    assert scorer.against_all(heads, relations, tails).diagonal().tolist() == expected
-    assert scorer.against_all(tails, relations + 2, heads).diagonal().tolist() == expected
+    assert against_all(scorer, heads, relations, tails).diagonal().tolist() == expected
+    assert against_all(scorer, tails, relations + 2, heads).diagonal().tolist() == expected
 
 
 @given(chosen=st.lists(st.integers(0, 3), max_size=60))

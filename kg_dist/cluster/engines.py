@@ -69,7 +69,7 @@ class Engine:
         )
         if not reads_here:
             require_everywhere([source.file for source in sources])
-        return raw, RayTasks(self._options, threads, report, reads_here, self.require_shared)
+        return raw, RayTasks("prepare", self._options, threads, report, reads_here, self.require_shared)
 
     def train(self, config: Config, graph: Place, run: RunFolder, threads: int, report: Report) -> None:
         """config: with every default settled. threads: from `place_workers`."""

@@ -1,4 +1,4 @@
-"""Runs the tasks of `prepare` on a Ray cluster. They meet through files that every node sees."""
+"""Runs the tasks of `prepare` or `predict` on a Ray cluster. They meet through files that every node sees."""
 
 import time
 from collections import deque
@@ -27,6 +27,7 @@ class RayTasks(Tasks):
 
     def __init__(
         self,
+        command: str,
         options: ClusterOptions,
         threads: int,
         report: Report,
@@ -38,7 +39,7 @@ class RayTasks(Tasks):
         self._options, self._reading = options, Tasks(threads, report) if reads_here else None
         self._pending: deque[Any] = deque()
         self._folder: Place | None = None
-        self._require_shared = require_shared
+        self._command, self._require_shared = command, require_shared
 
     def __exit__(self, *failure: object) -> None:
         if self._reading:
@@ -53,7 +54,7 @@ class RayTasks(Tasks):
         self._folder = folder
         self._pending.append(self._submit(abs, 0))
         if not ray.wait(list(self._pending), timeout=60 * self._options.wait_minutes)[0]:
-            raise unplaced("a task of prepare", self._options)
+            raise unplaced(f"a task of {self._command}", self._options)
         self._next_result()
 
     def for_reading(self) -> Tasks:
@@ -78,13 +79,14 @@ class RayTasks(Tasks):
             if ray.cluster_resources().get("CPU"):
                 had_cpus = time.monotonic()
             elif time.monotonic() - had_cpus > 60 * self._options.wait_minutes:
-                raise unplaced("a task of prepare", self._options)
+                raise unplaced(f"a task of {self._command}", self._options)
         try:
             result = ray.get(self._pending.popleft())
         except _LOST as error:
             raise UserError(
-                f"A task of prepare was lost ({type(error).__name__}), and cluster.restarts={self._options.restarts} "
-                "are used up. Each needs about 1 GB of memory. Repeat the command."
+                f"A task of {self._command} was lost ({type(error).__name__}), and "
+                f"cluster.restarts={self._options.restarts} are used up. Each needs about 1 GB of memory. "
+                "Repeat the command."
             ) from None
         if isinstance(result, UserError | OSError):
             raise result

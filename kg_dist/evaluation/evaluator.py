@@ -1,7 +1,8 @@
 """All the figures for one set of triples, in the layout of `metrics.json`."""
 
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 
 from kg_dist.config import Config
 from kg_dist.errors import UserError
+from kg_dist.evaluation.calibration import Calibration, calibrate
 from kg_dist.evaluation.classification import Judged, accuracy, fit_thresholds
 from kg_dist.evaluation.false_triples import generate_false_triples
 from kg_dist.evaluation.known import KnownAnswers
-from kg_dist.evaluation.metrics import by_group, by_side, rank_metrics
-from kg_dist.evaluation.ranking import NOT_FINITE, Ranker
+from kg_dist.evaluation.metrics import RankArray, by_group, by_side, rank_metrics
+from kg_dist.evaluation.question import Question
+from kg_dist.evaluation.ranking import NOT_FINITE, Ranker, Ranks
 from kg_dist.evaluation.samples import sample_split, sample_triples
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.models.scorer import Scorer
@@ -24,49 +27,70 @@ _TRIPLES_AT_ONCE = 8192
 _NO_TRIPLES = join_triples([])
 
 
+class Evaluation(NamedTuple):
+    figures: dict[str, Any]
+    triples: Triples
+    ranks: Ranks
+    by_popularity: RankArray
+    in_train: NDArray[np.bool_]
+
+
 class Evaluator:
     """Its methods are collective, and give every worker the same result."""
 
     def __init__(self, config: Config, graph: PreparedGraph, scorer: Scorer, vectors: Vectors) -> None:
         self._graph, self._scorer, self._vectors = graph, scorer, vectors
-        self._most, self._seed = config.eval.max_triples, config.seed
+        self._most, self._seed, self._question = config.eval.max_triples, config.seed, Question(graph, config.eval)
 
-    def split(self, split: str) -> dict[str, Any] | None:
-        """None if the split is empty."""
-        if not (available := self._graph.triple_count(split)):
+    def split(self, split: str) -> Evaluation | None:
+        """None if the split has nothing that the question asks about."""
+        graph, among = self._graph, self._question.among
+        if not (available := sum(len(among(part)) for part in graph.triple_parts(split))):
             return None
-        true, false = self._sample(split)
-        judged = self._validation if split == "valid" else self._judge(true, false, _NO_TRIPLES)
-        return self._rank(true, available, _NO_TRIPLES) | {"classification": self._classify(judged, not len(false))}
+        true, false = self._sample(*(graph.triple_parts(split, true=truth) for truth in (True, False)))
+        is_whole_validation = split == "valid" and not self._question.described()
+        judged = self._validation if is_whole_validation else self._judge(true, false, _NO_TRIPLES)
+        return self._rank(true, available, _NO_TRIPLES, self._classify(judged, not len(false)))
 
-    def other_triples(self, true: Triples, false: Triples) -> dict[str, Any]:
+    def other_triples(self, true: Triples, false: Triples) -> Evaluation | None:
         """Triples from outside the graph's splits. The true ones join the filter."""
-        sample, false = (sample_triples([triples], self._most, self._seed) for triples in (true, false))
-        also_true = self._graph.with_mirrors(true)
-        classification = self._classify(self._judge(sample, false, also_true), not len(false))
-        return self._rank(sample, len(true), also_true) | {"classification": classification}
+        if not (available := len(self._question.among(true))):
+            return None
+        (sample, false), also_true = self._sample([true], [false]), self._graph.with_mirrors(true)
+        return self._rank(
+            sample, available, also_true, self._classify(self._judge(sample, false, also_true), not len(false))
+        )
 
-    def _sample(self, split: str) -> list[Triples]:
-        return [sample_split(self._graph, split, self._most, self._seed, true) for true in (True, False)]
+    def calibration(self) -> Calibration:
+        return calibrate(self._validation, self._graph.relation_count)
 
-    def _rank(self, triples: Triples, available: int, also_true: Triples) -> dict[str, Any]:
+    def _sample(self, *kinds: Iterable[Triples]) -> list[Triples]:
+        return [sample_triples(map(self._question.among, parts), self._most, self._seed) for parts in kinds]
+
+    def _rank(
+        self, triples: Triples, available: int, also_true: Triples, classification: dict[str, Any] | None
+    ) -> Evaluation:
         graph = self._graph
-        ranks = Ranker(graph, triples, self._vectors.group, also_true).rank(self._scorer, self._vectors)
+        ranker = Ranker(graph, triples, self._vectors.group, also_true, self._question)
+        ranks, popular = ranker.rank(self._scorer, self._vectors), ranker.by_popularity()
         queries = Queries.one_side(triples, graph.relation_count, ask_head=False)
         in_train = KnownAnswers(graph, queries, graph.fact_parts("train")).contains(queries.answers)
-        relations = graph.relations.take(triples[:, 1])
-        return {
+        relations, both = graph.relations.take(triples[:, 1]), (ranks.filtered, popular.filtered)
+        figures = {
             "triples": len(triples),
+            "question": self._question.described(),
             "sampled_from": available if available > len(triples) else None,
             "unseen": int(self._unseen(triples).sum()),
             "also_in_train": int(in_train.sum()),
-            "filtered": rank_metrics(ranks.filtered),
-            "raw": rank_metrics(ranks.raw),
-            "novel": None if in_train.all() else rank_metrics(ranks.filtered[~in_train]),
-            "by_side": by_side(ranks.filtered),
-            "by_relation": by_group(ranks.filtered, relations["label"].to_pylist()),
-            "by_category": by_group(ranks.filtered, relations["category"].fill_null("unseen").to_pylist()),
+            "filtered": rank_metrics(*both),
+            "raw": rank_metrics(ranks.raw, popular.raw),
+            "novel": rank_metrics(*(each[~in_train] for each in both)),
+            "by_side": by_side(*both),
+            "by_relation": by_group(*both, relations["label"].to_pylist()),
+            "by_category": by_group(*both, relations["category"].fill_null("unseen").to_pylist()),
+            "classification": classification,
         }
+        return Evaluation(figures, triples, ranks, popular.filtered, in_train)
 
     def _unseen(self, triples: Triples) -> NDArray[np.bool_]:
         """Whether each triple names an entity or a relation that train lacks."""
@@ -88,7 +112,8 @@ class Evaluator:
 
     @cached_property
     def _validation(self) -> Judged | None:
-        true, false = self._sample("valid")
+        """Of all relations, whatever the question."""
+        true, false = (sample_split(self._graph, "valid", self._most, self._seed, truth) for truth in (True, False))
         return self._judge(true, false, _NO_TRIPLES) if len(true) else None
 
     def _judge(self, true: Triples, false: Triples, also_true: Triples) -> Judged | None:
@@ -97,17 +122,20 @@ class Evaluator:
         if not len(false):
             return None
         triples = np.concatenate([true, false])
-        return Judged(triples[:, 1], self._score(triples), np.arange(len(triples)) < len(true))
+        return Judged(
+            triples[:, 1], triple_scores(self._scorer, self._vectors, triples), np.arange(len(triples)) < len(true)
+        )
 
-    @torch.no_grad()
-    def _score(self, triples: Triples) -> NDArray[np.float64]:
-        ids = torch.from_numpy(triples).to(self._vectors.group.device)
-        ends, places = self._vectors.lookup(ids[:, ::2])
-        pieces = [
-            self._scorer.whole_triples(ends[pairs[:, 0]], relations, ends[pairs[:, 1]])
-            for pairs, relations in zip(places.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
-        ]
-        scores = torch.cat(pieces).double().cpu().numpy()
-        if not np.isfinite(scores).all():
-            raise UserError(NOT_FINITE)
-        return scores
+
+@torch.no_grad()
+def triple_scores(scorer: Scorer, vectors: Vectors, triples: Triples) -> NDArray[np.float64]:
+    ids = torch.from_numpy(triples).to(vectors.group.device)
+    ends, places = vectors.lookup(ids[:, ::2])
+    pieces = [
+        scorer.whole_triples(ends[pairs[:, 0]], relations, ends[pairs[:, 1]])
+        for pairs, relations in zip(places.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
+    ]
+    scores = torch.cat(pieces).double().cpu().numpy()
+    if not np.isfinite(scores).all():
+        raise UserError(NOT_FINITE)
+    return scores

@@ -1,4 +1,4 @@
-"""Ranks summed up as figures."""
+"""Ranks summed up as figures. Ranks come as [triples, sides], with NaN for a side that was not asked for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,23 +6,54 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-
-def rank_metrics(ranks: NDArray[np.float64]) -> dict[str, float]:
-    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), "mr": float(ranks.mean()), **hits}
+RankArray = NDArray[np.float64]
+_DEVIATIONS_FOR_95_PERCENT = 1.96
 
 
-def by_side(ranks: NDArray[np.float64]) -> dict[str, dict[str, float]]:
+def mean_reciprocal_rank(ranks: RankArray) -> float:
+    return float(np.nanmean(1 / ranks))
+
+
+def rank_metrics(ranks: RankArray, by_popularity: RankArray) -> dict[str, float] | None:
+    """None if nothing was asked for."""
+    if not len(asked := ranks[~np.isnan(ranks)]):
+        return None
+    mrr, hits = mean_reciprocal_rank(ranks), {f"hits@{k}": float((asked <= k).mean()) for k in (1, 3, 10)}
+    reach = _DEVIATIONS_FOR_95_PERCENT * _standard_error(ranks, mrr)
+    interval = {"mrr_low": max(0.0, mrr - reach), "mrr_high": min(1.0, mrr + reach)}
+    return {
+        "mrr": mrr,
+        **interval,
+        "popularity_mrr": mean_reciprocal_rank(by_popularity),
+        "mr": float(asked.mean()),
+        **hits,
+    }
+
+
+def by_side(ranks: RankArray, by_popularity: RankArray) -> dict[str, dict[str, float]]:
     """ranks: [triples, 2], the tail's then the head's."""
-    return {"head": rank_metrics(ranks[:, 1]), "tail": rank_metrics(ranks[:, 0])}
+    sides = {name: rank_metrics(ranks[:, [at]], by_popularity[:, [at]]) for name, at in (("head", 1), ("tail", 0))}
+    return {name: figures for name, figures in sides.items() if figures}
 
 
-def by_group(ranks: NDArray[np.float64], names: Sequence[str]) -> dict[str, dict[str, Any]]:
+def by_group(ranks: RankArray, by_popularity: RankArray, names: Sequence[str]) -> dict[str, dict[str, Any]]:
     """ranks: [triples, 2]; names: each triple's group."""
     members: dict[str, list[int]] = {}
     for index, name in enumerate(names):
         members.setdefault(name, []).append(index)
+    groups = {name: (ranks[indices], by_popularity[indices]) for name, indices in sorted(members.items())}
     return {
-        name: {"triples": len(indices), **rank_metrics(ranks[indices]), **by_side(ranks[indices])}
-        for name, indices in sorted(members.items())
+        name: {"triples": len(both[0]), **(rank_metrics(*both) or {}), **by_side(*both)}
+        for name, both in groups.items()
     }
+
+
+def _standard_error(ranks: RankArray, mrr: float) -> float:
+    """A triple's two sides are not independent, so they count as one observation.
+
+    One more observation at each extreme keeps a handful of equal ranks from looking certain.
+    """
+    gaps = np.nansum(1 / ranks - mrr, axis=1)
+    sides = (~np.isnan(ranks)).sum(axis=1)
+    extremes = (mrr**2 + (1 - mrr) ** 2) * sides.max() ** 2
+    return float(np.sqrt((gaps**2).sum() + extremes) / sides.sum())

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from kg_dist.errors import UserError
 from kg_dist.evaluation.known import KnownAnswers, matches
+from kg_dist.evaluation.popularity import popular_rivals
+from kg_dist.evaluation.question import Question
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import splitmix64
 from kg_dist.kernels.catalogue import Kernels
@@ -28,7 +30,7 @@ NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with 
 
 
 class Ranks(NamedTuple):
-    """Each [triples, 2]: the tail's rank, then the head's. Ties share their mean rank."""
+    """Each [triples, 2]: the tail's rank, then the head's. Ties share their mean rank. NaN if not asked for."""
 
     raw: NDArray[np.float64]
     filtered: NDArray[np.float64]
@@ -47,16 +49,28 @@ class _Candidates(NamedTuple):
 class Ranker:
     """Ranks the same triples as often as asked; what to filter out is found once."""
 
-    def __init__(self, graph: PreparedGraph, triples: Triples, group: Group, also_true: Triples | None = None) -> None:
+    def __init__(
+        self,
+        graph: PreparedGraph,
+        triples: Triples,
+        group: Group,
+        also_true: Triples | None = None,
+        question: Question | None = None,
+    ) -> None:
         """Filters the graph's true triples of every split, and `also_true`."""
-        queries = Queries.both_sides(triples, graph.relation_count)
+        self._graph, self._group, self._count, question = graph, group, len(triples), question or Question(graph)
+        queries, asked = Queries.both_sides(triples, graph.relation_count), np.flatnonzero(question.asked(triples))
         # By relation and then side, so that queries with the same view of the candidates stand together.
-        self._order = np.lexsort(np.divmod(queries.directed, graph.relation_count))
-        self._queries = queries.take(self._order)
-        self._group = group
+        self._order = asked[np.lexsort(np.divmod(queries.directed[asked], graph.relation_count))]
+        self._queries, self._allowed = queries.take(self._order), question.candidates
         true_parts = chain(graph.fact_parts(*SPLITS), [] if also_true is None else [also_true])
-        shard = even_share(graph.entity_count, group.rank, group.size)
-        self._known = KnownAnswers(graph, self._queries, true_parts, shard)
+        self._shard = even_share(graph.entity_count, group.rank, group.size)
+        self._known = KnownAnswers(graph, self._queries, true_parts, self._shard)
+
+    def by_popularity(self) -> Ranks:
+        """Collective. The ranks of a guess by popularity."""
+        rivals = popular_rivals(self._graph, self._queries, self._known, self._shard, self._allowed)
+        return Ranks(*map(self._as_ranks, self._group.sum(torch.from_numpy(rivals).to(self._group.device))))
 
     @torch.no_grad()
     def rank(self, scorer: Scorer, vectors: Vectors) -> Ranks:
@@ -78,8 +92,12 @@ class Ranker:
                     rivals[:, run] += self._count_rivals(scorer.kernels, scores, candidates, run, answer_keys[run])
         if self._group.sum(rivals).isnan().any():
             raise UserError(NOT_FINITE)
-        raw, filtered = 1 + rivals.cpu().numpy()[:, np.argsort(self._order)]
-        return Ranks(raw.reshape(-1, 2), filtered.reshape(-1, 2))
+        return Ranks(*map(self._as_ranks, rivals))
+
+    def _as_ranks(self, rivals: Tensor) -> NDArray[np.float64]:
+        ranks = np.full(2 * self._count, np.nan)
+        ranks[self._order] = 1 + rivals.cpu().numpy()
+        return ranks.reshape(-1, 2)
 
     def _count_rivals(
         self, kernels: Kernels, scores: Tensor, candidates: _Candidates, run: slice, answer_keys: Ids
@@ -101,6 +119,9 @@ class Ranker:
         columns = self._queries.answers[run] - first
         here = np.flatnonzero((columns >= 0) & (columns < size))
         flat.index_fill_(0, cells(here, columns[here])[1], torch.finfo(scores.dtype).min)
+        if self._allowed is not None:
+            (barred,) = sent_to(scores.device, torch.from_numpy(~self._allowed[first : first + size]))
+            scores[:, count:].masked_fill_(barred, torch.finfo(scores.dtype).min)
         raw = (kernels.net_rivals(scores, count, bars).double() + size) / 2
 
         queries, known = self._known.pairs(run, (first, first + size))

@@ -2,74 +2,124 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from kg_dist.errors import UserError, nearest
-from kg_dist.store.graph import PreparedGraph, even_share
+from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, even_share
 from kg_dist.training import memory
 
 _MOST_COMPARED = 50_000
 _BYTES_PER_LABEL = 100
+_NO_NAME = pl.lit(None, pl.String).alias("name")
 
 
 class Labels:
-    def __init__(self, kind: str, count: int, parts: int, read: Callable[[int], pl.Series]) -> None:
-        """read: gives the labels of a part, in order of id."""
-        self._kind, self.count = kind, count
-        self._starts = [even_share(count, part, parts)[0] for part in range(parts)]
-        self._read = functools.lru_cache(None if count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
+    def __init__(self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool) -> None:
+        """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id."""
+        self._kind, self._starts, self.count, self.has_names = kind, bounds[:-1], bounds[-1], has_names
+        self._read = functools.lru_cache(None if self.count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
 
     @classmethod
-    def of_entities(cls, graph: PreparedGraph) -> "Labels":
-        return cls("entity", graph.entity_count, graph.partitions, lambda n: pl.Series(graph.entity_part(n)["label"]))
+    def of_entities(cls, graph: PreparedGraph) -> Self:
+        bounds = [even_share(graph.entity_count, part, graph.partitions)[0] for part in range(graph.partitions + 1)]
+        has_names = bool(graph.manifest["entities"]["named"])
+        return cls("entity", bounds, lambda n: pl.DataFrame(graph.entity_part(n)).select("label", "name"), has_names)
 
     @classmethod
-    def of_relations(cls, graph: PreparedGraph) -> "Labels":
-        return cls("relation", graph.relation_count, 1, lambda _: pl.Series(graph.relations["label"]))
+    def of_relations(cls, graph: PreparedGraph) -> Self:
+        return cls(
+            "relation",
+            [0, graph.relation_count],
+            lambda _: pl.DataFrame(graph.relations).select("label", _NO_NAME),
+            False,
+        )
+
+    def followed_by(self, labels: pl.Series) -> Self:
+        def read(part: int) -> pl.DataFrame:
+            return self._read(part) if part < len(self._starts) else labels.to_frame("label").with_columns(_NO_NAME)
+
+        return type(self)(self._kind, [*self._starts, self.count, self.count + len(labels)], read, self.has_names)
 
     def id_of(self, label: str) -> int:
-        self._require_text([label])
-        for start, labels in self._parts():
-            if (position := labels.index_of(label)) is not None:
-                return start + position
-        raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self._nearest(label)}.")
+        """A display name will do too, if it is no label and only one entity has it."""
+        _require_text([label])
+        for start, part in self._parts():
+            if len(found := (part["label"] == label).arg_true()):
+                return start + found[0]
+        named = [start + place for start, part in self._parts() for place in (part["name"] == label).arg_true()]
+        if len(named) == 1:
+            return named[0]
+        if named:
+            raise UserError(
+                f"{len(named)} entities are named {label!r}. Give a label, such as {self._spelt(named[:5])}."
+            )
+        raise UserError(
+            f"The model has no {self._kind} {label!r}. The nearest are {self._spelt(self._nearest(label))}."
+        )
 
-    def known_ids(self, labels: Sequence[str]) -> list[int]:
+    def known_ids(self, labels: Iterable[str]) -> list[int]:
         """Refuses a label that the model lacks."""
-        self._require_text(labels)
+        _require_text(labels := [labels] if isinstance(labels, str) else list(labels))
         ids = self.ids_of(pl.Series(labels, dtype=pl.String))
         return [self.id_of(label) if found is None else found for label, found in zip(labels, ids, strict=True)]
 
     def ids_of(self, labels: pl.Series) -> pl.Series:
         """Null for a label that the model lacks."""
         asked = labels.to_frame("label")
-        parts = (part.to_frame("label").with_row_index("id", start) for start, part in self._parts())
+        parts = (part.select("label").with_row_index("id", start) for start, part in self._parts())
         found = pl.concat(part.join(asked, on="label", how="semi") for part in parts)
         return asked.join(found, on="label", how="left", maintain_order="left")["id"].alias(labels.name)
 
-    def of(self, ids: ArrayLike) -> pl.Series:
+    def of(self, ids: ArrayLike, column: str = "label") -> pl.Series:
         ids = np.asarray(ids, dtype=np.int64)
+        if len(self._starts) == 1:
+            return self._read(0)[column].gather(ids)
         parts = np.searchsorted(self._starts, ids, side="right") - 1
-        found = [self._read(part).gather(ids[parts == part] - self._starts[part]) for part in np.unique(parts).tolist()]
+        found = [self._read(n)[column].gather(ids[parts == n] - self._starts[n]) for n in np.unique(parts).tolist()]
         return pl.concat([pl.Series(dtype=pl.String), *found]).gather(np.argsort(np.argsort(parts, kind="stable")))
 
-    def _parts(self) -> Iterator[tuple[int, pl.Series]]:
+    def names_of(self, **ids: ArrayLike) -> dict[str, pl.Series]:
+        """Columns of display names, to follow a table's others. None if the graph has no names."""
+        return {column: self.of(these, "name") for column, these in ids.items() if self.has_names}
+
+    def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
         return ((start, self._read(part)) for part, start in enumerate(self._starts))
 
-    def _require_text(self, labels: Iterable[str]) -> None:
-        for label in labels:
-            if not isinstance(label, str):
-                raise UserError(f"Labels are text: give {str(label)!r}, not {label!r}.")
+    def _spelt(self, ids: Sequence[int]) -> str:
+        pairs = zip(self.of(ids), self.of(ids, "name"), strict=True)
+        return ", ".join(repr(label) + (f" ({name})" if name else "") for label, name in pairs)
 
-    def _nearest(self, label: str) -> str:
+    def _nearest(self, label: str) -> list[int]:
         # Comparing is slow, so shortlist by the runs of three letters shared with the label.
         runs = [label[start : start + 3] for start in range(max(1, len(label) - 2))]
-        candidates = pl.Series(dtype=pl.String)
-        for _, part in self._parts():
-            if len(candidates := pl.concat([candidates, part])) > _MOST_COMPARED:
-                shared = candidates.str.extract_many(runs, ascii_case_insensitive=True, overlapping=True).list.len()
-                candidates = pl.Series(candidates[shared.arg_sort(descending=True)[:_MOST_COMPARED]].to_list())
-        return ", ".join(map(repr, nearest(label, candidates, count=3)))
+        shared = pl.col("text").str.extract_many(runs, ascii_case_insensitive=True, overlapping=True).list.len()
+        candidates = pl.DataFrame(schema={"id": pl.UInt32, "text": pl.String})
+        for start, part in self._parts():
+            texts = (part.with_row_index("id", start).select("id", text=column).drop_nulls() for column in part.columns)
+            if len(candidates := pl.concat([candidates, *texts])) > _MOST_COMPARED:
+                shortlist = candidates.sort(shared, descending=True).head(_MOST_COMPARED)
+                candidates = pl.DataFrame(shortlist.to_dict(as_series=False), candidates.schema)  # Lets the part go.
+        ids = dict(zip(candidates["text"], candidates["id"], strict=True))
+        return list(dict.fromkeys(ids[text] for text in nearest(label, ids, count=3)))
+
+
+def ids_of_triples(entities: Labels, relations: Labels, triples: pl.DataFrame) -> pl.DataFrame:
+    """`head`, `relation` and `tail`, null for a label that the model lacks."""
+    return pl.DataFrame(
+        labels.ids_of(triples[name]) for name, labels in zip(COLUMNS, (entities, relations, entities), strict=True)
+    )
+
+
+def labels_of_triples(entities: Labels, relations: Labels, triples: Triples) -> pl.DataFrame:
+    columns = zip(COLUMNS, (entities, relations, entities), triples.T, strict=True)
+    return pl.DataFrame({name: labels.of(ids) for name, labels, ids in columns})
+
+
+def _require_text(labels: Iterable[str]) -> None:
+    for label in labels:
+        if not isinstance(label, str):
+            raise UserError(f"Labels are text: give {str(label)!r}, not {label!r}.")

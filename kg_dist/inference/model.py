@@ -1,36 +1,41 @@
 """The model that `kg_dist.load` returns."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from kg_dist.cluster.environment import cluster_address
 from kg_dist.errors import UserError
-from kg_dist.inference.labels import Labels
-from kg_dist.inference.stored import kept_if_small, load_scorer, load_vectors
-from kg_dist.store.graph import COLUMNS, SPLITS
-from kg_dist.store.model import StoredModel
-from kg_dist.store.places import Place
+from kg_dist.inference import explanations, predictions, scoring
+from kg_dist.inference.exporting import export_model
+from kg_dist.inference.newcomers import with_newcomers
+from kg_dist.inference.stored import Loaded, vectors_of
+from kg_dist.ingest.questions import read_queries, read_triples
+from kg_dist.options import only_these
+from kg_dist.store.places import Location, Place
+
+log = logging.getLogger(__name__)
+
+Options = Mapping[str, Any]
 
 
 class Model:
-    """A trained link predictor. It needs only its `model/` folder, and never starts Ray."""
+    """A trained link predictor. It needs only its `model/` folder, and never starts Ray.
 
-    def __init__(self, path: Place) -> None:
-        self._stored = StoredModel(path)
-        self._scorer = load_scorer(self._stored)
-        self._vectors = load_vectors(self._stored, self._scorer)
-        graph = self._stored.graph
-        self._facts = kept_if_small(lambda: graph.fact_parts(*SPLITS), 24 * sum(map(graph.triple_count, SPLITS)))
-        self._entities = Labels.of_entities(graph)
-        self._labels = (self._entities, Labels.of_relations(graph), self._entities)
+    Where the graph has display names, every table ends with columns of them.
+    """
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._loaded = loaded
 
     def __repr__(self) -> str:
-        model = self._stored.config.model
-        return f"<kg-dist model: {model.encoder} + {model.scorer}, {self._vectors.count:,} entities>"
+        model = self._loaded.config.model
+        return f"<kg-dist model: {model.encoder} + {model.scorer}, {self._loaded.entities.count:,} entities>"
 
     def predict(
         self,
@@ -40,57 +45,99 @@ class Model:
         tail: str | None = None,
         k: int = 10,
         include_known: bool = False,
+        candidate_type: str | None = None,
+        candidates: Iterable[str] | None = None,
     ) -> pl.DataFrame:
         """Given two parts of a triple, the `k` likeliest third ones, best first.
 
         Columns: head, relation, tail, score, rank, known. Known triples are the true ones of train, valid and test.
+        candidate_type, candidates: only entities of that type, or with those labels, may be answers.
         """
-        question = (head, relation, tail)
-        if question.count(None) != 1:
-            raise UserError("Give exactly two of head, relation and tail; the third is predicted.")
-        if k < 1:
-            raise UserError(f"k={k} asks for no answers. Use 1 or more.")
-        missing = question.index(None)
-        ids = {place: self._labels[place].id_of(label) for place, label in enumerate(question) if label is not None}
-        known = self._known_answers(ids, missing)
-        scores, best = torch.empty(0), torch.empty(0, dtype=torch.int64)
-        for first, block in self._scores(ids):
-            allowed = torch.ones(len(block), dtype=torch.bool)
-            allowed[known[(first <= known) & (known < first + len(block))] - first] = include_known
-            scores, best = torch.cat([scores, block[allowed]]), torch.cat([best, allowed.nonzero()[:, 0] + first])
-            scores, places = scores.topk(min(k, len(scores)))
-            best = best[places]
-        answers = self._labels[missing].of(best.numpy())
-        triples = {
-            name: answers if label is None else pl.Series([label] * len(answers), dtype=pl.String)
-            for name, label in zip(COLUMNS, question, strict=True)
-        }
-        ranks = np.arange(1, len(answers) + 1)
-        return pl.DataFrame(
-            {**triples, "score": scores.numpy(), "rank": ranks, "known": torch.isin(best, known).numpy()}
-        )
+        wanted = predictions.wanted_answers(self._loaded, k, include_known, candidate_type, candidates)
+        return predictions.predict_one(self._loaded, (head, relation, tail), wanted)
+
+    def predict_many(self, queries: Any, **arguments: Any) -> pl.DataFrame:
+        """All of `predict_batches` in one frame."""
+        return pl.concat(self.predict_batches(queries, **arguments))
+
+    def predict_batches(
+        self,
+        queries: Any,
+        *,
+        k: int = 10,
+        include_known: bool = False,
+        candidate_type: str | None = None,
+        candidates: Iterable[str] | None = None,
+        options: Options | None = None,
+    ) -> Iterator[pl.DataFrame]:
+        """`predict` for each row of a file, a frame or a list of triples, in which one part is empty or `?`.
+
+        The column `query` counts the rows from 0. options: `input.` options, and `cluster.address` for Ray tasks.
+        """
+        model = self._loaded
+        config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
+        wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates)
+        batches = predictions.batches_of(model, read_queries(queries, config.input), wanted)
+        # The other nodes would not know the added links.
+        if not (address := cluster_address(config.cluster)) or len(model.added_triples):
+            return map(partial(predictions.predict_batch, model, wanted), batches)
+        from kg_dist.cluster.ray_predictions import predict_on_ray
+
+        return predict_on_ray(address, config.cluster, model.stored.folder.resolve(), wanted, list(batches))
+
+    def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
+        """triples: a file, a frame or a list of triples. options: `input.` options.
+
+        Columns: head, relation, tail, score, calibrated_score, above_threshold.
+        """
+        return scoring.score_triples(self._loaded, read_triples(triples, only_these(options, "input.").input))
+
+    def similar(
+        self, entity: str, k: int = 10, *, candidate_type: str | None = None, candidates: Iterable[str] | None = None
+    ) -> pl.DataFrame:
+        """The `k` other entities whose vectors have the highest cosine with its own. Columns: entity, similarity."""
+        wanted = predictions.wanted_answers(self._loaded, k, True, candidate_type, candidates)
+        return scoring.similar_entities(self._loaded, entity, wanted)
+
+    def explain(
+        self,
+        entity: str | None = None,
+        *,
+        head: str | None = None,
+        relation: str | None = None,
+        tail: str | None = None,
+    ) -> pl.DataFrame:
+        """For an entity, its routing weights: neighbour, relation, direction, component, weight.
+
+        For a triple, a `value` in rows of each `kind`: its score, a component's part in that, the change without a
+        neighbour, and a TranSparse matrix's θ.
+        """
+        model = self._loaded
+        if entity is None and head is not None and relation is not None and tail is not None:
+            ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
+            return explanations.explain_triple(model, *ids)
+        if entity is None or (head, relation, tail) != (None, None, None):
+            raise UserError("Give either an entity, or all of head, relation and tail.")
+        weights = explanations.routing_weights(model, found := model.entities.id_of(entity))
+        for level, remark in zip(
+            (logging.INFO, logging.WARNING), explanations.remarks(model, found, weights), strict=False
+        ):
+            log.log(level, "%s", remark)
+        return weights
 
     def vectors(self, labels: Iterable[str]) -> NDArray[np.float32]:
         """[labels, width]: the entities' vectors as the scorer takes them, after routing."""
-        ids = self._entities.known_ids([labels] if isinstance(labels, str) else list(labels))
-        vectors, places = self._vectors.lookup(torch.tensor(ids, dtype=torch.int64))
-        return vectors[places].numpy()
+        return vectors_of(self._loaded.vectors, self._loaded.entities.known_ids(labels)).numpy()
 
-    def _known_answers(self, ids: dict[int, int], missing: int) -> Tensor:
-        (first, first_id), (second, second_id) = ids.items()
-        matches = (part[part[:, first] == first_id] for part in self._facts())
-        return torch.from_numpy(np.concatenate([part[part[:, second] == second_id, missing] for part in matches]))
+    def export(self, out: Location, *, format: str = "parquet") -> Place:
+        """Write the vectors by label into a new folder, as `parquet`, `numpy` or `projector`, and return it."""
+        return export_model(self._loaded, out, format)
 
-    def _scores(self, ids: dict[int, int]) -> Iterator[tuple[int, Tensor]]:
-        """ids: by their place in the triple. Gives the first id and the scores of each block of candidates."""
-        count = self._scorer.relation_count
-        ends = {place: self._vectors.take(torch.tensor([ids[place]])) for place in ids.keys() - {1}}
-        if 1 not in ids:
-            yield (
-                0,
-                self._scorer.whole_triples(ends[0].expand(count, -1), torch.arange(count), ends[2].expand(count, -1)),
-            )
-            return
-        anchor, directed = (ends[0], ids[1]) if 0 in ids else (ends[2], count + ids[1])
-        for first, block in self._vectors.blocks():
-            yield first, self._scorer.against_all(anchor, torch.tensor([directed]), block)[0]
+    def with_links(self, links: Any, *, options: Options | None = None) -> Self:
+        """A model that also knows these triples, and has routed each new entity in them from its known neighbours.
+
+        Nothing is trained or stored, and no other vector changes.
+        """
+        return type(self)(
+            with_newcomers(self._loaded, read_triples(links, only_these(options, "input.").input, true_only=True))
+        )

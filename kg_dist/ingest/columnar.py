@@ -48,7 +48,7 @@ class ColumnarReader(Reader):
         self._bad_rows(tally, len(bad), lambda: f"{self.source.name}, row {row['row']}: {self._missing(row)}")
 
     def _as_text(self, role: str, column: pl.Series) -> pl.Series:
-        is_label = role in self.roles.names[: self.roles.required]
+        is_label = role in self.roles.names[: self.roles.required] and column.null_count() < len(column)
         # pandas turns integers into floats when one is missing, and 7.0 would not be the entity 7.
         if not column.dtype.is_nested() and not (is_label and column.dtype.is_float()):
             with suppress(pl.exceptions.PolarsError):

@@ -49,11 +49,13 @@ class Roles(NamedTuple):
     option: str
     recognise: Callable[[Sequence[str]], Positions | None]
     """The positions that a row gives if it is a header with names in common use."""
+    gaps: int = 0
+    """How many of the required ones a row may lack after all."""
 
     def choose(self, source: str, columns: Sequence[int | str], row: Sequence[str]) -> Positions:
         """The positions of the columns that the user chose, by number or by their name in `row`."""
         chosen = [
-            None if column == "" and place >= self.required else self._position(source, column, row)
+            None if column == "" and (place >= self.required or self.gaps) else self._position(source, column, row)
             for place, column in enumerate(columns)
         ]
         if len({position for position in chosen if position is not None}) + chosen.count(None) < len(chosen):
@@ -131,6 +133,16 @@ def _recognise_triples(row: Sequence[str]) -> Positions | None:
     return None
 
 
+def _recognise_queries(row: Sequence[str]) -> Positions | None:
+    """The column that is asked for may be absent."""
+    if positions := _recognise_triples(row):
+        return positions
+    for absent in itertools.chain(*_FAMILIES[:3], *_ENDS):
+        if (positions := _recognise_triples([*row, absent])) and len(row) in positions:
+            return tuple(None if position == len(row) else position for position in positions)
+    return None
+
+
 def _recognise_entities(row: Sequence[str]) -> Positions | None:
     names = _plain_names(row)
     positions: list[int | None] = []
@@ -140,4 +152,5 @@ def _recognise_entities(row: Sequence[str]) -> Positions | None:
 
 
 TRIPLES = Roles(COLUMNS, 3, 3, "input.columns", _recognise_triples)
+QUERIES = Roles(COLUMNS, 3, 2, "input.columns", _recognise_queries, gaps=1)
 ENTITIES = Roles(("label", "name", "type"), 1, 2, "input.entity_columns", _recognise_entities)

@@ -42,5 +42,5 @@ def open_reader(source: Source, options: InputOptions, roles: Roles = TRIPLES) -
             raise UserError(f"{source.name}: kg-dist does not read {suffix} files. {_NOT_READ[suffix]}.")
     reader = _READERS[options.format or FORMATS.get(suffix, "delimited")]
     if issubclass(reader, RdfReader) and roles != TRIPLES:
-        raise UserError(f"{source.name} is RDF, and input.entities takes a table: delimited text, JSONL or Parquet.")
+        raise UserError(f"{source.name} is RDF, but this must be a table: delimited text, JSONL or Parquet.")
     return reader(source, options, roles)

@@ -64,7 +64,8 @@ class Reader(ABC):
     @property
     def _is_whole(self) -> pl.Expr:
         required = pl.col(self.roles.names[: self.roles.required])
-        return pl.all_horizontal((required.str.strip_chars().str.len_bytes() > 0).fill_null(False))
+        filled = (required.str.strip_chars().str.len_bytes() > 0).fill_null(False)
+        return pl.sum_horizontal(filled) >= self.roles.required - self.roles.gaps
 
     def _choose_among(self, names: Sequence[str]) -> None:
         """For formats whose columns always have names."""

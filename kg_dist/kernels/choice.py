@@ -32,8 +32,9 @@ def choose_precision(config: Config, device: torch.device) -> torch.dtype:
 
 
 def takes_shared_softmax(config: Config) -> bool:
-    is_product = not SCORERS[config.model.scorer].is_distance
-    return is_product and (config.train.loss, config.train.corruption) == ("softmax", "shared")
+    train, is_product = config.train, not SCORERS[config.model.scorer].is_distance
+    is_even = not train.typed_negatives and train.question_weight == 1
+    return is_product and is_even and (train.loss, train.corruption) == ("softmax", "shared")
 
 
 def _needed(config: Config) -> list[str]:

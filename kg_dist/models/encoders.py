@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from kg_dist.config import Config
 from kg_dist.kernels.catalogue import Kernels
+from kg_dist.models.routing import route_and_shares
 
 
 class PlainEncoder(nn.Module):
@@ -30,3 +31,13 @@ class Router(nn.Module):
         """rows: [rows, width]; centres: [n] and neighbours: [n, places], positions in it or -1; returns [n, width]."""
         routed = self._route(rows.unflatten(1, self._row_shape), centres, neighbours, *self._settings)
         return routed.flatten(1) if self._factor is None else routed.flatten(1) * self._factor
+
+    def shares(self, rows: Tensor, centres: Tensor, neighbours: Tensor) -> Tensor:
+        """[n, places, tables, K]: the weights with which `forward` mixes each neighbour into its result."""
+        return route_and_shares(rows.unflatten(1, self._row_shape), centres, neighbours, *self._settings)[1]
+
+
+def row_from_neighbours(rows: Tensor, neighbours: Tensor) -> Tensor:
+    """An untrained entity's best guess, their mean. neighbours: [n, places], positions in `rows` or -1."""
+    is_real = (neighbours >= 0)[:, :, None]
+    return (rows[neighbours] * is_real).sum(dim=1) / is_real.sum(dim=1)

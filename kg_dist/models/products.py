@@ -31,8 +31,8 @@ class ProductScorer(Scorer):
     def _with_biases(self, queries: Tensor, directed: Tensor, factor: float) -> Tensor:
         return queries if self.biases is None else queries + self.kernels.pick(self.biases, directed, 0.0, factor)
 
-    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        return (queries[:, None] * candidates).sum(dim=-1) * self.scale
+    def terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        return queries * candidates
 
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return (queries * self.scale) @ candidates.T

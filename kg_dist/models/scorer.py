@@ -57,12 +57,20 @@ class Scorer(nn.Module, ABC):
         """The relation vectors with which `combine` gives a triple the same score from its tail's side."""
 
     @abstractmethod
-    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """queries: [queries, width]; candidates: [queries, n, width]; returns [queries, n]."""
+    def terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """What each coordinate adds to a product, or to a distance. All three are [..., width]."""
 
     @abstractmethod
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """queries: [queries, width]; candidates: [n, width], as those queries see them; returns [queries, n]."""
+
+    @property
+    def _factor(self) -> float:
+        return -self.scale if self.is_distance else self.scale
+
+    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; candidates: [queries, n, width]; returns [queries, n]."""
+        return self.terms(queries[:, None], candidates).sum(dim=-1) * self._factor
 
     def views(self, directed: Tensor) -> Tensor:
         """[queries] to [queries]. Queries with the same view see the candidates alike."""
@@ -94,13 +102,18 @@ class Scorer(nn.Module, ABC):
         against_shared = None if shared is None else self.compare_all(queries, shared)
         return Scores(self.compare_listed(queries, listed), against_shared, 0.0)
 
-    def against_all(self, anchors: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
-        """anchors: [queries, width]; directed: [queries]; candidates: [n, width]; returns [queries, n]."""
-        return self(anchors, directed, anchors.new_empty(len(anchors), 0, self.width), candidates).shared
-
     def whole_triples(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         """heads, tails: [n, width]; relations: [n]; returns [n], the mean of both directions where they differ."""
         forwards = self(heads, relations, tails[:, None]).listed[:, 0]
         if not self._reciprocal:
             return forwards
         return (forwards + self(tails, relations + self.relation_count, heads[:, None]).listed[:, 0]) / 2
+
+    def triple_terms(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
+        """head, tail: [1, width]; relation: [1]; returns [1, width], which adds up to `whole_triples`."""
+        directions = [(head, relation, tail), (tail, relation + self.relation_count, head)][: 1 + self._reciprocal]
+        terms = [
+            self.terms(self.queries(anchor, directed), self.viewing(int(self.views(directed)))(answer))
+            for anchor, directed, answer in directions
+        ]
+        return torch.stack(terms).mean(dim=0) * self._factor

@@ -37,3 +37,8 @@ class SparseMatrices(nn.Module):
         entries = slice(*self._starts[matrix : matrix + 2])
         flat = self.values.new_zeros(self._dim**2).scatter(0, self.positions[entries].long(), self.values[entries])
         return flat.view(self._dim, self._dim)
+
+    def set_one(self, matrix: int, values: Tensor) -> None:
+        """values: [dim, dim], of which those outside the matrix's pattern are lost."""
+        entries = slice(*self._starts[matrix : matrix + 2])
+        self.values.data[entries] = values.flatten()[self.positions[entries]]

@@ -27,9 +27,9 @@ class TransE(Scorer):
     def invert(self, relations: Tensor) -> Tensor:
         return -relations
 
-    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        gaps = queries[:, None] - candidates
-        return (gaps.abs() if self._norm == 1 else gaps.square()).sum(dim=-1) * -self.scale
+    def terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        gaps = queries - candidates
+        return gaps.abs() if self._norm == 1 else gaps.square()
 
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         if self._norm == 1:

@@ -28,7 +28,7 @@ class TranSparse(TransE):
         else:
             patterns = [scattered_pattern(theta, self.width, config.seed, index) for index, theta in enumerate(thetas)]
         self.matrices = SparseMatrices(patterns, self.width)
-        self._matrix_count = len(patterns)
+        self.matrix_count = len(patterns)
         self._warming = False
 
     def begin_epoch(self, epoch: int) -> bool:
@@ -38,7 +38,7 @@ class TranSparse(TransE):
 
     def views(self, directed: Tensor) -> Tensor:
         """The matrix on the answer's side."""
-        return super().views(directed) if self._warming else (directed + self.relation_count) % self._matrix_count
+        return super().views(directed) if self._warming else (directed + self.relation_count) % self.matrix_count
 
     def viewing(self, view: int) -> Callable[[Tensor], Tensor]:
         if self._warming:
@@ -65,7 +65,7 @@ class TranSparse(TransE):
         )
 
     def _project_anchors(self, anchors: Tensor, directed: Tensor) -> Tensor:
-        return self.kernels.project(anchors[:, None], self.matrices.non_zeros, directed % self._matrix_count).squeeze(1)
+        return self.kernels.project(anchors[:, None], self.matrices.non_zeros, directed % self.matrix_count).squeeze(1)
 
     def _compare_by_view(self, queries: Tensor, directed: Tensor, candidates: Tensor) -> Tensor:
         if not len(queries):

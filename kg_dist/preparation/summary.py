@@ -13,6 +13,12 @@ _RELATIONS_AT_EACH_END = 3
 
 
 def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
+    yield from describe_data(graph)
+    yield from _relations(graph)
+    yield describe_memory(graph, config)
+
+
+def describe_data(graph: PreparedGraph) -> Iterator[str]:
     manifest = graph.manifest
     sizes = " / ".join(f"{graph.triple_count(split):,}" for split in SPLITS)
     yield (
@@ -25,8 +31,6 @@ def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
         f"Training triples per entity: median {degrees['median']:,}, mean {degrees['mean']:,.1f}, "
         f"most {degrees['largest']:,} ({degrees['hub'][:80]}); entities with only one: {degrees['one']:,}."
     )
-    yield from _relations(graph)
-    yield describe_memory(graph, config)
 
 
 def describe_memory(graph: PreparedGraph, config: Config) -> str:

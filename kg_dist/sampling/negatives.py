@@ -16,12 +16,15 @@ class Batch(NamedTuple):
     queries: Queries
     negatives: Ids
     """[n] if all queries share them, else [queries, n]."""
+    types: Ids | None = None
+    """[queries]: the type that each one's negatives must have, or -1 for any. None if no query has one."""
 
     def share(self, rank: int, workers: int) -> "Batch":
         """One worker's part of the batch. It may be empty."""
         count = len(self.queries.anchors)
         mine = slice(count * rank // workers, count * (rank + 1) // workers)
-        return Batch(self.queries.take(mine), self.negatives if self.negatives.ndim == 1 else self.negatives[mine])
+        negatives = self.negatives if self.negatives.ndim == 1 else self.negatives[mine]
+        return Batch(self.queries.take(mine), negatives, None if self.types is None else self.types[mine])
 
     def entities(self) -> Ids:
         """The anchors, the answers and the negatives, end to end."""
@@ -55,3 +58,32 @@ class NegativeSampler:
         ask_head = random.random(len(triples)) < self._head_chances[triples[:, 1]]
         queries = Queries.one_side(triples, self._relation_count, ask_head)
         return Batch(queries, random.integers(self._entity_count, size=(len(triples), self.count)))
+
+
+class TypedNegativeSampler(NegativeSampler):
+    """Draws for a share of the queries among the entities of their answer's type. Having none counts as a type."""
+
+    def __init__(self, config: Config, types: NDArray[np.int32], relation_counts: NDArray[np.int64]) -> None:
+        super().__init__(config, len(types), relation_counts)
+        self._share, self.types, self.sizes = config.train.typed_negatives, types, np.bincount(types)
+        self._members, self._starts = np.argsort(types, kind="stable"), self.sizes.cumsum() - self.sizes
+
+    def batch(self, triples: Triples, step: int) -> Batch:
+        (queries, untyped, _), random = super().batch(triples, step), generator(self._seed, Purpose.NEGATIVES, step, 1)
+        types = self.types[queries.answers].astype(np.int64)
+        is_typed = random.random(len(types)) < self._share
+        if not self._shared:
+            typed = self._members[
+                self._starts[types, None] + random.integers(self.sizes[types, None], size=untyped.shape)
+            ]
+            return Batch(queries, np.where(is_typed[:, None], typed, untyped), np.where(is_typed, types, -1))
+        # Each type gets its answers' share of the set. What small types cannot fill is drawn from all.
+        kinds, counts = np.unique(types, return_counts=True)
+        quotas = np.clip(counts * self.count // len(types), 1, self.sizes[kinds])
+        places = [
+            self._starts[kind] + random.choice(self.sizes[kind], n, replace=False)
+            for kind, n in zip(kinds, quotas, strict=True)
+        ]
+        typed = self._members[np.concatenate(places)]
+        negatives = np.concatenate([typed, untyped[~np.isin(untyped, typed)]])[: self.count]
+        return Batch(queries, negatives, np.where(is_typed, types, -1))

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
@@ -80,6 +82,12 @@ def build_block(entities: Tensor, neighbours: Tensor | None) -> Block:
     ids, positions = compact(np.concatenate([[-1], entities.numpy(), neighbours.numpy().ravel()]))
     centres, heard = torch.from_numpy(positions[1:] - 1).split([len(entities), neighbours.numel()])
     return Block(torch.from_numpy(ids[1:]), centres, heard.view(neighbours.shape))
+
+
+def padded_lists(lists: pa.ChunkedArray, most: int) -> Tensor:
+    """[lists, most]: the first of each stored list, then -1."""
+    padded = pc.list_flatten(pc.list_slice(lists, 0, most, return_fixed_size_list=True)).fill_null(-1)
+    return torch.tensor(padded.to_numpy(), dtype=torch.int64).view(-1, most)
 
 
 def compact(ids: Ids) -> tuple[Ids, Ids]:

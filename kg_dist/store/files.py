@@ -38,13 +38,24 @@ def durable(file: Place) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def write_text(file: Place, text: str) -> None:
-    # An object appears whole by itself.
+@contextmanager
+def replacing(file: Place) -> Iterator[IO[bytes]]:
+    """A stream whose bytes take the file's place only if the block ends well. An object appears whole by itself."""
     draft = file.with_name(f".{file.name}{_DRAFT}") if isinstance(file, Path) else file
-    with durable(draft) as stream:
+    try:
+        with durable(draft) as stream:
+            yield stream
+        if isinstance(draft, Path):
+            draft.replace(draft.with_name(file.name))
+    finally:
+        if isinstance(draft, Path):
+            with suppress(OSError):
+                draft.unlink()
+
+
+def write_text(file: Place, text: str) -> None:
+    with replacing(file) as stream:
         stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
-    if isinstance(draft, Path):
-        draft.replace(draft.with_name(file.name))
 
 
 def write_json(file: Place, content: dict[str, Any]) -> None:

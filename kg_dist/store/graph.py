@@ -143,9 +143,20 @@ class PreparedGraph:
     def entity_part(self, part: int) -> pa.Table:
         return self._read_part("entities", part)
 
+    @cached_property
+    def entity_types(self) -> tuple[list[str], NDArray[np.int32]]:
+        """The types' names, and for each entity 0 if it has none, or else its type's place among them plus one."""
+        parts = [self._read_part("entities", n, ["type"])["type"].dictionary_encode() for n in range(self.partitions)]
+        names = sorted({name for part in parts for name in part.unique().to_pylist()} - {None})
+        codes = (pc.index_in(part, pa.array(names, pa.large_string())).fill_null(-1).to_numpy() + 1 for part in parts)
+        return names, np.concatenate(list(codes))
+
     def neighbour_parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A row for every entity, in order of id."""
-        return (self._read_part("neighbours", part, columns) for part in range(self.partitions))
+        return (self.neighbour_part(part, columns) for part in range(self.partitions))
+
+    def neighbour_part(self, part: int, columns: list[str] | None = None) -> pa.Table:
+        return self._read_part("neighbours", part, columns)
 
     def neighbour_count(self, longest: int) -> int:
         """Over all lists, when each is cut to its first `longest`."""

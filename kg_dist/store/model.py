@@ -19,7 +19,7 @@ VECTORS, ROWS = "vectors", "rows"
 """The tables: the encoder's output, and under the router also the rows that it was given."""
 _KIND = "kg-dist model"
 _GRAPH = "graph"
-_SCORER = "scorer.safetensors"
+_SCORER, _CALIBRATION = "scorer.safetensors", "calibration.safetensors"
 
 
 class ModelWriter:
@@ -47,6 +47,9 @@ class ModelWriter:
             with (graph.folder / name).open("rb") as original, durable(self._folder / _GRAPH / name) as copy:
                 shutil.copyfileobj(original, copy)
 
+    def calibration(self, by_relation: Mapping[str, Tensor]) -> None:
+        write_tensors(self._folder / _CALIBRATION, by_relation)
+
     def finish(
         self, config: Config, scorer: Mapping[str, Tensor], epoch: int, files: Mapping[str, Sequence[int]]
     ) -> None:
@@ -73,6 +76,12 @@ class StoredModel:
         self.config = build_config(manifest["options"])
         self.graph = PreparedGraph(folder / _GRAPH)
         self.vector_files = RowFiles(folder / VECTORS, manifest["files"][VECTORS])
+        self.row_files = (
+            RowFiles(folder / ROWS, manifest["files"][ROWS]) if ROWS in manifest["files"] else self.vector_files
+        )
 
     def scorer_state(self) -> dict[str, Tensor]:
         return read_tensors(self.folder / _SCORER)
+
+    def calibration(self) -> dict[str, Tensor]:
+        return read_tensors(self.folder / _CALIBRATION)

@@ -17,6 +17,7 @@ class RunFolder(ResultsFolder):
     def __init__(self, folder: Place) -> None:
         super().__init__(folder)
         self.model = folder / "model"
+        self.report = folder / "report.html"
         self.checkpoints = Checkpoints(folder / "checkpoints")
         self._config = folder / "config.yaml"
         self._history = folder / "history.jsonl"
@@ -25,6 +26,7 @@ class RunFolder(ResultsFolder):
     def begin(self, config: Config, graph_fingerprint: str) -> None:
         """Record what is about to be trained; the run counts as unfinished from here on."""
         self._metrics.unlink(missing_ok=True)
+        self.report.unlink(missing_ok=True)
         self.note(graph=graph_fingerprint)
         write_text(self._config, as_yaml(config))
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from kg_dist.config import Config
+from kg_dist.evaluation.question import chosen_relations
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.hashing import Purpose, derived_seed, normal_rows
 from kg_dist.kernels.choice import choose_kernels, choose_precision
@@ -16,13 +17,13 @@ from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.options import build_config
 from kg_dist.sampling.ahead import made_ahead, sent_to
-from kg_dist.sampling.negatives import Batch, NegativeSampler
+from kg_dist.sampling.negatives import Batch, NegativeSampler, TypedNegativeSampler
 from kg_dist.sampling.neighbours import Block, build_block, compact
 from kg_dist.store.graph import PreparedGraph, Triples
 from kg_dist.training.allocation import keep_freed_memory
 from kg_dist.training.group import Group
 from kg_dist.training.neighbourhoods import open_sampler
-from kg_dist.training.objective import Objective, PlacedBatch
+from kg_dist.training.objective import Focus, Objective, PlacedBatch
 from kg_dist.training.pooled import PooledNegatives
 from kg_dist.training.routed import RoutedVectors
 from kg_dist.training.table import ShardedTable
@@ -47,14 +48,20 @@ class Learner:
         keep_freed_memory()
         self._config, self.group = config, group
         relation_counts = graph.relation_counts()
-        self._negatives = NegativeSampler(config, graph.entity_count, relation_counts)
+        self._negatives = (
+            TypedNegativeSampler(config, graph.entity_types[1], relation_counts)
+            if config.train.typed_negatives
+            else NegativeSampler(config, graph.entity_count, relation_counts)
+        )
         self._sampler = open_sampler(config, graph, group)
         as_drawn = build_config(config.given() | {"train.negatives": self._negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self._encoder = build_encoder(config, self.kernels)
         self.scorer = build_scorer(config, relation_counts, self.kernels).to(group.device)
         self.precision = choose_precision(config, group.device)
-        self._objective = Objective(config, self.scorer, self._negatives.log_correction, self.precision)
+        self._objective = Objective(
+            config, self.scorer, self._negatives.log_correction, self.precision, self._focus(graph)
+        )
         self._synchronised: nn.Module = self._objective
         self._trained: list[bool] = []
         is_pooled = group.size > 1 and self._sampler is not None and config.train.corruption == "shared"
@@ -103,7 +110,9 @@ class Learner:
         anchors, answers, negatives = positions.split([count, count, encoded.negatives.size])
         if self._pool:
             negatives = self._pool.places(entities, torch.from_numpy(mine.negatives))
-        parts = (anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape))
+        parts = [anchors, torch.from_numpy(mine.queries.directed), answers, negatives.view(mine.negatives.shape)]
+        if isinstance(self._negatives, TypedNegativeSampler):
+            parts += [torch.from_numpy(types).long() for types in (mine.types, self._negatives.types[mine.negatives])]
         placed = sent_to(self.group.device, *block, *parts)
         return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors))
 
@@ -130,6 +139,15 @@ class Learner:
             return self.table
         routed = RoutedVectors(self.table, self._sampler, self._encoder)
         return ShardedTable.holding(routed) if routed.is_small else routed
+
+    def _focus(self, graph: PreparedGraph) -> Focus:
+        weight, device, sizes, weights = self._config.train.question_weight, self.group.device, None, None
+        if isinstance(self._negatives, TypedNegativeSampler):
+            sizes = torch.from_numpy(self._negatives.sizes).to(device)
+        if weight != 1:
+            is_chosen = torch.from_numpy(chosen_relations(graph, self._config.eval.relations))
+            weights = torch.where(is_chosen, weight, 1.0).repeat(2).to(device)
+        return Focus(sizes, weights)
 
     def _descend(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         """Returns the loss, whose gradients have reached the rows and the relations."""

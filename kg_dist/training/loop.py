@@ -9,15 +9,17 @@ import torch
 
 from kg_dist.config import Config
 from kg_dist.errors import UserError
-from kg_dist.evaluation.metrics import rank_metrics
+from kg_dist.evaluation.metrics import mean_reciprocal_rank
+from kg_dist.evaluation.question import Question
 from kg_dist.evaluation.ranking import Ranker
-from kg_dist.evaluation.samples import sample_split
+from kg_dist.evaluation.samples import sample_triples
 from kg_dist.events import Note, Report, Steps, Unsaved, Validated
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.places import Place
 from kg_dist.store.run import RunFolder
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
+from kg_dist.training.inheritance import inherit
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
 
@@ -46,8 +48,10 @@ class TrainingLoop:
         self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
         self._group, self._is_stopping = learner.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
-        monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed)
-        self._monitor = Ranker(graph, monitored, self._group) if len(monitored) else None
+        question = Question(graph, config.eval)
+        asked = map(question.among, graph.triple_parts("valid"))
+        monitored = sample_triples(asked, config.eval.monitor_triples, config.seed)
+        self._monitor = Ranker(graph, monitored, self._group, question=question) if len(monitored) else None
         self.progress = self._start(warm_start)
         self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
         self._saved_at = time.monotonic()
@@ -95,6 +99,8 @@ class TrainingLoop:
             progress = restore_checkpoint(self._learner, RunFolder(warm_start).checkpoints, step, as_transe=True)
         else:
             self._learner.initialise()
+            if self._config.train.init_from:
+                self._report(Note(inherit(self._learner, self._config, self._graph)))
             progress = Progress()
         if self._group.leads:
             checkpoints.tidy([progress.best_step])
@@ -144,7 +150,7 @@ class TrainingLoop:
         line = f"Epoch {epoch}/{epochs}{'' if past_warm_start else ' (as TransE)'}: loss {loss:.4f}"
         if self._monitor is not None:
             ranks = self._monitor.rank(self._learner.scorer, self._learner.vectors())
-            record["valid_mrr"] = rank_metrics(ranks.filtered)["mrr"]
+            record["valid_mrr"] = mean_reciprocal_rank(ranks.filtered)
             line += f", validation MRR {record['valid_mrr']:.4f}"
             best = progress.history[progress.best_epoch - 1]["valid_mrr"] if progress.best_epoch else 0.0
             if past_warm_start and record["valid_mrr"] >= best:

@@ -22,14 +22,32 @@ class PlacedBatch(NamedTuple):
     answers: Tensor
     negatives: Tensor
     """[n] if all queries share them, else [queries, n]."""
+    types: Tensor | None = None
+    """[queries]: the type that each one's negatives must have, or -1 for any."""
+    negative_types: Tensor | None = None
+    """Like `negatives`."""
+
+
+class Focus(NamedTuple):
+    """What the user's question changes in the loss."""
+
+    type_sizes: Tensor | None = None
+    """[types], with typed negatives."""
+    weights: Tensor | None = None
+    """[2 * relations]: the factor on each query's loss."""
 
 
 class Objective(nn.Module):
     def __init__(
-        self, config: Config, scorer: Scorer, log_correction: float, precision: torch.dtype = torch.float32
+        self,
+        config: Config,
+        scorer: Scorer,
+        log_correction: float,
+        precision: torch.dtype = torch.float32,
+        focus: Focus | None = None,
     ) -> None:
         super().__init__()
-        self.scorer = scorer
+        self.scorer, self._focus = scorer, focus or Focus()
         self._options = config.train
         self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
         self._precision, self._is_fused = precision, takes_shared_softmax(config)
@@ -70,11 +88,25 @@ class Objective(nn.Module):
         if self._options.own_negative:
             void |= batch.negatives == anchors
         drawn = scores.shared if shared else scores.listed[:, len(certain) :]
-        negatives = drawn + torch.where(void, -torch.inf, self._log_correction)
+        negatives = drawn + torch.where(void, -torch.inf, self._corrections(batch))
         if self._options.own_negative:
             own = scores.listed[:, 1:2].masked_fill(anchors == answers, -torch.inf)
             negatives = torch.cat([own, negatives], dim=1)
-        return self._loss(scores.listed[:, 0], negatives).sum() + scores.penalty
+        losses, weights = self._loss(scores.listed[:, 0], negatives), self._focus.weights
+        return (losses if weights is None else losses * weights[batch.directed]).sum() + scores.penalty
+
+    def _corrections(self, batch: PlacedBatch) -> Tensor | float:
+        """Added to the drawn negatives' scores: the log of how many entities each stands for, or -inf."""
+        sizes, drawn = self._focus.type_sizes, batch.negative_types
+        if sizes is None or drawn is None or batch.types is None:
+            return self._log_correction
+        wanted, is_softmax = batch.types[:, None], self._options.loss == "softmax"
+        if drawn.dim() == 2:
+            return torch.where(wanted < 0, self._log_correction, (sizes[drawn] / drawn.shape[1]).log() * is_softmax)
+        counts = torch.zeros_like(sizes).index_add_(0, drawn, torch.ones_like(drawn))
+        return torch.where(
+            (wanted < 0) | (wanted == drawn), (sizes[drawn] / counts[drawn]).log() * is_softmax, -torch.inf
+        )
 
     def _loss(self, answers: Tensor, negatives: Tensor) -> Tensor:
         if self._options.loss == "softmax":

@@ -62,8 +62,10 @@ def conclude(
         files[VECTORS] = _write_table(writer, VECTORS, vectors)
         vectors.read_blocks_from(writer.written(VECTORS, files[VECTORS]), VECTORS)
     evaluator = Evaluator(config, graph, learner.scorer, vectors)
-    results = {split: evaluator.split(split) for split in ("valid", "test")}
+    evaluations = {split: evaluator.split(split) for split in ("valid", "test")}
+    results = {split: found.figures if found else None for split, found in evaluations.items()}
     eval_seconds = time.perf_counter() - started
+    calibration = {name: torch.from_numpy(values) for name, values in evaluator.calibration()._asdict().items()}
 
     writer.copy_graph(graph, group.rank, group.size)
     tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
@@ -78,6 +80,7 @@ def conclude(
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
     if group.leads:
+        writer.calibration(calibration)
         writer.finish(config, learner.scorer.state_dict(), epoch, files)
         how = {"engine": job.engine, "sampler": sampler_name(config), **_arithmetic(learner)}
         resumed = {

@@ -8,7 +8,9 @@ from typing import Any
 
 from kg_dist import defaults, resuming
 from kg_dist.config import Config
+from kg_dist.continuing import with_earlier_options
 from kg_dist.errors import UserError
+from kg_dist.evaluation.question import refuse_unfit_question
 from kg_dist.options import as_yaml, build_config, spell, with_defaults
 from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
@@ -29,6 +31,7 @@ class Ledger:
         self.shared = space.any_config(lambda point: resuming.adopt_graph_options(space.config(point), graph))
         if not graph.triple_count("valid"):
             raise UserError("A sweep chooses on validation triples, and this graph has none. Use split.valid=0.05.")
+        refuse_unfit_question(graph, self.shared)
         self.trials = folder.trials()
         if self.leader():
             self._refuse_changes()
@@ -124,7 +127,7 @@ class Ledger:
         return True
 
     def _settled(self, point: Point) -> Config:
-        config = resuming.adopt_graph_options(self._space.config(point), self.graph)
+        config = resuming.adopt_graph_options(with_earlier_options(self._space.config(point)), self.graph)
         settled = defaults.for_training(config, self.graph.entity_count, self.graph.triple_count("train"))
         every = max(1, (settled.train.epochs - warm_epochs(settled)) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})

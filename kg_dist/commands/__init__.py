@@ -1,0 +1,1 @@
+"""The commands. They import nothing slow before their arguments are checked."""

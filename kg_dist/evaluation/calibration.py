@@ -1,0 +1,59 @@
+"""From a triple's score to its chance of being true, among validation data's true and false triples."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kg_dist.evaluation.classification import Judged, fit_thresholds
+from kg_dist.sampling.queries import Ids
+
+Floats = NDArray[np.float64]
+
+FEWEST_OF_EACH_KIND = 5
+_NEWTON_STEPS = 50
+
+
+class Calibration(NamedTuple):
+    """Three arrays [relations], with NaN where the validation data is too thin."""
+
+    thresholds: Floats
+    slopes: Floats
+    intercepts: Floats
+
+    def chances(self, relations: Ids, scores: Floats) -> Floats:
+        return _logistic(self.slopes[relations] * scores + self.intercepts[relations])
+
+
+def calibrate(validation: Judged | None, relation_count: int) -> Calibration:
+    """Platt's logistic curve for each relation, drawn towards the one that fits them all."""
+    slopes, intercepts = np.full((2, relation_count), np.nan)
+    if validation is None:
+        return Calibration(slopes.copy(), slopes, intercepts)
+    relations, scores, truths = validation
+    centre, spread = scores.mean(), scores.std() or 1.0
+    features = np.stack([(scores - centre) / spread, np.ones(len(scores))], axis=1)
+    overall = _fit(features, truths, np.zeros(2))
+    for relation in np.unique(relations):
+        mine = relations == relation
+        if min(truths[mine].sum(), (~truths[mine]).sum()) >= FEWEST_OF_EACH_KIND:
+            slope, intercept = _fit(features[mine], truths[mine], overall)
+            slopes[relation], intercepts[relation] = slope / spread, intercept - slope * centre / spread
+    return Calibration(fit_thresholds(validation, relation_count), slopes, intercepts)
+
+
+def _logistic(odds: Floats) -> Floats:
+    return (1 + np.tanh(odds / 2)) / 2
+
+
+def _fit(features: Floats, truths: NDArray[np.bool_], prior: Floats) -> Floats:
+    """Logistic regression on [n, 2], under a normal prior of variance 1. The slope is never negative."""
+    weights = prior.copy()
+    for _ in range(_NEWTON_STEPS):
+        chances = _logistic(features @ weights)
+        gradient = features.T @ (chances - truths) + weights - prior
+        step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.eye(2), gradient)
+        weights -= step / max(1.0, np.abs(step).max())  # A full step can overshoot.
+    if weights[0] < 0:
+        return np.array([0.0, np.log((truths.sum() + 1) / ((~truths).sum() + 1))])
+    return weights

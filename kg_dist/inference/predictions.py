@@ -1,0 +1,102 @@
+"""Queries by label, answered as tables."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kg_dist.errors import UserError
+from kg_dist.evaluation.question import of_type
+from kg_dist.inference.answers import Answers, Wanted, best_answers
+from kg_dist.inference.labels import ids_of_triples
+from kg_dist.inference.stored import Loaded
+from kg_dist.kernels.catalogue import cpu_kernels
+from kg_dist.sampling.queries import Ids
+from kg_dist.store.graph import COLUMNS, Triples
+
+log = logging.getLogger(__name__)
+
+QueryBatch = tuple[Ids, Triples]
+"""The places of some queries among all, and their ids."""
+
+MISSING = -1
+QUERIES_AT_ONCE = 8192
+_MOST_ANSWERS_AT_ONCE = 2**21
+_QUERIES_WORTH_COMPILING = 1000
+
+
+def wanted_answers(
+    model: Loaded, k: int, include_known: bool, candidate_type: str | None, candidates: Iterable[str] | None
+) -> Wanted:
+    if k < 1:
+        raise UserError(f"k={k} asks for no answers. Use 1 or more.")
+    if candidate_type is None and candidates is None:
+        return Wanted(k, include_known)
+    allowed = np.full(model.entities.count, candidates is None)
+    allowed[model.entities.known_ids(candidates if candidates is not None else [])] = True
+    if candidate_type is not None:
+        typed = of_type(model.graph, candidate_type)
+        allowed &= np.pad(typed, (0, len(allowed) - len(typed)))
+    return Wanted(k, include_known, allowed)
+
+
+def predict_one(model: Loaded, question: tuple[str | None, ...], wanted: Wanted) -> pl.DataFrame:
+    if question.count(None) != 1:
+        raise UserError("Give exactly two of head, relation and tail; the third is predicted.")
+    parts = zip((model.entities, model.relations, model.entities), question, strict=True)
+    query = np.array([[MISSING if label is None else labels.id_of(label) for labels, label in parts]])
+    _refuse_limits_on_relations(query, wanted)
+    return answers_table(model, best_answers(model, model.scorer, query, question.index(None), wanted))
+
+
+def batches_of(model: Loaded, queries: pl.DataFrame, wanted: Wanted) -> Iterator[QueryBatch]:
+    """queries: by label, with a null in each row. Gives those whose labels the model has."""
+    ids = ids_of_triples(model.entities, model.relations, queries)
+    usable = known_rows(queries, ids.select(pl.sum_horizontal(pl.all().is_null()) == 1).to_series(), "queries")
+    places, triples = np.flatnonzero(usable), ids.filter(usable).cast(pl.Int64).fill_null(MISSING).to_numpy()
+    _refuse_limits_on_relations(triples, wanted)
+    size = max(1, min(QUERIES_AT_ONCE, _MOST_ANSWERS_AT_ONCE // min(wanted.k, model.entities.count)))
+    return ((places[at : at + size], triples[at : at + size]) for at in range(0, len(places), size))
+
+
+def predict_batch(model: Loaded, wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+    """In the order asked. `query` counts the queries from 0."""
+    (places, queries), scorer, found = batch, model.scorer, []
+    if scorer.is_distance and len(queries) >= _QUERIES_WORTH_COMPILING:
+        scorer = model.scorer_with(cpu_kernels())
+    for missing in range(3):
+        these = np.flatnonzero(queries[:, missing] == MISSING)
+        these = these[np.argsort(queries[these, 1], kind="stable")]  # Those of one relation share its projections.
+        if len(these):
+            answers = best_answers(model, scorer, queries[these], missing, wanted)
+            found.append(answers_table(model, answers, query=places[these][answers.queries]))
+    return pl.concat(found).sort("query", maintain_order=True)
+
+
+def known_rows(labelled: pl.DataFrame, is_known: pl.Series, what: str) -> pl.Series:
+    """Passes `is_known` on, after a word about the other rows."""
+    if len(unknown := labelled.select(COLUMNS).filter(~is_known)):
+        if len(unknown) == len(labelled):
+            raise UserError(
+                f"Each of the {what} has a label that the model lacks, such as {unknown.row(0)}. Check input.columns."
+            )
+        log.warning("%d of the %s have a label that the model lacks, such as %s.", len(unknown), what, unknown.row(0))
+    return is_known
+
+
+def _refuse_limits_on_relations(queries: Triples, wanted: Wanted) -> None:
+    if wanted.allowed is not None and (queries[:, 1] == MISSING).all():
+        raise UserError("A type or a list of candidates limits entities, but here the relation is missing. Drop it.")
+
+
+def answers_table(model: Loaded, answers: Answers, **more: Any) -> pl.DataFrame:
+    heads, relations, tails = answers.triples.T
+    labels = {
+        "head": model.entities.of(heads),
+        "relation": model.relations.of(relations),
+        "tail": model.entities.of(tails),
+    }
+    figures = {"score": answers.scores, "rank": answers.ranks, "known": answers.known}
+    return pl.DataFrame(labels | figures | model.entities.names_of(head_name=heads, tail_name=tails) | more)

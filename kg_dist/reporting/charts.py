@@ -1,0 +1,44 @@
+"""The report's charts. They hold numbers only, so no label can become markup in them."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from kg_dist.config import Config
+from kg_dist.models.sparsity import sparse_degrees
+from kg_dist.store.graph import PreparedGraph
+
+_SIZE = (4.6, 2.9)
+
+
+def learning_curve(history: list[dict[str, Any]], key: str, title: str, kept_epoch: int) -> str | None:
+    if not (points := [(record["epoch"], record[key]) for record in history if key in record]):
+        return None
+    axes = Figure(_SIZE).subplots()
+    axes.plot(*zip(*points, strict=True), marker="." if len(points) < 60 else None)
+    axes.axvline(kept_epoch, color="gray", linestyle=":", label="kept epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Epoch", ylabel=title)
+    return _as_address(axes)
+
+
+def sparse_degrees_by_size(graph: PreparedGraph, config: Config) -> str:
+    counts = graph.relation_counts()
+    degrees, axes = sparse_degrees(counts, config.transparse.theta_min), Figure(_SIZE).subplots()
+    sides = {"both sides": 0} if config.transparse.matrices == "share" else {"head side": 1, "tail side": 2}
+    for name, column in sides.items():
+        axes.plot(np.maximum(counts[:, 0], 1), degrees[:, column], ".", alpha=0.6, label=name)
+    axes.set(xscale="log", xlabel="Pairs of the relation in train", ylabel="θ, the share of zeros")
+    return _as_address(axes)
+
+
+def _as_address(axes: Any) -> str:
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.figure.subplots_adjust(left=0.17, right=0.97, bottom=0.18, top=0.96)
+    axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"

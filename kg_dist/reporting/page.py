@@ -1,0 +1,79 @@
+"""Gathers what the report shows."""
+
+from typing import Any
+
+import jinja2
+import polars as pl
+
+from kg_dist.errors import UserError
+from kg_dist.inference.examples import example_predictions, example_triples
+from kg_dist.inference.explanations import remarks, routing_weights
+from kg_dist.inference.stored import Loaded
+from kg_dist.options import spell
+from kg_dist.preparation.summary import describe_data
+from kg_dist.reporting import charts
+from kg_dist.results import caveats, metric_records, readable
+from kg_dist.store.files import write_text
+from kg_dist.store.run import RunFolder
+from kg_dist.tables import for_people
+from kg_dist.terminal import inert
+
+_MOST_RELATIONS = 300
+
+
+def write_report(run: RunFolder) -> None:
+    if not run.is_finished():
+        raise UserError(f"{run.folder} is not a finished run. Give the folder that holds its metrics.json.")
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("kg_dist.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"cell": for_people, "inert": inert, "spell": spell}
+    write_text(run.report, pages.get_template("page.html").render(_contents(run)))
+
+
+def _contents(run: RunFolder) -> dict[str, Any]:
+    model, metrics, history = Loaded(run.folder), run.metrics(), run.history()
+    results = {split: metrics[split] for split in ("valid", "test") if metrics[split]}
+    last = next(reversed(results), None)
+    detailed = metric_records(last, results[last], True) if last else []
+    groups = {group: [row for row in detailed if row["group"] == group] for group in ("side", "category", "relation")}
+    groups["relation"] = sorted(groups["relation"], key=lambda row: -row["triples"])[:_MOST_RELATIONS]
+    examples, titles = example_predictions(model), {"loss": "Loss per triple", "valid_mrr": "Validation MRR"}
+    curves = {title: charts.learning_curve(history, key, title, metrics["best_epoch"]) for key, title in titles.items()}
+    return {
+        "name": model.graph.manifest["name"],
+        "config": model.config,
+        "metrics": metrics,
+        "epochs": len(history),
+        "data": list(describe_data(model.graph)),
+        "split": last,
+        "overall": readable([row for split, result in results.items() for row in metric_records(split, result, False)]),
+        "caveats": [caveat for split, result in results.items() for caveat in caveats(split, result)],
+        "groups": {group: readable(rows) for group, rows in groups.items()},
+        "curves": {title: address for title, address in curves.items() if address},
+        "sparsity": charts.sparse_degrees_by_size(model.graph, model.config),
+        "examples": [] if examples is None else examples.to_dicts(),
+        "heat_maps": _heat_maps(model) if model.config.model.encoder == "router" else [],
+    }
+
+
+def _heat_maps(model: Loaded) -> list[dict[str, Any]]:
+    maps = []
+    for entity in dict.fromkeys(example_triples(model)[:, 0].tolist()):
+        weights = routing_weights(model, entity)
+        shown = weights.filter(table=0) if "table" in weights.columns else weights
+        name = pl.coalesce(pl.selectors.by_name("neighbour_name", require_all=False), "neighbour").alias("name")
+        rows = shown.group_by("neighbour", name, "relation", "direction", maintain_order=True).agg("weight")
+        maps.append(
+            {
+                "name": model.entities.of([entity], "name")[0] or model.entities.of([entity])[0],
+                "rows": rows.sort(pl.col("weight").list.arg_max(), maintain_order=True).to_dicts(),
+                "remarks": list(remarks(model, entity, weights)),
+                "is_first_table": shown is not weights,
+            }
+        )
+    return maps

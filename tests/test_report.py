@@ -1,0 +1,109 @@
+"""The report, and labels that try to be more than text."""
+
+import csv
+import html
+import io
+import os
+import re
+import shutil
+import subprocess
+
+import polars as pl
+import pytest
+from helpers import clustered_triples
+
+import kg_dist
+
+pytestmark = pytest.mark.report
+
+PREFIX = '=<script>document.title="hacked"</script><img src=http://127.0.0.1:9/x>{{7*7}}\t\x1b[2J[bold]'
+SHOWN = PREFIX.replace("\t", "\\t").replace("\x1b", "\\x1b")
+HEAD, RELATION, TAIL = (PREFIX + label for label in ("thing 0.0", "in", "cluster 0"))
+
+
+@pytest.fixture(scope="module")
+def moved(tmp_path_factory):
+    """A run that has lost its prepared graph and its checkpoints, and has been moved."""
+    rows = pl.DataFrame(
+        [[PREFIX + label for label in triple] for triple in clustered_triples()],
+        schema=["head", "relation", "tail"],
+        orient="row",
+    )
+    folder = tmp_path_factory.mktemp("report")
+    names = rows.select(id="head", name=PREFIX + pl.lit("name of ") + pl.col("head").str.tail(9), type=pl.lit(PREFIX))
+    names.unique().write_parquet(folder / "names.parquet")
+    run = kg_dist.run(
+        rows,
+        out=folder / "run",
+        options={"train.epochs": 3, "model.dim": 8, "input.entities": folder / "names.parquet"},
+    )
+    for name in ("prepared", "checkpoints"):
+        shutil.rmtree(run.folder / name)
+    return run.folder.rename(folder / "moved"), run.metrics
+
+
+def test_a_run_writes_its_report_and_the_command_writes_it_again(cli, moved):
+    folder, metrics = moved
+    text = (folder / "report.html").read_text(encoding="utf-8")
+    sections = ["Results", "Learning curves", "Example predictions", "Routing", "By side", "By category"]
+    sections += ["By relation", "Data", "θ against relation size", "Protocol", "Configuration"]
+    assert re.findall("<h2>(.*)</h2>", text) == sections
+    assert f"{metrics['test']['filtered']['mrr']:.4f}" in text
+    (folder / "report.html").unlink()
+    assert cli("report", folder).status == 0 and (folder / "report.html").stat().st_size > len(text) / 2
+    assert "not a finished run" in cli("report", folder / "model").err
+
+
+def test_a_run_without_held_out_triples_or_routing_has_a_report_too(dump, tmp_path):
+    options = {"split.valid": 0, "split.test": 0, "model.encoder": "plain", "model.scorer": "transparse"}
+    kg_dist.run(dump, out=tmp_path, options=options | {"train.epochs": 1, "model.dim": 4})
+    assert "No triples were held out" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_a_browser_draws_the_charts_loads_nothing_and_shows_labels_as_text(moved, tmp_path):
+    # Without the page's own policy, a script or an image in a label would take effect.
+    page = re.sub("<meta http-equiv.*", "", (moved[0] / "report.html").read_text(encoding="utf-8"))
+    probe = "document.title += [...document.images].map(i => ' ' + i.src.slice(0, 5) + (i.naturalWidth > 0)).join('')"
+    (tmp_path / "page.html").write_text(f"{page}<script>onload = () => {probe}</script>", encoding="utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
+    command = [
+        "chromium",
+        *flags.split(),
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        f"--user-data-dir={tmp_path}/profile",
+    ]
+    dom = subprocess.run(
+        [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+    assert f"<title>frame: kg-dist report{' data:true' * 3}</title>" in dom
+    assert dom.count("<script>") == 1 and html.escape(SHOWN, quote=False) in dom
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["predict", "--head", HEAD, "--relation", RELATION],
+        ["similar", HEAD],
+        ["explain", HEAD],
+        ["explain", "--head", HEAD, "--relation", RELATION, "--tail", TAIL],
+        ["score", "triples.parquet"],
+        ["evaluate"],
+    ],
+    ids=lambda command: f"{command[0]} {len(command)}",
+)
+def test_a_moved_run_answers_and_its_labels_stay_text(cli, moved, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    pl.DataFrame({"head": [HEAD], "relation": RELATION, "tail": TAIL}).write_parquet("triples.parquet")
+    table, tsv = (cli(command[0], moved[0], *command[1:], "--format", form) for form in ("table", "tsv"))
+    assert table.status == 0 and SHOWN in table.out and "\x1b" not in table.out + table.err + tsv.out
+    cells = [cell for row in csv.reader(io.StringIO(tsv.out), delimiter="\t") for cell in row if "script" in cell]
+    assert cells and all(cell.startswith("'" + SHOWN) for cell in cells)
+
+
+def test_exported_labels_are_exact_in_parquet_and_inert_in_the_projectors_table(moved, tmp_path):
+    model = kg_dist.load(moved[0])
+    assert HEAD in pl.read_parquet(model.export(tmp_path / "a") / "entities")["label"]
+    lines = (model.export(tmp_path / "b", format="projector") / "metadata.tsv").read_text(encoding="utf-8").splitlines()
+    assert all(line.startswith("'" + SHOWN) and line.count("\t") == 2 for line in lines[1:])
