@@ -1,0 +1,60 @@
+"""Continuing on a graph that has grown, beside training again; and the calibration of the longest run.
+
+Usage: python benchmarks/growth.py FOLDER [KEY=VALUE...]
+
+On CoDEx-S, the earlier model lacks a seeded tenth of the heads, with all their triples. FOLDER keeps the runs.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import kg_dist
+from kg_dist.config import InputOptions
+from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.options import parse_assignments
+from kg_dist.store.graph import COLUMNS
+
+GRAPH, LONG, SHORT, BINS = "codex-s", 30, 6, 10
+
+
+def calibration_error(chances: pl.Series, truths: pl.Series) -> float:
+    """The mean gap between chance and frequency, in bins of equal width that weigh as much as they hold."""
+    table = pl.DataFrame({"chance": chances, "true": truths}).drop_nulls()
+    gaps = table.group_by((pl.col("chance") * BINS).floor().alias("bin")).agg(
+        gap=(pl.col("chance") - pl.col("true")).sum().abs()
+    )
+    return float(gaps["gap"].sum()) / len(table)
+
+
+def main(folder: Path, options: dict[str, Any]) -> None:
+    source = resolve_input(GRAPH, InputOptions())
+    assert isinstance(source, RawInput)
+    rows = source.read().rows
+    heads = np.sort(rows.filter(split="train")["head"].unique().to_numpy())
+    added = np.random.default_rng(0).choice(heads, len(heads) // 10, replace=False).tolist()
+    kept = rows.filter("true", ~pl.col("head").is_in(added), ~pl.col("tail").is_in(added))
+    splits = {split: kept.filter(split=split).select(COLUMNS) for split in ("train", "valid", "test")}
+    earlier = kg_dist.run(splits, out=folder / "earlier", options=options | {"train.epochs": LONG})
+    cases: dict[str, dict[str, Any]] = {
+        "continued": {"train.epochs": SHORT, "train.init_from": earlier},
+        "short": {"train.epochs": SHORT},
+        "long": {"train.epochs": LONG},
+    }
+    for name, case in cases.items():
+        run = kg_dist.run(GRAPH, out=folder / name, options=options | case)
+        valid, test = (run.metrics[split]["filtered"]["mrr"] for split in ("valid", "test"))
+        print(f"{name}, {case['train.epochs']} epochs: MRR {valid:.4f} on valid and {test:.4f} on test.", flush=True)
+    test = rows.filter(split="test")
+    chances = kg_dist.load(run).score(test.select(COLUMNS))["calibrated_score"]
+    error = calibration_error(chances, test["true"])
+    print(
+        f"Calibration error {error:.3f}, on the {chances.count():,} of {len(test):,} test triples that have a chance."
+    )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), parse_assignments(sys.argv[2:]))
