@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
-from kg_dist import continuing, defaults, resuming
+from kg_dist import defaults, resuming
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import Config
+from kg_dist.continuing import with_earlier_options
 from kg_dist.destinations import output_file, output_folder
 from kg_dist.errors import UserError
 from kg_dist.evaluation.question import refuse_unfit_question
 from kg_dist.ingest.inputs import RawInput, resolve_input
-from kg_dist.options import load_config
+from kg_dist.options import build_config, gathered_options, load_config
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.preparation.summary import describe_memory, summarise
+from kg_dist.results import leak_caveat
 from kg_dist.store.files import MANIFEST, is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.places import Location, Place, locate
@@ -79,10 +81,9 @@ def run(
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
-    settings = _checked(load_config(config, options))
-    earlier = None if out is None else RunFolder(output_folder(out, ""))
-    is_resumed = earlier and earlier.exists() and earlier.checkpoints.latest()
-    settings = continuing.with_earlier_options(settings, earlier.config() if earlier and is_resumed else None)
+    own = None if out is None else RunFolder(output_folder(out, ""))
+    resumed = own.config() if own and own.exists() and own.checkpoints.latest() else None
+    settings = _checked(build_config(with_earlier_options(gathered_options(config, options), resumed)))
     with _opened(RunFolder, inputs, out, settings) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
@@ -113,6 +114,8 @@ def tune(
         ledger = Ledger(folder, graph, searched)
         try:
             if ledger.has_work():
+                if settings.train.init_from:
+                    _warned_of_leaks(ledger.sample_configs()[-1], graph)
                 engine.sweep(ledger)
         except KeyboardInterrupt:
             log.info("Stopped. The same command with --out %s resumes.", folder.folder)
@@ -144,7 +147,6 @@ def train(
     prepared: Location, *, out: Location | None = None, config: Location | None = None, options: Options | None = None
 ) -> Run:
     """Train and evaluate on a prepared graph. The other arguments are those of `run`."""
-    load_config(config, options)
     return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options)
 
 
@@ -210,8 +212,8 @@ def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunF
 def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
     resuming.refuse_to_lose_the_model(graph, folder)
     refuse_unfit_question(graph, settings)
-    if settings.train.init_from and not folder.checkpoints.latest():
-        continuing.warn_of_leaks(settings, graph)
+    if settings.train.init_from and (folder.noted("in_earlier_train") is None or not folder.checkpoints.latest()):
+        folder.note(in_earlier_train=_warned_of_leaks(settings, graph))
     if graph.folder != folder.prepared:
         log.info("%s", describe_memory(graph, settings))
     log.info("Writing to %s", folder.folder)
@@ -222,6 +224,14 @@ def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFo
         if step := folder.checkpoints.latest():
             log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
         raise
+
+
+def _warned_of_leaks(settings: Config, graph: PreparedGraph) -> dict[str, int]:
+    from kg_dist.inference.leaks import in_earlier_train
+
+    for split, count in (counts := in_earlier_train(settings, graph)).items():
+        log.warning("%s Keep its split: give train, valid and test files.", leak_caveat(split, count))
+    return counts
 
 
 def _checked(settings: Config) -> Config:

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class UserError(Exception):
     """A fault that the user can mend. Its message names the cause and the fix."""
+
+
+class Obstacle(UserError):
+    """A fault of the machines, the disk or the cluster, and not of the data or the options."""
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:

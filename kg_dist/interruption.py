@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Interruption:
-    def __init__(self, report: Report) -> None:
-        self._report = report
+    def __init__(self, report: Report, remark: str = "Stopping after a checkpoint.") -> None:
+        self._report, self._remark = report, remark
         self._at_risk = self._asked = self._announced = False
 
     def report(self, event: Event) -> None:
@@ -27,7 +27,7 @@ class Interruption:
         # Not from the handler, which may have interrupted another write to the terminal.
         if self._asked and not self._announced:
             self._announced = True
-            log.info("Stopping after a checkpoint. Press Ctrl-C again to stop at once.")
+            log.info("%s Press Ctrl-C again to stop at once.", self._remark)
         return self._asked
 
     @contextmanager

@@ -18,8 +18,12 @@ _SHIPPED = {"--config": ("recipe", "pipeline"), "--space": ("space", "tune")}
 
 def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
     """The recipe or file `source`, overridden by `options` (dotted keys, or nested by group)."""
-    from_file = read_options(source, "--config") if source is not None else {}
-    return build_config(from_file | flatten(options or {}))
+    return build_config(gathered_options(source, options))
+
+
+def gathered_options(source: Location | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What `load_config` would check."""
+    return ({} if source is None else read_options(source, "--config")) | flatten(options or {})
 
 
 def build_config(options: Mapping[str, Any]) -> Config:

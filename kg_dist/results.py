@@ -47,10 +47,16 @@ def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
             f"eval.{key}={spell(value)}" for key, value in question.items() if value not in (None, "both")
         )
         yield f"The {split} figures are limited to {limits}."
+    if count := result.get("in_earlier_train"):
+        yield leak_caveat(split, count)
     if result["sampled_from"]:
         yield f"The {split} figures are from a seeded sample of {result['triples']:,} of {result['sampled_from']:,}."
     if result["classification"] and result["classification"]["false_triples"] == "generated":
         yield f"The {split} accuracy is against generated false triples."
+
+
+def leak_caveat(split: str, count: int) -> str:
+    return f"The run of train.init_from was trained on {count:,} of the {split} triples, so their figures are too good."
 
 
 def in_bytes(size: int) -> str:

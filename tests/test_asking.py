@@ -131,8 +131,10 @@ def test_the_thresholds_are_those_of_the_reported_accuracy_and_thin_data_gives_n
         files, out=tmp_path / "run", options={"model.scorer": "complex", "model.dim": 8, "train.epochs": 3}
     )
     scored = kg_dist.load(run).score(files["test"]).with_columns(true=np.array([row[3] == 1 for row in rows["test"]]))
-    assert (scored["above_threshold"] == scored["true"]).mean() == run.metrics["test"]["classification"]["accuracy"]
-    assert (scored["calibrated_score"].is_null() == (scored["relation"] == "in")).all()
+    judged = kg_dist.evaluate(run, options={"eval.relations": ["before", "well before"]})["classification"]
+    assert (scored["above_threshold"] == scored["true"]).mean() == judged["accuracy"]
+    for column in ("calibrated_score", "above_threshold"):
+        assert (scored[column].is_null() == (scored["relation"] == "in")).all()
     assert scored.filter(relation="before").sort("score")["calibrated_score"].is_sorted()
 
     whole = kg_dist.run(files["train"], out=tmp_path / "whole", options={"split.valid": 0, "train.epochs": 1})

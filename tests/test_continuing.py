@@ -5,26 +5,29 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from helpers import clustered_triples, entity_labels, labelled, stream_in_small_blocks, write_tsv
+from helpers import entity_labels, labelled, stream_in_small_blocks, write_tsv
 
 import kg_dist
+from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 
 STILL = {"train.lr": 1e-12, "train.epochs": 1}
 WHOLE = {"split.valid": 0, "split.test": 0}
 
 
-@pytest.mark.parametrize(
-    "more", [{"model.query_bias": True}, {"model.scorer": "transparse", "transparse.theta_min": 1}]
-)
+@pytest.mark.parametrize("more", [{"model.query_bias": True}, {"model.scorer": "transparse"}])
 def test_a_grown_graph_starts_with_the_earlier_scores_and_newcomers_among_their_neighbours(
     graph, tmp_path, monkeypatch, more
 ):
     stream_in_small_blocks(monkeypatch.setattr)
     options = {"model.encoder": "plain", "model.dim": 16, "train.epochs": 3} | more
     earlier = kg_dist.train(graph.folder, out=tmp_path / "earlier", options=options)
-    added = [("new", "a first relation", "thing 0.0"), ("thing 5.5", "in", "new"), ("far", "in", "new")]
-    file = write_tsv(tmp_path / "grown.tsv", clustered_triples() + added)
+    added = [
+        ("new", "a first relation", "thing 0.0"),
+        ("thing 5.5", "a first relation", "new"),
+        ("far", "a first relation", "new"),
+    ]
+    file = write_tsv(tmp_path / "grown.tsv", labelled(graph, "train") + added)
     options = STILL | WHOLE | {"train.init_from": earlier, "prepare.partitions": 2}
     before, after = kg_dist.load(earlier), kg_dist.load(kg_dist.run(file, out=tmp_path / "later", options=options))
     triples = labelled(graph, "test")
@@ -46,9 +49,11 @@ def test_the_router_continues_from_its_rows(trained, graph, tmp_path, caplog):
     assert "too good" not in caplog.text
 
 
-def test_a_new_split_that_holds_out_what_was_trained_on_is_warned_of(trained, dump, tmp_path, caplog):
-    kg_dist.run(dump, out=tmp_path, options=STILL | {"train.init_from": trained, "seed": 1})
-    assert "test triples, so their figures will be too good" in caplog.text
+def test_a_new_split_that_holds_out_what_was_trained_on_is_warned_of(trained, graph, dump, tmp_path, caplog):
+    run = kg_dist.run(dump, out=tmp_path, options=STILL | {"train.init_from": trained, "seed": 1})
+    leaked = set(labelled(PreparedGraph(tmp_path / "prepared"), "test")) & set(labelled(graph, "train"))
+    assert run.metrics["test"]["in_earlier_train"] == len(leaked)
+    assert f"{len(leaked)} of the test triples, so their figures are too good" in caplog.text
 
 
 def test_an_export_or_a_users_table_gives_the_rows(trained, graph, tmp_path):
@@ -78,6 +83,12 @@ def test_a_faulty_table_is_refused(graph, tmp_path, table, words):
         kg_dist.train(
             graph.folder, out=tmp_path / "run", options={"train.init_from": tmp_path / "table.parquet", "model.dim": 4}
         )
+
+
+def test_options_need_only_fit_the_inherited_ones(cli, trained, graph, tmp_path):
+    options = [f"train.init_from={trained.folder}", "train.epochs=1", "router.components=8"]
+    assert cli("run", graph.folder, *options, "--out", tmp_path).status == 0
+    assert RunFolder(tmp_path).config().model.dim == 16
 
 
 def test_another_size_is_refused(trained, graph, tmp_path):

@@ -13,7 +13,7 @@ from kg_dist.ingest import lines
 from kg_dist.preparation import blocks, scratch
 from kg_dist.store import locks
 from kg_dist.store.checkpoints import Checkpoints
-from kg_dist.store.files import write_text
+from kg_dist.store.files import replacing, write_text
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.places import files_under, locate
 from kg_dist.store.run import RunFolder
@@ -91,6 +91,15 @@ def test_a_run_stopped_inside_a_checkpoint_resumes(dump, bucket, tmp_path, monke
     resumed = kg_dist.run(dump, out=bucket, options=QUICK)
     assert resumed.metrics["resumed_from_epoch"] == 1
     assert_same_model(resumed, kg_dist.run(dump, out=tmp_path, options=QUICK))
+
+
+def test_a_table_takes_its_place_only_when_it_is_whole(bucket):
+    with replacing(bucket / "table") as stream:
+        stream.write(b"whole")
+    with pytest.raises(KeyboardInterrupt), replacing(bucket / "table") as stream:
+        stream.write(b"half")
+        raise KeyboardInterrupt
+    assert (files_under(bucket), (bucket / "table").read_bytes()) == (["table"], b"whole")
 
 
 def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(dump, bucket, short_leases):

@@ -21,12 +21,13 @@ QUICK = {"model.dim": 8, "train.epochs": 4}
 def test_the_run_folder_describes_itself(trained):
     metrics = json.loads((trained.folder / "metrics.json").read_text())
     assert (metrics["format_version"], metrics["engine"], metrics["resumed_from_epoch"]) == (1, "local", None)
-    assert set(metrics["test"]["filtered"]) == {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
+    assert set(metrics["test"]["filtered"]) > {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
     assert metrics["speed"]["train_seconds"] == pytest.approx(sum(record["seconds"] for record in history(trained)))
     assert [set(worker) for worker in metrics["workers"]] == [{"node", "device", "peak_memory_bytes"}]
     assert [record["epoch"] for record in history(trained)] == [1, 2, 3, 4, 5, 6]
     assert list(flatten(yaml.safe_load((trained.folder / "config.yaml").read_text()))) == list(FIELDS)
     assert {file.suffix for file in contents(trained.folder)} <= {
+        ".html",
         ".json",
         ".jsonl",
         ".yaml",
@@ -58,7 +59,7 @@ def test_samplers_give_the_same_run_and_kernels_nearly(graph, trained, tmp_path)
 
 def test_the_best_epoch_is_kept_beside_the_last_two(graph, tmp_path, monkeypatch):
     figures = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.1, 0.9])
-    monkeypatch.setattr(loop, "rank_metrics", lambda ranks: {"mrr": next(figures)})
+    monkeypatch.setattr(loop, "mean_reciprocal_rank", lambda ranks: next(figures))
     options = QUICK | {"train.lr_decay": 0}
     long = kg_dist.train(graph.folder, out=tmp_path / "long", options=options | {"train.epochs": 5})
     short = kg_dist.train(graph.folder, out=tmp_path / "short", options=options | {"train.epochs": 2})

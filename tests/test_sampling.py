@@ -102,7 +102,7 @@ def test_bern_chances_are_tails_per_head_over_both_averages():
 
 @pytest.mark.parametrize(("corruption", "chances"), [("unif", [0.5, 0.5]), ("bern", [0.75, 0.2])])
 def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, chances):
-    queries, negatives = negative_sampler(corruption, 2).batch(np.tile([[7, 0, 8], [7, 1, 8]], (4000, 1)), step=0)
+    queries, negatives, _ = negative_sampler(corruption, 2).batch(np.tile([[7, 0, 8], [7, 1, 8]], (4000, 1)), step=0)
     ask_head = queries.directed >= 2
     assert ask_head.reshape(-1, 2).mean(axis=0) == pytest.approx(chances, abs=0.03)
     assert np.array_equal(queries.answers, np.where(ask_head, 7, 8))
@@ -113,7 +113,7 @@ def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, chances):
 
 def test_shared_negatives_serve_both_directions_and_follow_the_step():
     sampler, triples = negative_sampler("shared", 10), np.array([[7, 1, 8]])
-    queries, negatives = sampler.batch(triples, step=0)
+    queries, negatives, _ = sampler.batch(triples, step=0)
     assert [column.tolist() for column in queries] == [[7, 8], [1, 3], [8, 7]]
     assert sampler.log_correction == pytest.approx(math.log(4))
     assert (

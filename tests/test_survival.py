@@ -37,7 +37,7 @@ def assert_ends_as(unbroken, run):
 
 
 def run_until_killed(dump, out, changes, seconds):
-    """Dies just before its nth change to the folder, or that long after its first, whichever comes sooner."""
+    """Dies just before its nth change to the folder, or one to a path with that text, or `seconds` after its first."""
     seen = []
     die = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL))
     die.daemon = True
@@ -48,7 +48,7 @@ def run_until_killed(dump, out, changes, seconds):
             seen.append(event)
             if len(seen) == 1:
                 die.start()
-            if len(seen) == changes:
+            if len(seen) == changes or (isinstance(changes, str) and changes in str(arguments[0])):
                 os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(count)
@@ -57,12 +57,13 @@ def run_until_killed(dump, out, changes, seconds):
 
 def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(dump, unbroken, tmp_path):
     context, draw, out = multiprocessing.get_context("forkserver"), random.Random(0), tmp_path / "run"
-    slow = ("training.worker", "kernels.cpu.routing", "sampling.dgl_sampler", "api")
+    slow = ("training.worker", "kernels.cpu.routing", "sampling.dgl_sampler", "api", "reporting.page")
     context.set_forkserver_preload(["pytest", "torch._dynamo", *(f"kg_dist.{module}" for module in slow)])
     left = set()
     for attempt in range(200):
         changes = 2 + attempt if attempt < 4 else draw.randrange(10, 40 + 2 * attempt)
-        process = context.Process(target=run_until_killed, args=(dump, str(out), changes, draw.uniform(0.2, 6)))
+        moment = ("relations.safetensors", 600) if attempt == 4 else (changes, draw.uniform(0.2, 6))
+        process = context.Process(target=run_until_killed, args=(dump, str(out), *moment))
         process.start()
         process.join()
         if process.exitcode == 0:
@@ -131,6 +132,7 @@ def test_a_disk_that_really_fills(dump, unbroken, tmp_path):
     if sys.platform != "linux" or on_small_disk("true").returncode:
         pytest.skip("needs the right to mount a file system")
     kg_dist.run(dump, out=tmp_path / "short", options=OPTIONS | {"train.epochs": 1, "train.lr_decay": 0})
+    (tmp_path / "short" / "metrics.json").unlink()  # Or the run would, and so make room.
     options = OPTIONS | {"train.lr_decay": 0}
     command = f"{sys.executable} -m kg_dist run {dump} {' '.join(f'{k}={v}' for k, v in options.items())}"
     result = on_small_disk(

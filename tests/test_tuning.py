@@ -44,6 +44,7 @@ def test_a_space_overrides_the_recipe_and_options_override_both(space_of):
     space = space_of(text + "split.relations: [a, b]", {"train.negatives": 3}, "quick")
     assert space.searched == {"train.lr": Range(0.001, 1.0, True), "model.dim": Choices([4, 8])}
     assert space.fixed == {"train.epochs": 7, "train.negatives": 3, "split.relations": ["a", "b"]}
+    assert space.start == {"model.dim": 32, "train.lr": 0.03}
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,12 @@ def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(ledger_of, space_o
     assert [second.next_trial(), second.next_trial().number, second.next_trial()] == [begun, 2, None]
     with pytest.raises(kg_dist.UserError, match=r"differs in train\.lr, seed"):
         ledger_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
+
+
+def test_a_trial_that_has_not_validated_yet_is_kept_unless_the_options_change(ledger_of, space_of):
+    begun = ledger_of(space_of("seed: [1, 2]")).next_trial()
+    assert ledger_of(space_of("seed: [1, 2]")).trials == [begun]
+    assert ledger_of(space_of("seed: [1, 3]")).trials == []
 
 
 def test_the_time_budget_counts_earlier_sittings(ledger_of, space_of):

@@ -97,7 +97,8 @@ class Engine:
         else:
             if not self._options.gpu:
                 workers = self._options.workers
-                most = min(most, machine_memory() // (workers * estimate(ledger.graph, config).peak(workers)))
+                largest = max(estimate(ledger.graph, each).peak(workers) for each in ledger.sample_configs())
+                most = min(most, machine_memory() // (workers * largest))
             at_once, threads = place_trials(config, [this_machine(self._options.gpu)], "this machine", False, most)
         with nullcontext() if self._on_cluster else private_ray():
             from kg_dist.cluster.ray_tune import tune_on_ray

@@ -10,7 +10,7 @@ import ray
 
 from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.cluster.visibility import leave_proof, require_here
-from kg_dist.errors import UserError, explain_os_error
+from kg_dist.errors import Obstacle, UserError, explain_os_error
 from kg_dist.events import Event, Note, Steps, Unsaved
 from kg_dist.interruption import Interruption
 from kg_dist.store.files import MANIFEST
@@ -198,7 +198,7 @@ def _worker(arguments: dict[str, Any]) -> None:
         pass
     except (UserError, OSError) as error:
         # No restart would mend this, so the watcher ends the run when it reads it.
-        post(error if isinstance(error, UserError) else UserError(explain_os_error(error)))
+        post(error if isinstance(error, UserError) else Obstacle(explain_os_error(error)))
         raise
 
 

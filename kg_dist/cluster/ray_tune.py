@@ -4,6 +4,7 @@ import io
 import logging
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from types import SimpleNamespace
@@ -18,8 +19,8 @@ from kg_dist.cluster.ray_train import in_short, storage_in, train_on_ray
 from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
 from kg_dist.config import Config
-from kg_dist.errors import UserError, explain_os_error
-from kg_dist.events import Report
+from kg_dist.errors import Obstacle, UserError, explain_os_error
+from kg_dist.events import Report, Unsaved
 from kg_dist.interruption import Interruption
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.places import Place, remove_folder
@@ -41,12 +42,16 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int) -> None:
         # Ray Train places the workers, for which a CPU held here might leave no room. Tune insists on some resource.
         resources = {"memory": 2**20}
     trainable = partial(_trial, ledger.folder.folder, ledger.graph.folder, threads)
-    keeper = _Keeper(ledger)
+    # Tune would leave its actors running if an exception passed through it.
+    interruption = Interruption(lambda event: None, "Stopping the trials.")
+    interruption.report(Unsaved(True))
+    keeper = _Keeper(ledger, interruption)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         with (
             variables_set(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
             warnings.catch_warnings(action="ignore"),
+            interruption.handled(),
             redirect_stdout(io.StringIO()),  # Even at its quietest, Tune prints a banner among the results.
         ):
             tune.Tuner(
@@ -66,8 +71,12 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int) -> None:
                 ),
             ).fit()
     finally:
-        ledger.note_time()
         remove_folder(scratch)
+    if keeper.obstacle:
+        raise keeper.obstacle
+    ledger.note_time()
+    if interruption.is_asked():
+        raise KeyboardInterrupt
     if keeper.is_stalled():
         raise unplaced(f"a trial with {threads} CPUs{' and a GPU' * options.gpu}", options)
 
@@ -111,40 +120,50 @@ class _Halving(ASHAScheduler):
 
 
 class _Keeper(tune.Callback, tune.Stopper):
-    """Passes what happens on to the ledger, and ends a sweep that is out of time or of room."""
+    """Passes what happens on to the ledger, and ends a sweep that is out of time or cannot go on."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._last_busy = ledger, time.monotonic()
+    def __init__(self, ledger: Ledger, interruption: Interruption) -> None:
+        self._ledger, self._interruption, self._last_busy = ledger, interruption, time.monotonic()
+        self.obstacle: Obstacle | None = None
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == trial.RUNNING for trial in trials):
             self._last_busy = time.monotonic()
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
-        if "failure" in result:
-            self._ledger.end(self._ours(trial), result["failure"])
+        if "obstacle" in result:
+            self.obstacle = Obstacle(result["obstacle"])
+        elif "failure" in result:
+            self._tell(self._ledger.end, trial, result["failure"])
         else:
-            figures = (result[name] for name in ("epoch", "done_share", "mrr", "time_this_iter_s"))
-            self._ledger.validated(self._ours(trial), *figures)
+            self._tell(
+                self._ledger.validated, trial, *map(result.get, ("epoch", "done_share", "mrr", "time_this_iter_s"))
+            )
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        if not self._ours(trial).has_ended:
-            self._ledger.end(self._ours(trial))
+        self._tell(self._ledger.end, trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._ledger.end(self._ours(trial), "Its process or its node died, and cluster.restarts are used up.")
+        self._tell(self._ledger.end, trial, "Its process or its node died, and cluster.restarts are used up.")
 
     def is_stalled(self) -> bool:
         return time.monotonic() - self._last_busy > 60 * self._ledger.shared.cluster.wait_minutes
 
     def stop_all(self) -> bool:
-        return self._ledger.is_out_of_time() or self.is_stalled()
+        return (
+            bool(self.obstacle) or self._interruption.is_asked() or self._ledger.is_out_of_time() or self.is_stalled()
+        )
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
-    def _ours(self, trial: Any) -> Trial:
-        return self._ledger.trials[trial.config["number"]]
+    def _tell(self, record: Callable[..., None], trial: Any, *news: Any) -> None:
+        """After an obstacle the trials stay unfinished, for the repeated command to take up."""
+        if not self.obstacle and not (ours := self._ledger.trials[trial.config["number"]]).has_ended:
+            try:
+                record(ours, *news)
+            except Obstacle as obstacle:
+                self.obstacle = obstacle
 
 
 def _trial(sweep: Place, graph: Place, threads: int, given: dict[str, Any]) -> None:
@@ -155,15 +174,17 @@ def _trial(sweep: Place, graph: Place, threads: int, given: dict[str, Any]) -> N
     def tell(epoch: int, done: float, mrr: float) -> None:
         tune.report({"epoch": epoch, "done_share": done, "mrr": mrr})
 
+    def give_up(**cause: str) -> None:
+        tune.report({**cause, "done_share": 0.0, "mrr": 0.0})
+
     try:
         for place in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
             require_here(place)
         train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
+    except (Obstacle, OSError) as error:
+        give_up(obstacle=explain_os_error(error) if isinstance(error, OSError) else str(error))
     except Exception as error:  # Whatever it is, it ends this trial only.
-        cause = explain_os_error(error) if isinstance(error, OSError) else str(error)
-        if not isinstance(error, UserError | OSError):
-            cause = f"{type(error).__name__}: {in_short(error)}."
-        tune.report({"failure": cause, "done_share": 0.0, "mrr": 0.0})
+        give_up(failure=str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {in_short(error)}.")
 
 
 def _train(threads: int, job: TrainingJob, report: Report) -> None:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from kg_dist.errors import UserError
+from kg_dist.errors import Obstacle, UserError
 from kg_dist.store.files import PROOF, write_text
 from kg_dist.store.places import Place, size_of
 
@@ -30,7 +30,7 @@ def require_here(place: Place, size: int | None = None) -> None:
     # kg-dist's own hidden entries would mean nothing to the user.
     while place.name.startswith((PROOF, ".scratch")) or ".partial-" in place.name:
         place = place.parent
-    raise UserError(f"The node {get_node_ip_address()} cannot see {place}{cause}. {_FIX}")
+    raise Obstacle(f"The node {get_node_ip_address()} cannot see {place}{cause}. {_FIX}")
 
 
 def require_everywhere(places: Sequence[Place]) -> None:

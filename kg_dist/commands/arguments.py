@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kg_dist.options import load_config, parse_assignments
+from kg_dist.options import build_config, gathered_options, parse_assignments
 from kg_dist.tables import Format
 
 OPTIONS_HELP = "Options follow as KEY=VALUE; `kg-dist options` lists them."
@@ -25,7 +25,9 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print res
 def split_arguments(arguments: list[str] | None, config: str | None) -> tuple[list[str], dict[str, Any]]:
     """Paths and options. The options are checked here, before any slow import."""
     paths, options = paths_and_options(arguments)
-    load_config(config, options)
+    # With train.init_from, whether they fit together depends on what is inherited.
+    if not (gathered := gathered_options(config, options)).get("train.init_from"):
+        build_config(gathered)
     return paths, options
 
 

@@ -42,7 +42,7 @@ def predict(
     run: RunArgument,
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="KEY=VALUE...", help="With --queries: input. options, cluster.address."),
+        typer.Argument(metavar="KEY=VALUE...", help="input. options for the files; cluster.address."),
     ] = None,
     head: Head = None,
     relation: Relation = None,
@@ -61,13 +61,13 @@ def predict(
     options = parse_assignments(arguments or [])
     if queries is not None and (head, relation, tail) != (None, None, None):
         raise UserError("Give either --queries, or two of --head, --relation and --tail.")
-    if queries is None and options:
-        raise UserError(f"{next(iter(options))} has no effect without --queries. Drop it.")
+    if queries is None and links is None and options:
+        raise UserError(f"{next(iter(options))} has no effect without --queries or --links. Drop it.")
     import polars as pl
 
     from kg_dist.destinations import output_file
 
-    file, model = None if out is None else output_file(out), _model(run, links)
+    file, model = None if out is None else output_file(out), _model(run, links, options)
     wanted = {"k": k, "include_known": include_known, **_limits(candidate_type, candidates)}
     if queries is None:
         answers = iter([model.predict(head=head, relation=relation, tail=tail, **wanted)])
@@ -91,7 +91,7 @@ def score(
     files, options = split_arguments(arguments, None)
     if not files:
         raise UserError("Name a file of triples to score.")
-    print_frame(_model(run, links).score(files, options=options), form)
+    print_frame(_model(run, links, options).score(files, options=options), form)
 
 
 @app.command()
@@ -151,8 +151,9 @@ def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A finished ru
     log.info("The report is %s", kg_dist.report(run))
 
 
-def _model(run: str, links: str | None) -> "Model":
-    return kg_dist.load(run) if links is None else kg_dist.load(run).with_links(links)
+def _model(run: str, links: str | None, options: dict[str, Any] | None = None) -> "Model":
+    layout = {key: value for key, value in (options or {}).items() if not key.startswith("cluster.")}
+    return kg_dist.load(run) if links is None else kg_dist.load(run).with_links(links, options=layout)
 
 
 def _limits(candidate_type: str | None, candidates: str | None) -> dict[str, Any]:

@@ -39,7 +39,9 @@ def calibrate(validation: Judged | None, relation_count: int) -> Calibration:
         if min(truths[mine].sum(), (~truths[mine]).sum()) >= FEWEST_OF_EACH_KIND:
             slope, intercept = _fit(features[mine], truths[mine], overall)
             slopes[relation], intercepts[relation] = slope / spread, intercept - slope * centre / spread
-    return Calibration(fit_thresholds(validation, relation_count), slopes, intercepts)
+    return Calibration(
+        np.where(np.isnan(slopes), np.nan, fit_thresholds(validation, relation_count)), slopes, intercepts
+    )
 
 
 def _logistic(odds: Floats) -> Floats:

@@ -33,7 +33,8 @@ def rank_metrics(ranks: RankArray, by_popularity: RankArray) -> dict[str, float]
 def by_side(ranks: RankArray, by_popularity: RankArray) -> dict[str, dict[str, float]]:
     """ranks: [triples, 2], the tail's then the head's."""
     sides = {name: rank_metrics(ranks[:, [at]], by_popularity[:, [at]]) for name, at in (("head", 1), ("tail", 0))}
-    return {name: figures for name, figures in sides.items() if figures}
+    counts = dict(zip(("tail", "head"), (~np.isnan(ranks)).sum(axis=0).tolist(), strict=True))
+    return {name: {"triples": counts[name], **figures} for name, figures in sides.items() if figures}
 
 
 def by_group(ranks: RankArray, by_popularity: RankArray, names: Sequence[str]) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,9 @@ class Question:
         self._options = options = options or EvalOptions()
         self.relations = chosen_relations(graph, options.relations)
         self._sides = np.array([options.side != "head", options.side != "tail"])
-        self.candidates = None if options.candidate_type is None else of_type(graph, options.candidate_type)
+        self.candidates = (
+            None if options.candidate_type is None else of_type(graph.entity_types, options.candidate_type)
+        )
         """[entities], or None for all."""
 
     def asked(self, triples: Triples) -> NDArray[np.bool_]:
@@ -62,9 +64,9 @@ def chosen_relations(graph: PreparedGraph, chosen: list[str] | None) -> NDArray[
     return mask
 
 
-def of_type(graph: PreparedGraph, name: str) -> NDArray[np.bool_]:
-    """[entities]"""
-    names, codes = graph.entity_types
+def of_type(types: tuple[list[str], NDArray[np.int32]], name: str) -> NDArray[np.bool_]:
+    """types: as a graph's `entity_types`; returns [entities]."""
+    names, codes = types
     if not names:
         raise UserError(f"No entity has the type {name!r}: the graph has no types. Give them with input.entities=FILE.")
     if name not in names:

@@ -1,5 +1,6 @@
 """Evaluates a stored model, in this process."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
 from kg_dist.store.places import Place
 
+log = logging.getLogger(__name__)
+
 
 def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_file: Place | None) -> dict[str, Any]:
     asked = only_these(options, "input.", "eval.max_triples", *QUESTION_KEYS)
@@ -30,8 +33,10 @@ def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_fi
     evaluator = Evaluator(config, model.graph, scorer, model.vectors)
     if files is None:
         evaluation, more = evaluator.split("test"), {}
+        if model.config.train.init_from:
+            log.info("This run started from another. Its metrics.json says whether that one saw any test triples.")
     else:
-        rows = read_triples(files, config.input)
+        rows = read_triples(files, model.input_options(asked))
         true, false, unknown = _known_to(
             model, rows.unique(maintain_order=True) if config.input.duplicates == "merge" else rows
         )
@@ -49,7 +54,7 @@ def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_fi
 def _known_to(model: Loaded, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
     """The true and the false triples whose labels the model has, and the number of the others."""
     ids = ids_of_triples(model.entities, model.relations, rows)
-    is_known = known_rows(rows, ids.select(pl.all_horizontal(pl.all().is_not_null())).to_series(), "triples")
+    is_known = known_rows(model, rows, ids, "triples")
     true, false = (
         ids.filter(is_known & (rows["true"] == truth)).to_numpy().astype(np.int64) for truth in (True, False)
     )

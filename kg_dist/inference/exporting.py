@@ -45,8 +45,8 @@ def export_model(model: Loaded, out: Location, form: str) -> Place:
 
 def _entity_blocks(model: Loaded) -> Iterator[tuple[dict[str, Any], Tensor]]:
     """`label`, `name` and `type`, and the vectors [n, width]."""
-    names, codes = model.graph.entity_types
-    types, codes = pa.array([None, *names], pa.string()), np.pad(codes, (0, model.entities.count - len(codes)))
+    names, codes = model.types
+    types = pa.array([None, *names], pa.string())
     for first, block in filter(lambda numbered: len(numbered[1]), model.vectors.blocks()):
         ids = np.arange(first, first + len(block))
         texts = {column: model.entities.of(ids, column).to_arrow().cast(pa.string()) for column in ("label", "name")}

@@ -57,9 +57,10 @@ class Labels:
             raise UserError(
                 f"{len(named)} entities are named {label!r}. Give a label, such as {self._spelt(named[:5])}."
             )
-        raise UserError(
-            f"The model has no {self._kind} {label!r}. The nearest are {self._spelt(self._nearest(label))}."
-        )
+        raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self.spelt_near(label)}.")
+
+    def spelt_near(self, label: str) -> str:
+        return self._spelt(self._nearest(label))
 
     def known_ids(self, labels: Iterable[str]) -> list[int]:
         """Refuses a label that the model lacks."""

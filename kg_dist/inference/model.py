@@ -77,7 +77,7 @@ class Model:
         model = self._loaded
         config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
         wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates)
-        batches = predictions.batches_of(model, read_queries(queries, config.input), wanted)
+        batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
         # The other nodes would not know the added links.
         if not (address := cluster_address(config.cluster)) or len(model.added_triples):
             return map(partial(predictions.predict_batch, model, wanted), batches)
@@ -90,7 +90,8 @@ class Model:
 
         Columns: head, relation, tail, score, calibrated_score, above_threshold.
         """
-        return scoring.score_triples(self._loaded, read_triples(triples, only_these(options, "input.").input))
+        layout = self._loaded.input_options(only_these(options, "input."))
+        return scoring.score_triples(self._loaded, read_triples(triples, layout.model_copy(update={"marks": False})))
 
     def similar(
         self, entity: str, k: int = 10, *, candidate_type: str | None = None, candidates: Iterable[str] | None = None
@@ -139,5 +140,8 @@ class Model:
         Nothing is trained or stored, and no other vector changes.
         """
         return type(self)(
-            with_newcomers(self._loaded, read_triples(links, only_these(options, "input.").input, true_only=True))
+            with_newcomers(
+                self._loaded,
+                read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True),
+            )
         )

@@ -46,6 +46,12 @@ def with_newcomers(model: Loaded, links: pl.DataFrame) -> Loaded:
             torch.cat([around, own]), len(around) + torch.arange(len(own)), padded
         )
     grown.rows, grown.vectors = _Longer(model.rows, rows), _Longer(model.vectors, vectors)
+    (names, codes), separator = model.types, model.config.input.type_separator
+    prefixes = [label.partition(separator)[0] if separator and separator in label else None for label in labels]
+    grown.types = (
+        names,
+        np.append(codes, [1 + names.index(name) if name in names else 0 for name in prefixes]).astype(np.int32),
+    )
     grown.added_links = model.added_links | lists
     grown.added_triples = np.concatenate([model.added_triples, model.graph.with_mirrors(triples)])
     grown.facts = Facts(model.graph, added=grown.added_triples)

@@ -37,8 +37,7 @@ def wanted_answers(
     allowed = np.full(model.entities.count, candidates is None)
     allowed[model.entities.known_ids(candidates if candidates is not None else [])] = True
     if candidate_type is not None:
-        typed = of_type(model.graph, candidate_type)
-        allowed &= np.pad(typed, (0, len(allowed) - len(typed)))
+        allowed &= of_type(model.types, candidate_type)
     return Wanted(k, include_known, allowed)
 
 
@@ -54,7 +53,7 @@ def predict_one(model: Loaded, question: tuple[str | None, ...], wanted: Wanted)
 def batches_of(model: Loaded, queries: pl.DataFrame, wanted: Wanted) -> Iterator[QueryBatch]:
     """queries: by label, with a null in each row. Gives those whose labels the model has."""
     ids = ids_of_triples(model.entities, model.relations, queries)
-    usable = known_rows(queries, ids.select(pl.sum_horizontal(pl.all().is_null()) == 1).to_series(), "queries")
+    usable = known_rows(model, queries, ids, "queries")
     places, triples = np.flatnonzero(usable), ids.filter(usable).cast(pl.Int64).fill_null(MISSING).to_numpy()
     _refuse_limits_on_relations(triples, wanted)
     size = max(1, min(QUERIES_AT_ONCE, _MOST_ANSWERS_AT_ONCE // min(wanted.k, model.entities.count)))
@@ -75,14 +74,18 @@ def predict_batch(model: Loaded, wanted: Wanted, batch: QueryBatch) -> pl.DataFr
     return pl.concat(found).sort("query", maintain_order=True)
 
 
-def known_rows(labelled: pl.DataFrame, is_known: pl.Series, what: str) -> pl.Series:
-    """Passes `is_known` on, after a word about the other rows."""
-    if len(unknown := labelled.select(COLUMNS).filter(~is_known)):
-        if len(unknown) == len(labelled):
-            raise UserError(
-                f"Each of the {what} has a label that the model lacks, such as {unknown.row(0)}. Check input.columns."
-            )
-        log.warning("%d of the %s have a label that the model lacks, such as %s.", len(unknown), what, unknown.row(0))
+def known_rows(model: Loaded, labelled: pl.DataFrame, ids: pl.DataFrame, what: str) -> pl.Series:
+    """Whether the model has all the labels of each row. Says what the first other one may have meant."""
+    lacks = pl.DataFrame(labelled[name].is_not_null() & ids[name].is_null() for name in COLUMNS)
+    is_known = ~lacks.select(pl.any_horizontal(pl.all())).to_series()
+    if not is_known.all():
+        row = (~is_known).arg_true()[0]
+        label = labelled[column := COLUMNS[lacks.row(row).index(True)]][row]
+        near = (model.relations if column == "relation" else model.entities).spelt_near(label)
+        example = f"a label that the model lacks, such as the {column} {label!r}. The nearest are {near}."
+        if not is_known.any():
+            raise UserError(f"Each of the {what} has {example} Check the labels, and input.columns.")
+        log.warning("%s of the %s have %s", f"{(~is_known).sum():,}", what, example)
     return is_known
 
 

@@ -23,7 +23,7 @@ def load_calibration(model: Loaded) -> Calibration:
 def score_triples(model: Loaded, labelled: pl.DataFrame) -> pl.DataFrame:
     """Every row stays, in its order. One with a label that the model lacks gets nulls."""
     ids = ids_of_triples(model.entities, model.relations, labelled)
-    is_known = known_rows(labelled, ids.select(pl.all_horizontal(pl.all().is_not_null())).to_series(), "triples")
+    is_known = known_rows(model, labelled, ids, "triples")
     triples, calibration = ids.filter(is_known).cast(pl.Int64).to_numpy(writable=True), load_calibration(model)
     pieces = (triples[at : at + _TRIPLES_AT_ONCE] for at in range(0, len(triples), _TRIPLES_AT_ONCE))
     scores = np.concatenate([triple_scores(model.scorer, model.vectors, piece) for piece in pieces])

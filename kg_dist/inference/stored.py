@@ -1,13 +1,16 @@
 """A stored model's parts, ready to use. Those that are large stay on disk, and are read a file at a time."""
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from kg_dist.config import Config, InputOptions
 from kg_dist.errors import UserError
 from kg_dist.evaluation.vectors import Vectors
 from kg_dist.inference.facts import Facts
@@ -16,6 +19,7 @@ from kg_dist.kernels.catalogue import EAGER, Kernels
 from kg_dist.models.catalogue import build_encoder, build_scorer
 from kg_dist.models.encoders import Router
 from kg_dist.models.scorer import Scorer
+from kg_dist.options import spell
 from kg_dist.sampling.queries import Ids
 from kg_dist.store.graph import even_share, join_triples
 from kg_dist.store.model import ROWS, VECTORS, StoredModel
@@ -23,6 +27,8 @@ from kg_dist.store.places import Place
 from kg_dist.store.tensors import RowFiles
 from kg_dist.training.group import Group
 from kg_dist.training.table import ShardedTable
+
+log = logging.getLogger(__name__)
 
 
 class Links(NamedTuple):
@@ -58,6 +64,20 @@ class Loaded:
     def rows(self) -> Vectors:
         """What the router was given."""
         return _StoredVectors(self.stored.row_files, ROWS, self.graph.entity_count, self.scorer.width)
+
+    @cached_property
+    def types(self) -> tuple[list[str], NDArray[np.int32]]:
+        return self.graph.entity_types
+
+    def input_options(self, config: Config) -> InputOptions:
+        """For a file that is put to the model. It need not look like the dump, but may well do so."""
+        own = self.config.input.model_dump(
+            include={"columns", "header", "delimiter", "skip_rows"}, exclude_defaults=True
+        )
+        if own and not config.input.model_fields_set:
+            spelt = " ".join(f"input.{key}={spell(value)}" for key, value in own.items())
+            log.warning("The run's input was read with %s. Repeat that if these triples are laid out alike.", spelt)
+        return config.input
 
     def router(self, purpose: str) -> Router:
         if not isinstance(encoder := build_encoder(self.config), Router):

@@ -38,7 +38,11 @@ class SparseMatrices(nn.Module):
         flat = self.values.new_zeros(self._dim**2).scatter(0, self.positions[entries].long(), self.values[entries])
         return flat.view(self._dim, self._dim)
 
-    def set_one(self, matrix: int, values: Tensor) -> None:
-        """values: [dim, dim], of which those outside the matrix's pattern are lost."""
+    def set_one(self, matrix: int, values: Tensor, may_move: bool) -> None:
+        """values: [dim, dim]. Those outside the pattern are lost. may_move: the pattern first goes to the largest."""
         entries = slice(*self._starts[matrix : matrix + 2])
+        if may_move:
+            claims = values.abs().fill_diagonal_(torch.inf).flatten()
+            claims[self.positions[entries]] += torch.finfo(claims.dtype).tiny
+            self.positions[entries] = claims.topk(entries.stop - entries.start).indices.sort().values
         self.values.data[entries] = values.flatten()[self.positions[entries]]

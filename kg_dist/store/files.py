@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from kg_dist.errors import UserError
+from kg_dist.errors import Obstacle, UserError
 from kg_dist.store.locks import LOCK, locked, taken
 from kg_dist.store.places import ObjectPath, Place, files_under, remove_folder
 
@@ -32,7 +32,7 @@ def durable(file: Place) -> Iterator[IO[bytes]]:
                 stream.flush()
                 os.fsync(stream.fileno())
     except OSError as error:
-        raise UserError(
+        raise Obstacle(
             f"Cannot write {file}: {error.strerror or error}. "
             "Check the free space and the permissions, then repeat the command."
         ) from None
@@ -40,21 +40,21 @@ def durable(file: Place) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing(file: Place) -> Iterator[IO[bytes]]:
-    """A stream whose bytes take the file's place only if the block ends well. An object appears whole by itself."""
-    draft = file.with_name(f".{file.name}{_DRAFT}") if isinstance(file, Path) else file
+    """A stream whose bytes take the file's place only if the block ends well."""
+    draft = file.parent / f".{file.name}{_DRAFT}"
     try:
         with durable(draft) as stream:
             yield stream
-        if isinstance(draft, Path):
-            draft.replace(draft.with_name(file.name))
-    finally:
-        if isinstance(draft, Path):
-            with suppress(OSError):
-                draft.unlink()
+        draft.replace(file)  # type: ignore[arg-type]  # Both are of one kind.
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink(missing_ok=True)
+        raise
 
 
 def write_text(file: Place, text: str) -> None:
-    with replacing(file) as stream:
+    # An object that is written in one go appears whole by itself.
+    with (replacing if isinstance(file, Path) else durable)(file) as stream:
         stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
 
 

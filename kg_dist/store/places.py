@@ -124,6 +124,10 @@ class ObjectPath:
     def mkdir(self, parents: bool, exist_ok: bool) -> None:
         """A folder is only a prefix of keys."""
 
+    def replace(self, target: "ObjectPath") -> None:
+        """For one object, by copying it."""
+        self.store.move(str(self.key), str(target.key))
+
     def unlink(self, missing_ok: bool) -> None:
         with suppress(*[FileNotFoundError] * missing_ok):
             self.store.delete_file(str(self.key))

@@ -38,7 +38,7 @@ def inherit(learner: Learner, config: Config, graph: PreparedGraph) -> str:
     if learner.row_optimiser.is_bounded:
         for _, rows in table.blocks():
             rows.copy_(within_unit_length(rows))
-    relations = _match_relations(learner.scorer, graph, origin) if isinstance(origin, StoredModel) else 0
+    relations = _match_relations(learner.scorer, config, graph, origin) if isinstance(origin, StoredModel) else 0
     return (
         f"From {config.train.init_from}: {matched:,} of {graph.entity_count:,} entities and {relations:,} of "
         f"{graph.relation_count:,} relations. Another {placed:,} entities start from their neighbours."
@@ -93,7 +93,7 @@ def _place_newcomers(table: ShardedTable, graph: PreparedGraph, is_matched: Tens
 
 
 @torch.no_grad()
-def _match_relations(scorer: Scorer, graph: PreparedGraph, earlier: StoredModel) -> int:
+def _match_relations(scorer: Scorer, config: Config, graph: PreparedGraph, earlier: StoredModel) -> int:
     old = build_scorer(earlier.config, earlier.graph.relation_counts()).to(scorer.relations.device)
     old.load_state_dict(earlier.scorer_state())
     old_ids = {label: place for place, label in enumerate(earlier.graph.relations["label"].to_pylist())}
@@ -105,8 +105,10 @@ def _match_relations(scorer: Scorer, graph: PreparedGraph, earlier: StoredModel)
         if name in sources:
             news, befores = ([pair[side] for pair in directed if pair[0] < len(values)] for side in (0, 1))
             values[news] = sources[name][befores]
-    if isinstance(scorer, TranSparse) and isinstance(old, TranSparse):
+    if isinstance(scorer, TranSparse) and isinstance(old, TranSparse) and not config.transparse.warm_epochs:
+        # A scattered pattern follows its matrix's number, which changes when relations are added.
+        may_move = config.transparse.pattern == "unstructured"
         for new, before in directed:
             if new < scorer.matrix_count:
-                scorer.matrices.set_one(new, old.matrices.one(before % old.matrix_count))
+                scorer.matrices.set_one(new, old.matrices.one(before % old.matrix_count), may_move)
     return len(pairs)

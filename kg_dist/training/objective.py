@@ -88,11 +88,14 @@ class Objective(nn.Module):
         if self._options.own_negative:
             void |= batch.negatives == anchors
         drawn = scores.shared if shared else scores.listed[:, len(certain) :]
-        negatives = drawn + torch.where(void, -torch.inf, self._corrections(batch))
+        negatives = drawn + torch.where(void, -torch.inf, corrections := self._corrections(batch))
         if self._options.own_negative:
             own = scores.listed[:, 1:2].masked_fill(anchors == answers, -torch.inf)
             negatives = torch.cat([own, negatives], dim=1)
-        losses, weights = self._loss(scores.listed[:, 0], negatives), self._focus.weights
+        in_use: Tensor | float = 1.0
+        if isinstance(corrections, Tensor):
+            in_use = (negatives.shape[1] - corrections.isinf().sum(dim=1)).clamp(min=1) / negatives.shape[1]
+        losses, weights = self._loss(scores.listed[:, 0], negatives, in_use), self._focus.weights
         return (losses if weights is None else losses * weights[batch.directed]).sum() + scores.penalty
 
     def _corrections(self, batch: PlacedBatch) -> Tensor | float:
@@ -108,11 +111,11 @@ class Objective(nn.Module):
             (wanted < 0) | (wanted == drawn), (sizes[drawn] / counts[drawn]).log() * is_softmax, -torch.inf
         )
 
-    def _loss(self, answers: Tensor, negatives: Tensor) -> Tensor:
+    def _loss(self, answers: Tensor, negatives: Tensor, in_use: Tensor | float) -> Tensor:
         if self._options.loss == "softmax":
             return softmax_loss(answers, negatives)
         if self._options.loss == "margin":
-            return margin_loss(answers, negatives, self._options.margin)
+            return margin_loss(answers, negatives, self._options.margin, in_use)
         # Minus a distance is never positive, so without a shift no triple could be more likely than not.
         shift = self._options.margin if self.scorer.is_distance else 0.0
-        return bce_loss(answers + shift, negatives + shift)
+        return bce_loss(answers + shift, negatives + shift, in_use)

@@ -64,6 +64,8 @@ def conclude(
     evaluator = Evaluator(config, graph, learner.scorer, vectors)
     evaluations = {split: evaluator.split(split) for split in ("valid", "test")}
     results = {split: found.figures if found else None for split, found in evaluations.items()}
+    for split, count in (run.noted("in_earlier_train") or {}).items():
+        results[split] = (results[split] or {}) | {"in_earlier_train": count}
     eval_seconds = time.perf_counter() - started
     calibration = {name: torch.from_numpy(values) for name, values in evaluator.calibration()._asdict().items()}
 

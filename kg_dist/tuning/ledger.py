@@ -4,11 +4,11 @@ import json
 import logging
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from kg_dist import defaults, resuming
 from kg_dist.config import Config
-from kg_dist.continuing import with_earlier_options
 from kg_dist.errors import UserError
 from kg_dist.evaluation.question import refuse_unfit_question
 from kg_dist.options import as_yaml, build_config, spell, with_defaults
@@ -33,9 +33,10 @@ class Ledger:
             raise UserError("A sweep chooses on validation triples, and this graph has none. Use split.valid=0.05.")
         refuse_unfit_question(graph, self.shared)
         self.trials = folder.trials()
+        is_same = (folder.noted("graph"), folder.noted("settings")) == (graph.fingerprint, self._settings())
         if self.leader():
             self._refuse_changes()
-        else:
+        elif not is_same or all(trial.failure for trial in self.trials):
             folder.forget_trials()
             self.trials = []
             folder.note(graph=graph.fingerprint, settings=self._settings(), seconds=0.0)
@@ -45,6 +46,10 @@ class Ledger:
     def config(self, trial: Trial) -> Config:
         """With every default settled."""
         return self._settled(trial.options)
+
+    def sample_configs(self) -> list[Config]:
+        points = filter(self._is_valid, islice(self._space.draws(0), 50))
+        return [self.shared, *map(self._settled, points)]
 
     def leader(self) -> Trial | None:
         measured = (trial for trial in self.trials if trial.curve and not trial.failure)
@@ -112,9 +117,9 @@ class Ledger:
             self.folder.trial_run(loser.number).checkpoints.discard_all()
 
     def _new_trial(self) -> Trial | None:
-        """The defaults come first, so that the winner is never worse than they are."""
-        if not self.trials and self._is_valid({}):
-            settled = self._settled({}).flat()
+        """What a run would take comes first, so that the winner is no worse."""
+        if not self.trials and self._is_valid(self._space.start):
+            settled = self._settled(self._space.start).flat()
             return Trial(0, {key: settled[key] for key in self._space.searched}, is_default=True)
         point = propose(self._space, self.trials, self._is_valid, self.shared.seed)
         return None if point is None else Trial(len(self.trials), point)
@@ -127,7 +132,7 @@ class Ledger:
         return True
 
     def _settled(self, point: Point) -> Config:
-        config = resuming.adopt_graph_options(with_earlier_options(self._space.config(point)), self.graph)
+        config = resuming.adopt_graph_options(self._space.config(point), self.graph)
         settled = defaults.for_training(config, self.graph.entity_count, self.graph.triple_count("train"))
         every = max(1, (settled.train.epochs - warm_epochs(settled)) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})

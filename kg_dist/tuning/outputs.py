@@ -23,7 +23,10 @@ def write_outputs(folder: SweepFolder, space: Space, trials: Sequence[Trial]) ->
         for trial in trials
     ]
     table = pl.DataFrame(
-        records, schema_overrides={"valid_mrr": pl.Float64, "failure": pl.String}, infer_schema_length=None
+        records,
+        schema_overrides={"valid_mrr": pl.Float64, "failure": pl.String},
+        infer_schema_length=None,
+        strict=False,
     )
     table = table.sort("valid_mrr", descending=True, nulls_last=True, maintain_order=True)
     with durable(folder.table) as stream:
@@ -39,7 +42,7 @@ def write_outputs(folder: SweepFolder, space: Space, trials: Sequence[Trial]) ->
 def _over_option(key: str, among: Choices | Range, trials: Sequence[Trial]) -> Figure:
     figure = Figure((6, 4), layout="constrained")
     axes = figure.subplots()
-    values = sorted({trial.options[key] for trial in trials})
+    values = sorted({trial.options[key] for trial in trials}, key=lambda value: (value is not None, value))
     places = values if isinstance(among, Range) else list(range(len(values)))
     if isinstance(among, Choices):
         axes.set_xticks(places, [spell(value) for value in values], parse_math=False)

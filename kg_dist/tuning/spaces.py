@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kg_dist.config import FIELDS, Config, flatten
+from kg_dist.continuing import with_earlier_options
 from kg_dist.defaults import fanout_for
 from kg_dist.errors import UserError
 from kg_dist.options import build_config, checked_value, read_options, takes_a_list, with_defaults
@@ -17,6 +18,7 @@ Point = dict[str, Any]
 
 _FIXED_BECAUSE = {
     ("input.", "split.", "prepare."): "a sweep prepares its graph once",
+    ("train.init_from",): "it brings options of its own",
     ("eval.",): "all trials must be measured alike",
     ("cluster.", "tune."): "it sets how the sweep runs, not the model",
 }
@@ -50,6 +52,8 @@ class Range(NamedTuple):
 class Space:
     fixed: dict[str, Any]
     searched: dict[str, Choices | Range]
+    start: Point
+    """What the recipe, or the run that is continued, gives the searched options."""
 
     def config(self, point: Point) -> Config:
         return build_config(self.fixed | point)
@@ -88,10 +92,9 @@ def load_space(source: Location, recipe: Location | None, options: Mapping[str, 
             searched[key] = _among(key, entry)
     if not searched:
         raise UserError(f"--space {source} leaves nothing to search. Add a list, as `model.dim: [50, 200]`.")
-    fixed = {key: value for key, value in entries.items() if key not in searched} | given
-    for key, value in fixed.items():
-        checked_value(key, value)
-    return Space(fixed, searched)
+    entries = with_earlier_options(entries | given)
+    fixed, start = ({key: entries[key] for key in entries if (key in searched) == side} for side in (False, True))
+    return Space(fixed, searched, start)
 
 
 def _among(key: str, entry: list[Any] | dict[str, Any]) -> Choices | Range:
