@@ -39,6 +39,7 @@ def _path_as_text(path: Any) -> Any:
 
 
 Column = Annotated[int, Field(ge=0)] | str
+DISTANCES = ("transe", "transparse")
 _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 
 
@@ -130,7 +131,7 @@ class ModelOptions(OptionGroup):
     dim: int = option(100, "Floats per table. SimplE and ComplEx have two tables, QuatE four.", ge=1)
     reciprocal: bool = automatic(True, "Answer head queries with a second vector per relation.")
     scale: float = automatic(1.0, "Factor on every score.", gt=0)
-    query_bias: bool = option(False, "Add a learned vector per relation and direction to each query of a product.")
+    query_bias: bool = automatic(False, "Add a learned vector per relation and direction to each query of a product.")
     dropout: float = automatic(0.0, "Dropout on encoded entities.", ge=0, lt=1)
     relation_dropout: float = automatic(0.0, "Dropout on relation vectors.", ge=0, lt=1)
 
@@ -263,7 +264,7 @@ class Config(OptionGroup):
                 f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
                 f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
             )
-        if self.model.scorer in ("transe", "transparse"):
+        if self.model.scorer in DISTANCES:
             for key in ("model.query_bias", "train.n3"):
                 if given.get(key):
                     yield f"{key} is for product scorers, which model.scorer={self.model.scorer} is not. Drop it."

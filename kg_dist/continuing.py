@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kg_dist.config import QUESTION_KEYS, Config
+from kg_dist.config import DISTANCES, QUESTION_KEYS, Config
 from kg_dist.errors import UserError
 from kg_dist.options import checked_value
 from kg_dist.store.places import locate
@@ -30,7 +30,7 @@ def with_earlier_options(options: Mapping[str, Any], resumed: Config | None = No
         return given
     before, merged = origin.config.model, _inherited(origin.config, given) | {"transparse.warm_epochs": 0} | given
     scorers = {before.scorer, merged["model.scorer"]}
-    if before.dim != merged["model.dim"] or (len(scorers) > 1 and scorers != {"transe", "transparse"}):
+    if before.dim != merged["model.dim"] or (len(scorers) > 1 and scorers != set(DISTANCES)):
         raise UserError(
             f"train.init_from has model.scorer={before.scorer} and model.dim={before.dim}, which this run must keep. "
             "To take only its entities' vectors, export it and start from that."

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kg_dist.config import Config
+from kg_dist.config import DISTANCES, Config
 from kg_dist.options import with_defaults
 
 _PRODUCT = {
@@ -47,6 +47,7 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
     config = with_defaults(config, SCORER_DEFAULTS[config.model.scorer])
     config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
     shared = config.train.corruption == "shared"
+    is_sparse, is_product = train_triples < 5 * entities, config.model.scorer not in DISTANCES
     max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
     config = with_defaults(
         config,
@@ -57,8 +58,9 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
             "train.lr": 0.01,
             "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
             "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // 16))), 64, 1024),
-            # On a sparse graph the few neighbours would drown an entity's own row.
-            "router.neighbour_weight": 1.0 if train_triples >= 5 * entities else 0.25,
+            # On a sparse graph the few neighbours would drown an entity's own row, and that row has learnt little.
+            "router.neighbour_weight": 0.25 if is_sparse else 1.0,
+            "model.query_bias": is_sparse and is_product and config.model.reciprocal,
             "eval.max_triples": max_triples,
         },
     )

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -82,11 +83,10 @@ class TestOnAHead:
                     assert process.poll() is None and time.monotonic() < deadline, (home / "head.log").read_text()
                 yield call, f"127.0.0.1:{port}"
             finally:
-                process.terminate()
-                try:
-                    process.wait(60)
-                except subprocess.TimeoutExpired:
-                    os.killpg(process.pid, signal.SIGKILL)
+                # Asked politely, Ray takes half a minute.
+                for member in [head := psutil.Process(process.pid), *head.children(recursive=True)]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
 
     @staticmethod
     def results_of(job):
@@ -165,7 +165,7 @@ main()
         (call, address), sweep = head, SweepFolder(tmp_path / "sweep")
         (tmp_path / "space.yaml").write_text("train.lr: [1e-7, 1e-6, 1e-5, 1e-4, 1e12]")
         arguments = [graph.folder, "--space", tmp_path / "space.yaml", "--out", sweep.folder, "model.dim=8"]
-        arguments += ["model.encoder=plain", "train.optimiser=sgd", "train.epochs=24"]
+        arguments += ["model.encoder=plain", "train.optimiser=sgd", "train.epochs=12"]
         with call("kg-dist", "tune", *arguments, f"cluster.address={address}", wait=False) as driver:
             assert any(re.match(r"(Warning: )?Trial \d", line) for line in driver.stdout)
             driver.kill()
@@ -176,7 +176,7 @@ main()
         assert ended and all(trial in sweep.trials() for trial in ended)
         assert sorted(table["train.lr"]) == [1e-7, 1e-6, 1e-5, 1e-4, 0.01, 1e12]
         assert "NaN" in table.filter(state="failed")["failure"].item()
-        assert 0 < table.filter(state="stopped")["epochs"].max() < 24
+        assert 0 < table.filter(state="stopped")["epochs"].max() < 12
         assert list(sweep.folder.rglob("metrics.json")) == [sweep.best.folder / "metrics.json"]
         again = kg_dist.train(
             graph.folder, out=tmp_path / "again", config=sweep.best_config, options={"cluster.threads": 1}

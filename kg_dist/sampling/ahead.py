@@ -2,13 +2,14 @@
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 Item = TypeVar("Item")
-_ALIGNMENT = 16
+_ALIGNMENT, _RUN = 16, 16
 
 
 def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
@@ -22,6 +23,12 @@ def made_ahead(items: Iterator[Item]) -> Generator[Item, None, None]:
         while (item := coming.result()) is not None:
             coming = maker.submit(make)
             yield item
+
+
+def made_in_runs(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Several at a time, while the code that makes them is still in the processor's cache."""
+    while run := list(islice(items, _RUN)):
+        yield from run
 
 
 def sent_to(device: torch.device, *tensors: Tensor) -> list[Tensor]:

@@ -16,7 +16,7 @@ from kg_dist.models.catalogue import build_encoder, build_scorer
 from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.options import build_config
-from kg_dist.sampling.ahead import made_ahead, sent_to
+from kg_dist.sampling.ahead import made_ahead, made_in_runs, sent_to
 from kg_dist.sampling.negatives import Batch, NegativeSampler, TypedNegativeSampler
 from kg_dist.sampling.neighbours import Block, build_block, compact
 from kg_dist.store.graph import PreparedGraph, Triples
@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     block: Block
     batch: PlacedBatch
     triples_per_query: float
+    dropout_seed: int
 
 
 class Learner:
@@ -97,7 +98,7 @@ class Learner:
     def plans(self, batches: Iterable[Triples], first_step: int) -> Generator[Plan, None, None]:
         """For a GPU, another thread makes them meanwhile. On CPUs it would only take a core from the step."""
         plans = (self.plan(triples, step) for step, triples in enumerate(batches, start=first_step))
-        return plans if self.group.device.type == "cpu" else made_ahead(plans)
+        return made_in_runs(plans) if self.group.device.type == "cpu" else made_ahead(plans)
 
     def plan(self, triples: Triples, step: int) -> Plan:
         """triples: the batch that all workers were given. Not collective, and reads no parameter."""
@@ -114,17 +115,17 @@ class Learner:
         if isinstance(self._negatives, TypedNegativeSampler):
             parts += [torch.from_numpy(types).long() for types in (mine.types, self._negatives.types[mine.negatives])]
         placed = sent_to(self.group.device, *block, *parts)
-        return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors))
+        seed = derived_seed(self._config.seed, Purpose.DROPOUT, step, self.group.rank)
+        return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors), seed)
 
     def step(self, plan: Plan, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
         block = plan.block
         # torch.manual_seed would record a stack trace for each kind of device that is not in use.
         seed = torch.cuda.manual_seed if self.group.device.type == "cuda" else torch.default_generator.manual_seed
-        seed(derived_seed(self._config.seed, Purpose.DROPOUT, plan.step, self.group.rank))
+        seed(plan.dropout_seed)
         rows, request = self.table.fetch(block.ids)
         rows.requires_grad_()
-        self.relation_optimiser.zero_grad()
         vectors = self._encoder(rows, block.centres, block.neighbours)
         loss = self._descend(self.kernels.pick(vectors, None, self._config.model.dropout, 1.0), plan.batch)
         assert rows.grad is not None
@@ -171,9 +172,12 @@ class Learner:
         return drawn[torch.searchsorted(everyone, entities)]
 
     def _update_relations(self, rate: float) -> None:
-        for parameter in self.scorer.parameters():
+        (settings,) = self.relation_optimiser.param_groups
+        for parameter in settings["params"]:
             if parameter.grad is not None and self.group.size > 1:
                 parameter.grad *= self.group.size  # DDP averages, while the owners of rows sum.
-        self.relation_optimiser.param_groups[0]["lr"] = rate
+        settings["lr"] = rate
         self.relation_optimiser.step()
+        for parameter in settings["params"]:
+            parameter.grad = None
         self.scorer.constrain()

@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled and called."""
 
 import math
+import threading
 from typing import Any
 
 import numba
@@ -17,6 +18,7 @@ _FLOATS_PER_CACHE_LINE = 16
 # Smaller powers count as none. Their products would be denormal, which is slow.
 _LEAST_EXPONENT = -41.0
 _LOG_2 = math.log(2)
+_this_thread = threading.local()
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -47,15 +49,26 @@ def floats(tensor: Tensor) -> Floats:
 def positions_within(positions: Tensor, count: int, lowest: int = 0) -> Ids:
     """The kernels read raw memory, so a wrong position must stop here."""
     array = positions.long().contiguous().numpy()
-    if array.size and not (lowest <= array.min() and array.max() < count):
+    if not _all_within(array.reshape(-1), lowest, count):
         raise IndexError(f"a position lies outside the {count} given")
     return array
+
+
+@njit(cache=True)
+def _all_within(positions: Ids, lowest: int, count: int) -> bool:
+    outside = 0
+    for position in positions:
+        outside += (position < lowest) | (position >= count)
+    return not outside
 
 
 def match_torch_threads() -> int:
     torch_threads = torch.get_num_threads()
     threads = min(torch_threads, numba.config.NUMBA_NUM_THREADS)
+    if getattr(_this_thread, "matched", None) == torch_threads:
+        return threads
     numba.set_num_threads(threads)
+    _this_thread.matched = torch_threads
     # The two may share one OpenMP runtime, whose thread count Numba resets when it starts.
     if torch.get_num_threads() != torch_threads:
         torch.set_num_threads(torch_threads)

@@ -11,6 +11,7 @@ from torch.autograd.function import once_differentiable
 from kg_dist.kernels.cpu.compiling import (
     Floats,
     Ids,
+    add_row,
     floats,
     helper,
     kernel,
@@ -60,8 +61,12 @@ def _gather(table: Floats, picked: Floats, positions: Ids, key: np.uint32, bar: 
     for job in prange(len(positions)):
         place = np.int64(job)
         row = positions[place]
-        for j in range(width):
-            picked[place, j] = table[row, j] * _weight(place * width + j, key, bar, factor)
+        if bar:
+            for j in range(width):
+                picked[place, j] = table[row, j] * _weight(place * width + j, key, bar, factor)
+        else:
+            for j in range(width):
+                picked[place, j] = table[row, j] * factor
 
 
 @kernel
@@ -77,6 +82,8 @@ def _scatter(
                 sums[row, j] = 0
         for place in range(len(positions)):
             target = positions[place]
-            if low <= target < high:
+            if low <= target < high and not bar:
+                add_row(sums, target, factor, gradients, place)
+            elif low <= target < high:
                 for j in range(width):
                     sums[target, j] += gradients[place, j] * _weight(place * width + j, key, bar, factor)

@@ -1,0 +1,21 @@
+# KR-SimplE on ICEWS05-15, at the paper's size. The paper keeps its repeated triples.
+input:
+  duplicates: keep
+model:
+  encoder: router
+  scorer: simple
+  dim: 100
+  query_bias: false
+  scale: 10
+  dropout: 0.1
+  relation_dropout: 0
+router:
+  components: 4
+  iterations: 3
+  neighbours: 16
+  neighbour_weight: 1
+train:
+  epochs: 30
+  batch_size: 1024
+  negatives: 1024
+  lr: 0.02
