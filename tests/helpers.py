@@ -81,6 +81,7 @@ def stream_in_small_blocks(set_attribute):
     """Nothing is small enough to keep, and a block has nine rows of 16 floats."""
     set_attribute(memory, "KEPT_BYTES", 0)
     set_attribute(vectors, "BLOCK_BYTES", 9 * 16 * 4)
+    set_attribute("kg_dist.inference.labels._FEW_LABELS", 0)
     set_attribute(routed, "ENCODED_AT_ONCE", 4)
 
 

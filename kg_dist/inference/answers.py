@@ -47,6 +47,9 @@ def best_answers(model: Loaded, scorer: Scorer, queries: Triples, missing: int, 
             here = (first <= known[pairs]) & (known[pairs] < first + values.shape[1])
             values[asking[pairs][here] - run.start, known[pairs][here] - first] = -np.inf
         top, places = (part.numpy() for part in block.topk(min(k, values.shape[1]), dim=1))
+        if first == 0:
+            scores[run, : top.shape[1]], best[run, : top.shape[1]] = top, places
+            continue
         top, places = np.hstack([scores[run], top]), np.hstack([best[run], places + first])
         order = np.argsort(-top, axis=1, kind="stable")[:, :k]
         scores[run], best[run] = np.take_along_axis(top, order, axis=1), np.take_along_axis(places, order, axis=1)

@@ -14,6 +14,7 @@ from kg_dist.training import memory
 
 _MOST_COMPARED = 50_000
 _BYTES_PER_LABEL = 100
+_FEW_LABELS, _FEW_ASKED = 200_000, 1000
 _NO_NAME = pl.lit(None, pl.String).alias("name")
 
 
@@ -21,6 +22,8 @@ class Labels:
     def __init__(self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool) -> None:
         """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id."""
         self._kind, self._starts, self.count, self.has_names = kind, bounds[:-1], bounds[-1], has_names
+        # For a single question, a call to Polars takes longer than the model's own arithmetic.
+        self._is_few = self.count <= _FEW_LABELS
         self._read = functools.lru_cache(None if self.count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
 
     @classmethod
@@ -47,6 +50,8 @@ class Labels:
     def id_of(self, label: str) -> int:
         """A display name will do too, if it is no label and only one entity has it."""
         _require_text([label])
+        if self._is_few and label in self._ids:
+            return self._ids[label]
         for start, part in self._parts():
             if len(found := (part["label"] == label).arg_true()):
                 return start + found[0]
@@ -77,8 +82,9 @@ class Labels:
 
     def of(self, ids: ArrayLike, column: str = "label") -> pl.Series:
         ids = np.asarray(ids, dtype=np.int64)
-        if len(self._starts) == 1:
-            return self._read(0)[column].gather(ids)
+        if self._is_few and len(ids) <= _FEW_ASKED:
+            texts = self._texts[column]
+            return pl.Series(column, [texts[place] for place in ids.tolist()], pl.String)
         parts = np.searchsorted(self._starts, ids, side="right") - 1
         found = [self._read(n)[column].gather(ids[parts == n] - self._starts[n]) for n in np.unique(parts).tolist()]
         return pl.concat([pl.Series(dtype=pl.String), *found]).gather(np.argsort(np.argsort(parts, kind="stable")))
@@ -86,6 +92,14 @@ class Labels:
     def names_of(self, **ids: ArrayLike) -> dict[str, pl.Series]:
         """Columns of display names, to follow a table's others. None if the graph has no names."""
         return {column: self.of(these, "name") for column, these in ids.items() if self.has_names}
+
+    @functools.cached_property
+    def _texts(self) -> dict[str, list[str]]:
+        return pl.concat(part for _, part in self._parts()).to_dict(as_series=False)
+
+    @functools.cached_property
+    def _ids(self) -> dict[str, int]:
+        return {label: place for place, label in enumerate(self._texts["label"])}
 
     def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
         return ((start, self._read(part)) for part, start in enumerate(self._starts))

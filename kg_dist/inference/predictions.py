@@ -102,4 +102,11 @@ def answers_table(model: Loaded, answers: Answers, **more: Any) -> pl.DataFrame:
         "tail": model.entities.of(tails),
     }
     figures = {"score": answers.scores, "rank": answers.ranks, "known": answers.known}
-    return pl.DataFrame(labels | figures | model.entities.names_of(head_name=heads, tail_name=tails) | more)
+    names = model.entities.names_of(head_name=heads, tail_name=tails)
+    head, relation, tail, *named = (column.alias(name) for name, column in (labels | names).items())
+    return pl.DataFrame([head, relation, tail, *_columns(figures), *named, *_columns(more)])
+
+
+def _columns(arrays: dict[str, Any]) -> list[pl.Series]:
+    """Polars takes a list of these faster than a dictionary."""
+    return [pl.Series(name, values) for name, values in arrays.items()]

@@ -104,6 +104,8 @@ class Loaded:
 
 def vectors_of(vectors: Vectors, ids: Ids | list[int]) -> Tensor:
     """[ids, width], in the order asked."""
+    if isinstance(vectors, ShardedTable):
+        return torch.from_numpy(vectors.rows.numpy()[ids])
     distinct, places = vectors.lookup(torch.as_tensor(ids, dtype=torch.int64))
     return distinct[places]
 
