@@ -43,6 +43,16 @@ def test_a_grown_graph_starts_with_the_earlier_scores_and_newcomers_among_their_
     )
 
 
+def test_neighbours_keep_their_order_when_the_graph_grows(prepare):
+    def hubs_list(spokes):
+        graph = prepare([("hub", "r", f"spoke {number}") for number in range(spokes)], WHOLE)
+        labels, (lists,) = entity_labels(graph), graph.neighbour_parts()
+        return [labels[entity] for entity in lists["neighbours"][labels.index("hub")].as_py()]
+
+    before = hubs_list(30)
+    assert [label for label in hubs_list(50) if label in before] == before
+
+
 def test_the_router_continues_from_its_rows(trained, graph, tmp_path, caplog):
     later = kg_dist.train(graph.folder, out=tmp_path, options=STILL | {"train.init_from": trained})
     assert later.metrics["test"]["filtered"] == pytest.approx(trained.metrics["test"]["filtered"])

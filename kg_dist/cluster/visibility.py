@@ -47,9 +47,10 @@ def require_everywhere(places: Sequence[Place]) -> None:
     look = ray.remote(num_cpus=0, max_retries=0)(_look)
     for answer in [look.options(**on_node(node)).remote(sizes) for node in others]:
         # A node that dies meanwhile is no reason to refuse.
-        if ray.wait([answer], timeout=120)[0] and (refusal := _unless_lost(answer)):
+        if not ray.wait([answer], timeout=120)[0]:
+            ray.cancel(answer)
+        elif refusal := _unless_lost(answer):
             raise refusal
-        ray.cancel(answer)
 
 
 def _look(sizes: dict[Place, int | None]) -> UserError | None:

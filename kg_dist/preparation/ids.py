@@ -19,7 +19,7 @@ from kg_dist.preparation.blocks import BLOCKS, Block
 from kg_dist.preparation.scratch import Column, Scratch, arrays
 
 CODES, LABELS, DESCRIPTIONS, ENTITIES = "codes", "labels", "descriptions", "entities"
-RELATIONS, LOCAL_RELATIONS = "relations", "local relations"
+RELATIONS, LOCAL_RELATIONS, TAGS = "relations", "local relations", "tags"
 _TEXT = pa.large_string()
 _LABELS_AT_ONCE = 2**15
 
@@ -81,6 +81,7 @@ def number_labels(scratch: Scratch, type_separator: str, has_table: bool, bucket
     places = np.empty(len(entities), np.uint32)
     places[entities["code"]] = np.arange(len(entities))
     scratch.answer(LABELS, bucket, places[codes], received)
+    scratch.save(TAGS, bucket, {"tag": entities["hash"].to_numpy().astype(np.uint32)})
 
     entities = _described(entities, scratch, bucket) if has_table else entities.with_columns(**_NOT_DESCRIBED)
     if type_separator:
@@ -91,6 +92,11 @@ def number_labels(scratch: Scratch, type_separator: str, has_table: bool, bucket
         pl.col("name", "type").count(), pl.col("versions").count(), ambiguous=(pl.col("versions") > 1).sum()
     )
     return Numbered(len(entities), int(hashes.sum()), *counts.row(0))
+
+
+def entity_tags(scratch: Scratch) -> NDArray[np.uint32]:
+    """32 bits of each label's hash, by id. Unlike an id, a tag stays the same when the graph grows."""
+    return np.concatenate([scratch.load(TAGS, bucket)["tag"].to_numpy() for bucket in range(scratch.buckets)])
 
 
 def triples_as_ids(scratch: Scratch, first_ids: Sequence[int], bucket: int) -> list[Column]:

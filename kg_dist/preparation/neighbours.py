@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kg_dist.hashing import Purpose, hash_ids, pack, permute_ids
 from kg_dist.preparation import blocks
+from kg_dist.preparation.ids import entity_tags
 from kg_dist.preparation.kinds import TRAIN
 from kg_dist.preparation.pairs import Rows, starts_run
 from kg_dist.preparation.scratch import Column, Scratch, arrays
@@ -52,10 +53,12 @@ def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, in
     """counts: of entities and relations. Saves the lists of a range of ids: distinct neighbours, in seeded order.
 
     Links are taken a load at a time and cut down after each, so a hub needs no more memory than any other entity.
+    The order follows the labels, so that a model which goes on with a grown graph hears mostly the same neighbours.
     """
     entity_count, relation_count = counts
     start, stop = scratch.id_range(bucket, entity_count)
-    keys = hash_ids(seed, Purpose.NEIGHBOUR_ORDER, np.arange(start, stop)).astype(np.uint32)
+    tags = entity_tags(scratch)
+    keys = hash_ids(seed, Purpose.NEIGHBOUR_ORDER, tags[start:stop]).astype(np.uint32)
     degrees, taken_roles = np.zeros(stop - start, np.int64), np.empty(0, np.uint64)
     kept = [np.empty(0, np.int32)] * 3
     for entities, neighbours, roles in _loads(scratch, bucket):
@@ -65,7 +68,7 @@ def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, in
         taken_roles = taken_roles[starts_run(taken_roles)]
         is_neighbour = neighbours >= 0
         new = (column[is_neighbour] for column in (entities, neighbours, roles))
-        kept = _first_neighbours([np.concatenate(both) for both in zip(kept, new, strict=True)], keys, fanout)
+        kept = _first_neighbours([np.concatenate(both) for both in zip(kept, new, strict=True)], keys, tags, fanout)
 
     entities, neighbours, roles = kept
     lengths = np.bincount(entities, minlength=len(degrees))
@@ -92,10 +95,14 @@ def _loads(scratch: Scratch, bucket: int) -> Iterator[list[Column]]:
             yield columns
 
 
-def _first_neighbours(links: list[Column], keys: NDArray[np.uint32], fanout: int) -> list[Column]:
+def _first_neighbours(
+    links: list[Column], keys: NDArray[np.uint32], tags: NDArray[np.uint32], fanout: int
+) -> list[Column]:
     """links: the entity's place in `keys`, the neighbour and the role. Returns them by entity, then in seeded order."""
     entities, neighbours, _ = links
-    order = np.argsort(pack(entities, permute_ids(neighbours, keys[entities])))
+    order = np.argsort(places := pack(entities, permute_ids(tags[neighbours], keys[entities])))
+    if not starts_run(places[order]).all():  # Two neighbours share a tag, which is rare.
+        order = np.lexsort((neighbours, places))
     lengths = np.bincount(entities, minlength=len(keys))
     kept = lengths.clip(max=fanout)
     dropped_before = (lengths - kept).cumsum() - (lengths - kept)
