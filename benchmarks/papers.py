@@ -109,7 +109,8 @@ def page(runs: Path) -> None:
     ours = functools.partial(figure, runs)
     print(
         "# The papers\n\n`kg-dist run GRAPH --config RECIPE` repeats a row; a recipe's name ends in its graph. "
-        "`benchmarks/papers.py` trains them all,\nand makes this page from their run folders. Figures are means on test "
+        "`benchmarks/papers.py` trains them all,\nand makes this page from their run folders. "
+        "Figures are means on test "
         "data, with the number of seeds in brackets. **Short** marks\none below the paper's. A recipe that is "
         "`not run` is only a starting point: it has not been tuned either."
     )
@@ -128,7 +129,7 @@ def page(runs: Path) -> None:
     section(
         "TranSparse",
         "TransE has the same recipe and budget. FB15k's false triples are generated, here and in the paper, so they "
-        f"differ.\nWith the router under it, the WN11 recipe's accuracy is: {ours('transparse-wn11.router', ACCURACY)}.",
+        f"differ.\nWith the router under it, WN11's accuracy is: {ours('transparse-wn11.router', ACCURACY)}.",
         "Recipe | Figure | Paper | Ours | TransE",
         (
             (

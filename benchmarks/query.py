@@ -29,7 +29,7 @@ def milliseconds_each(work: Callable[[], object], count: int) -> float:
 
 def main(run: Path) -> None:
     model, loaded = kg_dist.load(run), Loaded(run)
-    triples = sample_split(loaded.graph, "test", 10_000, 0)
+    triples = sample_split(loaded.graph, "test", 4000, 0)
     queries = labels_of_triples(loaded.entities, loaded.relations, triples).drop("tail")
     vectors = vectors_of(loaded.vectors, list(range(loaded.entities.count)))
     asking = vectors[triples[:, 0]]
