@@ -186,6 +186,9 @@ def test_an_unseen_entity_gets_a_vector_from_its_links(cli, trained, model, grap
     )
     assert grown.explain("newcomer")["neighbour"].n_unique() == 16
     command = ["predict", trained.folder, "--head", "newcomer", "--relation", "in", "--type", "cluster", "-k", 1]
-    assert "cluster 4" in cli(*command, "--links", write_tsv(tmp_path / "links.tsv", links)).out
+    printed = cli(*command, "--links", write_tsv(tmp_path / "links.tsv", links), "--format", "json").out
+    assert (
+        json.loads(printed) == grown.predict(head="newcomer", relation="in", candidate_type="cluster", k=1).to_dicts()
+    )
     with pytest.raises(kg_dist.UserError, match="'a' has no link to one that the model knows"):
         model.with_links([("a", "in", "b")])
