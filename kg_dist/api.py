@@ -84,7 +84,7 @@ def run(
     own = None if out is None else RunFolder(output_folder(out, ""))
     resumed = own.config() if own and own.exists() and own.checkpoints.latest() else None
     settings = _checked(build_config(with_earlier_options(gathered_options(config, options), resumed)))
-    with _opened(RunFolder, inputs, out, settings) as (engine, folder, graph):
+    with _opened(RunFolder, inputs, own.folder if own else None, settings) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())

@@ -45,10 +45,13 @@ class Evaluator:
     def split(self, split: str) -> Evaluation | None:
         """None if the split has nothing that the question asks about."""
         graph, among = self._graph, self._question.among
-        if not (available := sum(len(among(part)) for part in graph.triple_parts(split))):
+        is_limited, available = bool(self._question.described()), graph.triple_count(split)
+        if is_limited:
+            available = sum(len(among(part)) for part in graph.triple_parts(split))
+        if not available:
             return None
         true, false = self._sample(*(graph.triple_parts(split, true=truth) for truth in (True, False)))
-        is_whole_validation = split == "valid" and not self._question.described()
+        is_whole_validation = split == "valid" and not is_limited
         judged = self._validation if is_whole_validation else self._judge(true, false, _NO_TRIPLES)
         return self._rank(true, available, _NO_TRIPLES, self._classify(judged, not len(false)))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from kg_dist.evaluation.question import Question
 from kg_dist.hashing import Purpose, hash_ids
 from kg_dist.store.graph import PreparedGraph, Triples, join_triples
 
@@ -20,5 +21,8 @@ def sample_triples(parts: Iterable[Triples], most: int, seed: int) -> Triples:
     return kept
 
 
-def sample_split(graph: PreparedGraph, split: str, most: int, seed: int, true: bool = True) -> Triples:
-    return sample_triples(graph.triple_parts(split, true=true), most, seed)
+def sample_split(
+    graph: PreparedGraph, split: str, most: int, seed: int, true: bool = True, question: Question | None = None
+) -> Triples:
+    parts = graph.triple_parts(split, true=true)
+    return sample_triples(map(question.among, parts) if question else parts, most, seed)

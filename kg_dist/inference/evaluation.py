@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 
 from kg_dist.config import QUESTION_KEYS, flatten
 from kg_dist.errors import UserError
@@ -14,7 +15,7 @@ from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.predictions import known_rows
 from kg_dist.inference.stored import Loaded
 from kg_dist.ingest.questions import read_triples
-from kg_dist.kernels.catalogue import cpu_kernels
+from kg_dist.kernels.choice import choose_kernels
 from kg_dist.options import only_these, with_defaults
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
@@ -29,8 +30,8 @@ def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_fi
     # Naming any part of a question replaces the run's whole question.
     kept = ["seed", "eval.max_triples", *(QUESTION_KEYS if flatten(options).keys().isdisjoint(QUESTION_KEYS) else ())]
     config = with_defaults(asked, {key: model.config.flat()[key] for key in kept})
-    scorer = model.scorer_with(cpu_kernels()) if model.config.cluster.kernels == "fused" else model.scorer
-    evaluator = Evaluator(config, model.graph, scorer, model.vectors)
+    kernels, _ = choose_kernels(model.config, torch.device("cpu"))
+    evaluator = Evaluator(config, model.graph, model.scorer_with(kernels), model.vectors)
     if files is None:
         evaluation, more = evaluator.split("test"), {}
         if model.config.train.init_from:

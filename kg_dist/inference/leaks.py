@@ -4,7 +4,7 @@ import polars as pl
 
 from kg_dist.config import Config
 from kg_dist.evaluation.question import Question
-from kg_dist.evaluation.samples import sample_triples
+from kg_dist.evaluation.samples import sample_split
 from kg_dist.inference.facts import Facts
 from kg_dist.inference.labels import Labels, ids_of_triples, labels_of_triples
 from kg_dist.store.graph import PreparedGraph
@@ -17,7 +17,7 @@ def in_earlier_train(config: Config, graph: PreparedGraph) -> dict[str, int]:
         return {}
     question, counts = Question(graph, config.eval), {}
     for split in ("valid", "test"):
-        triples = sample_triples(map(question.among, graph.triple_parts(split)), config.eval.max_triples, config.seed)
+        triples = sample_split(graph, split, config.eval.max_triples, config.seed, question=question)
         labelled = labels_of_triples(Labels.of_entities(graph), Labels.of_relations(graph), triples)
         ids = ids_of_triples(Labels.of_entities(origin.graph), Labels.of_relations(origin.graph), labelled)
         earlier = ids.with_row_index().drop_nulls().cast(pl.Int64).to_numpy()

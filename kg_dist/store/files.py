@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,11 @@ def write_text(file: Place, text: str) -> None:
     # An object that is written in one go appears whole by itself.
     with (replacing if isinstance(file, Path) else durable)(file) as stream:
         stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
+
+
+def copy_file(source: Place, target: Place) -> None:
+    with source.open("rb") as original, durable(target) as copy:
+        shutil.copyfileobj(original, copy)
 
 
 def write_json(file: Place, content: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """The `model/` folder: all that is needed to predict, wherever it is moved."""
 
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from torch import Tensor
 from kg_dist.config import Config
 from kg_dist.errors import UserError
 from kg_dist.options import build_config
-from kg_dist.store.files import MANIFEST, durable, read_manifest, withdraw, write_manifest
+from kg_dist.store.files import MANIFEST, copy_file, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.places import Place
 from kg_dist.store.sweep import run_in
@@ -44,8 +43,7 @@ class ModelWriter:
 
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in graph.files()[rank::workers]:
-            with (graph.folder / name).open("rb") as original, durable(self._folder / _GRAPH / name) as copy:
-                shutil.copyfileobj(original, copy)
+            copy_file(graph.folder / name, self._folder / _GRAPH / name)
 
     def calibration(self, by_relation: Mapping[str, Tensor]) -> None:
         write_tensors(self._folder / _CALIBRATION, by_relation)

@@ -1,10 +1,9 @@
 """The sweep folder."""
 
-import shutil
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from kg_dist.store.files import durable, read_manifest, write_manifest
+from kg_dist.store.files import copy_file, read_manifest, write_manifest
 from kg_dist.store.places import Place, files_under, remove_folder
 from kg_dist.store.results import SWEEP, ResultsFolder
 from kg_dist.store.run import RunFolder
@@ -72,8 +71,7 @@ class SweepFolder(ResultsFolder):
         source = self.trial_run(number).folder
         for name in files_under(source):
             if name != _TRIAL and not name.startswith("."):
-                with (source / name).open("rb") as original, durable(self.best.folder / name) as copy:
-                    shutil.copyfileobj(original, copy)
+                copy_file(source / name, self.best.folder / name)
         self.note(winner=number)
 
 

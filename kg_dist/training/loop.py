@@ -12,7 +12,7 @@ from kg_dist.errors import UserError
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.question import Question
 from kg_dist.evaluation.ranking import Ranker
-from kg_dist.evaluation.samples import sample_triples
+from kg_dist.evaluation.samples import sample_split
 from kg_dist.events import Note, Report, Steps, Unsaved, Validated
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
@@ -49,8 +49,7 @@ class TrainingLoop:
         self._group, self._is_stopping = learner.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
         question = Question(graph, config.eval)
-        asked = map(question.among, graph.triple_parts("valid"))
-        monitored = sample_triples(asked, config.eval.monitor_triples, config.seed)
+        monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed, question=question)
         self._monitor = Ranker(graph, monitored, self._group, question=question) if len(monitored) else None
         self.progress = self._start(warm_start)
         self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
