@@ -164,6 +164,9 @@ class TrainOptions(OptionGroup):
     )
     negatives: int = automatic(512, "Negatives per query.", ge=1)
     own_negative: bool = automatic(True, "Count a query's own entity among its negatives.")
+    popular_negatives: float = automatic(
+        0.0, "Draw an entity in proportion to its number of triples to this power; 0 is uniform.", ge=0, le=2
+    )
     typed_negatives: float = option(
         0.0, "Share of the queries whose negatives all have their answer's type.", ge=0, le=1
     )
@@ -284,6 +287,8 @@ class Config(OptionGroup):
                 f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
                 f"Use transparse.warm_epochs={epochs - 1} or less."
             )
+        if self.train.typed_negatives and self.train.popular_negatives:
+            yield "Typed negatives are drawn uniformly. Use train.popular_negatives=0, or drop train.typed_negatives."
         if self.train.question_weight != 1 and not self.eval.relations:
             yield "train.question_weight applies to the relations in eval.relations. Name them there, or drop it."
         if self.tune.trials_per_gpu > 1 and self.cluster.workers > 1:

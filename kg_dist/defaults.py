@@ -47,12 +47,15 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
     config = with_defaults(config, SCORER_DEFAULTS[config.model.scorer])
     config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
     shared = config.train.corruption == "shared"
+    # Only the softmax can make up for an uneven draw.
+    is_corrected = config.train.loss == "softmax" and not config.train.typed_negatives
     is_sparse, is_product = train_triples < 5 * entities, config.model.scorer not in DISTANCES
     max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
     config = with_defaults(
         config,
         {
             "train.negatives": 512 if shared else 4,
+            "train.popular_negatives": 0.75 if is_corrected else 0.0,
             "train.own_negative": True,
             "train.margin": 1.0,
             "train.lr": 0.01,

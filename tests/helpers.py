@@ -103,4 +103,4 @@ def contents(folder):
 
 def against_all(scorer, anchors, directed, candidates):
     """[queries, candidates], as training scores shared negatives."""
-    return scorer(anchors, directed, anchors.new_empty(len(anchors), 0, scorer.width), candidates).shared
+    return scorer(anchors, directed, candidates, directed.new_empty(len(anchors), 0), candidates).shared

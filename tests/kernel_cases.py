@@ -10,6 +10,7 @@ import torch
 from kg_dist import defaults
 from kg_dist.kernels.catalogue import EAGER, cpu_kernels, gpu_kernels
 from kg_dist.kernels.checks import difference
+from kg_dist.models.multiplication import HAMILTON
 from kg_dist.models.projection import NonZeros
 from kg_dist.models.row_update import RowOptimiser
 from kg_dist.models.shared_softmax import Contest
@@ -43,9 +44,11 @@ def assert_nothing_to_do_is_fine(kernels, device="cpu"):
         identity = NonZeros(torch.ones(4), torch.arange(0, 16, 5, dtype=torch.int32), torch.tensor([0, 4]))
         results = [
             kernels.route(rows.view(3, 1, 2, 2), ids, ids.view(0, 2), 2, 1.0),
-            kernels.shared_softmax(none, rows, Contest(ids, ids, torch.tensor([2, 0]), 0.0, True)),
+            kernels.shared_softmax(none, rows, Contest(ids, ids, torch.tensor([2, 0]), torch.zeros(2), True)),
             kernels.project(none.view(0, 1, 4), identity, ids),
             kernels.l1_distances(none, rows),
+            kernels.listed_distances(none, rows, ids.view(0, 2), 1),
+            kernels.multiply(none, none, HAMILTON),
         ]
         total = sum(result.sum() for result in results)
         total.backward()
@@ -56,7 +59,7 @@ def assert_nothing_to_do_is_fine(kernels, device="cpu"):
 def assert_softmax_survives_extremes(kernels, device="cpu"):
     with torch.device(device):
         vectors = torch.tensor([[0.0], [-300], [500], [499], [-1e4]], requires_grad=True)
-        contest = Contest(torch.tensor([0]), torch.tensor([1]), torch.tensor([2, 3, 4]), 0.0, True)
+        contest = Contest(torch.tensor([0]), torch.tensor([1]), torch.tensor([2, 3, 4]), torch.zeros(3), True)
         loss = kernels.shared_softmax(torch.ones(1, 1), vectors, contest)
         loss.backward()
         # log(1 + 1/e) is 0.31326, and 1 / (1 + 1/e) is 0.73106.

@@ -46,7 +46,7 @@ def test_the_number_of_threads_changes_no_bit(name):
 def test_bfloat16_products_change_the_loss_and_its_gradients_a_little(kernels):
     torch.manual_seed(0)
     ends = torch.randn(20, 16).requires_grad_(), torch.randn(50, 16).requires_grad_()
-    contest = Contest(torch.arange(20), torch.arange(10, 30), torch.arange(25, 50), 1.0, True)
+    contest = Contest(torch.arange(20), torch.arange(10, 30), torch.arange(25, 50), torch.ones(25), True)
     losses = kernels.shared_softmax(*ends, contest._replace(precision=torch.bfloat16)), shared_softmax(*ends, contest)
     for rough, exact in zip(*([loss, *torch.autograd.grad(loss, ends)] for loss in losses), strict=True):
         assert 0 < (rough - exact).norm() / exact.norm() < 0.02
@@ -71,7 +71,7 @@ def test_the_kernels_refuse_positions_outside_their_rows(position):
     with pytest.raises(IndexError):
         cpu_kernels().update_rows(RowOptimiser(rows, None, False), wrong, rows[:1].clone(), 1.0)
     with pytest.raises(IndexError):
-        cpu_kernels().shared_softmax(rows[:1], rows, Contest(right, wrong, right, 0.0, True))
+        cpu_kernels().shared_softmax(rows[:1], rows, Contest(right, wrong, right, torch.zeros(1), True))
 
 
 @given(st.lists(st.integers(-1, 5) | st.integers(2**31 - 4, 2**31 - 1)))

@@ -33,7 +33,7 @@ def loss_of(negatives, kernels=EAGER, **options):
         scorer.biases.data.fill_(0.5)
     batch = PlacedBatch(torch.tensor([0]), torch.tensor([0]), torch.tensor([1]), torch.tensor(negatives))
     vectors = torch.tensor([[1.0], [2.0], [0.5], [-1.0]])
-    return Objective(config, scorer, log_correction=math.log(3))(vectors, batch).item()
+    return Objective(config, scorer, torch.full(batch.negatives.shape[-1:], math.log(3)))(vectors, batch).item()
 
 
 def softplus(score):

@@ -55,7 +55,7 @@ class PairSuite:
     def test_listed_shared_and_whole_scores_agree(self, graph, reciprocal):
         _, scorer, vectors = self.random_scorer(graph, {"model.reciprocal": reciprocal})
         directed = torch.tensor([5, 0, 3, 1, 5])
-        scores = scorer(vectors, directed, vectors.expand(5, -1, -1), vectors)
+        scores = scorer(vectors, directed, vectors, torch.arange(5).expand(5, -1), vectors)
         torch.testing.assert_close(scores.listed, scores.shared, rtol=1e-4, atol=1e-4)
         relations, tails = directed % 3, vectors.flip(0)
         forwards = against_all(scorer, vectors, relations, tails).diagonal()

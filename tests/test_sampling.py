@@ -6,8 +6,11 @@ import polars as pl
 import pytest
 import torch
 from helpers import prepare_splits, settled
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kg_dist.options import build_config
+from kg_dist.sampling.bands import Bands
 from kg_dist.sampling.negatives import NegativeSampler, bern_head_chances
 from kg_dist.sampling.neighbours import Adjacency, TorchSampler, build_block
 from kg_dist.sampling.triples import shuffled_batches
@@ -115,7 +118,7 @@ def test_shared_negatives_serve_both_directions_and_follow_the_step():
     sampler, triples = negative_sampler("shared", 10), np.array([[7, 1, 8]])
     queries, negatives, _ = sampler.batch(triples, step=0)
     assert [column.tolist() for column in queries] == [[7, 8], [1, 3], [8, 7]]
-    assert sampler.log_correction == pytest.approx(math.log(4))
+    assert sampler.log_corrections == pytest.approx([math.log(4)] * 10)
     assert (
         sampler.batch(triples, 0).negatives.tolist()
         == negatives.tolist()
@@ -126,4 +129,21 @@ def test_shared_negatives_serve_both_directions_and_follow_the_step():
 def test_a_small_graph_uses_every_entity_once():
     sampler = negative_sampler("shared", 512)
     assert sorted(sampler.batch(np.array([[7, 1, 8]]), step=0).negatives) == list(range(40))
-    assert sampler.log_correction == 0
+    assert not sampler.log_corrections.any()
+
+
+def test_bands_hold_equal_weights_and_a_hub_has_one_to_itself():
+    # Entity 5 weighs 1 + 20, entities 2 and 7 weigh 1 + 2, and the six others 1: the rest is two bands of 6.
+    bands = Bands([np.array([[5, 0, 5]] * 10), np.array([[2, 0, 7]] * 2)], entity_count=9, count=3, exponent=1)
+    drawn = bands.draw(np.random.default_rng(0), 3000)
+    assert [sorted(set(column)) for column in drawn.T] == [[5], [2, 7], [0, 1, 3, 4, 6, 8]]
+    assert bands.sizes.tolist() == [1, 2, 6]
+    assert np.bincount(drawn.ravel()) == pytest.approx([500, 500, 1500, 500, 500, 3000, 500, 1500, 500], abs=70)
+
+
+@given(ends=st.lists(st.integers(0, 29), min_size=1), count=st.integers(1, 30), exponent=st.floats(0, 2))
+def test_every_entity_is_in_one_band_whose_size_says_how_many_it_stands_for(ends, count, exponent):
+    bands = Bands([np.array([[end, 0, ends[0]] for end in ends])], 30, count, exponent)
+    members = [set(column) for column in bands.draw(np.random.default_rng(0), 1000).T]
+    assert sorted(entity for band in members for entity in band) == list(range(30))
+    assert list(map(len, members)) == bands.sizes.tolist()

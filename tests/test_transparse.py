@@ -93,7 +93,8 @@ def test_only_projections_longer_than_one_are_penalised():
     _, scorer = scorer_with(penalty=0.5)
     scorer.matrices.values.data *= 2
     first = torch.eye(8)[:1]
-    assert scorer(first, torch.tensor([0]), 0.25 * first[None]).penalty.item() == pytest.approx(0.5 * (2 - 1))
+    scores = scorer(first, torch.tensor([0]), 0.25 * first, torch.tensor([[0]]))
+    assert scores.penalty.item() == pytest.approx(0.5 * (2 - 1))
 
 
 def test_the_warm_start_is_transe_and_lengths_stay_within_one(graph):

@@ -1,7 +1,5 @@
 """What a model must beat: guessing each relation's most frequent answers, whatever the other end is."""
 
-from itertools import islice
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,8 +8,6 @@ from kg_dist.hashing import pack
 from kg_dist.sampling.queries import Ids, Queries
 from kg_dist.store.graph import PreparedGraph
 
-MOST_COUNTED = 2_000_000
-"""Training triples. Partitions are random samples, so the first few stand for a larger graph."""
 _QUERIES_AT_ONCE = 1024
 
 
@@ -55,7 +51,7 @@ def popular_rivals(
 def _answer_counts(graph: PreparedGraph, wanted: Ids) -> tuple[Ids, Ids]:
     """Sorted keys, directed relation * entities + answer, and how often each is in train."""
     keys = []
-    for part in islice(graph.triple_parts("train"), -(-MOST_COUNTED * graph.partitions // graph.triple_count("train"))):
+    for part in graph.training_sample():
         _, directed, answers = Queries.both_sides(part, graph.relation_count)
         keys.append((directed * graph.entity_count + answers)[np.isin(directed, wanted)])
     return np.unique(np.concatenate(keys), return_counts=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kg_dist.models import comparisons, dropout, projection, routing, row_update
+from kg_dist.models import comparisons, dropout, multiplication, projection, routing, row_update
 from kg_dist.models.shared_softmax import Contest, shared_softmax
 
 
@@ -20,6 +20,8 @@ class Kernels(NamedTuple):
     l1_distances: Callable[[Tensor, Tensor], Tensor] = comparisons.l1_distances
     net_rivals: Callable[[Tensor, int, Tensor], Tensor] = comparisons.net_rivals
     pick: Callable[[Tensor, Tensor | None, float, float], Tensor] = dropout.pick
+    multiply: Callable[[Tensor, Tensor, multiplication.Rule], Tensor] = multiplication.multiply
+    listed_distances: Callable[[Tensor, Tensor, Tensor, int], Tensor] = comparisons.listed_distances
 
 
 EAGER = Kernels()
@@ -27,7 +29,17 @@ EAGER = Kernels()
 
 def cpu_kernels() -> Kernels:
     # Numba is slow to import, and neither a GPU nor a prediction has any use for it.
-    from kg_dist.kernels.cpu import distances, dropout, projection, rivals, routing, row_update, softmax
+    from kg_dist.kernels.cpu import (
+        distances,
+        dropout,
+        listed_distances,
+        multiplication,
+        projection,
+        rivals,
+        routing,
+        row_update,
+        softmax,
+    )
 
     return Kernels(
         routing.route,
@@ -37,6 +49,8 @@ def cpu_kernels() -> Kernels:
         distances.l1_distances,
         rivals.net_rivals,
         dropout.pick,
+        multiplication.multiply,
+        listed_distances.listed_distances,
     )
 
 

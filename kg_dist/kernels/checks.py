@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kg_dist.config import Config
 from kg_dist.kernels.catalogue import EAGER, Kernels
+from kg_dist.models.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, part_count
 from kg_dist.models.projection import NonZeros
 from kg_dist.models.row_update import RowOptimiser
 from kg_dist.models.shared_softmax import Contest
@@ -60,7 +61,7 @@ class Problems:
         # Of eight entities, half are negatives too, and an anchor is now and then its own answer.
         anchors, answers = self._ids(0, min(8, count + 4), 2, _QUERIES)
         negatives = torch.arange(4, count + 4, device=self._device).flip(0)
-        contest = Contest(anchors, answers, negatives, 0.5, self._config.train.own_negative)
+        contest = Contest(anchors, answers, negatives, self._normal(count), self._config.train.own_negative)
         return self._with_gradients(kernel(queries, vectors, contest), queries, vectors)
 
     def update_rows(self, kernel: Callable[..., None]) -> list[Tensor]:
@@ -98,6 +99,18 @@ class Problems:
             with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
                 results += self._with_gradients(kernel(table, positions, rate, 1.5), table)
         return results
+
+    def multiply(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        results = []
+        for rule in (CROSSED_HALVES, COMPLEX, HAMILTON):
+            ends = [self._normal(_QUERIES, part_count(rule) * self._config.model.dim).requires_grad_() for _ in "lr"]
+            results += self._with_gradients(kernel(*ends, rule), *ends)
+        return results
+
+    def listed_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        ends = [self._normal(rows, self._width).requires_grad_() for rows in (_QUERIES, 20)]
+        listed = self._ids(0, 20, _QUERIES, 5)
+        return [result for norm in (1, 2) for result in self._with_gradients(kernel(*ends, listed, norm), *ends)]
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._random).to(self._device)

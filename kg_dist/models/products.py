@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from kg_dist.config import Config
 from kg_dist.kernels.catalogue import Kernels
+from kg_dist.models.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON
+from kg_dist.models.routing import SHORTEST
 from kg_dist.models.scorer import Scorer
 
 
@@ -54,7 +55,7 @@ class SimplE(ProductScorer):
     tables = 2
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        return self.invert(anchors * relations) / 2
+        return self.kernels.multiply(anchors, relations, CROSSED_HALVES)
 
     def invert(self, relations: Tensor) -> Tensor:
         return relations.roll(self.width // 2, dims=1)
@@ -77,9 +78,7 @@ class ComplEx(HypercomplexScorer):
     tables = 2
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        a, b = anchors.chunk(2, dim=1)
-        p, q = relations.chunk(2, dim=1)
-        return torch.cat([a * p - b * q, a * q + b * p], dim=1)
+        return self.kernels.multiply(anchors, relations, COMPLEX)
 
 
 class QuatE(HypercomplexScorer):
@@ -88,14 +87,9 @@ class QuatE(HypercomplexScorer):
     tables = 4
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        a, b, c, d = anchors.chunk(4, dim=1)
-        p, q, u, v = normalize(relations.unflatten(1, (4, -1)), dim=1).unbind(dim=1)
-        return torch.cat(
-            [
-                a * p - b * q - c * u - d * v,
-                a * q + b * p + c * v - d * u,
-                a * u - b * v + c * p + d * q,
-                a * v + b * u - c * q + d * p,
-            ],
-            dim=1,
-        )
+        return self.kernels.multiply(anchors, relations, HAMILTON)
+
+    def relations_in_use(self) -> Tensor:
+        quaternions = self.directed_relations().unflatten(1, (4, -1))
+        # On this axis, torch's own norm takes fifty times as long.
+        return (quaternions * quaternions.square().sum(dim=1, keepdim=True).clamp(min=SHORTEST**2).rsqrt()).flatten(1)

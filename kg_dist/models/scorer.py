@@ -68,9 +68,9 @@ class Scorer(nn.Module, ABC):
     def _factor(self) -> float:
         return -self.scale if self.is_distance else self.scale
 
-    def compare_listed(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """queries: [queries, width]; candidates: [queries, n, width]; returns [queries, n]."""
-        return self.terms(queries[:, None], candidates).sum(dim=-1) * self._factor
+    def compare_listed(self, queries: Tensor, vectors: Tensor, listed: Tensor) -> Tensor:
+        """queries: [queries, width]; listed: [queries, n], rows of `vectors`; returns [queries, n]."""
+        return self.terms(queries[:, None], torch.embedding(vectors, listed)).sum(dim=-1) * self._factor
 
     def views(self, directed: Tensor) -> Tensor:
         """[queries] to [queries]. Queries with the same view see the candidates alike."""
@@ -91,23 +91,30 @@ class Scorer(nn.Module, ABC):
         """[2 * relations, width]"""
         return self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
 
+    def relations_in_use(self) -> Tensor:
+        """[2 * relations, width], as `combine` takes them."""
+        return self.directed_relations()
+
     def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
         """anchors: [queries, width]; directed: [queries]; returns [queries, width], to compare candidates with."""
-        relations = self.kernels.pick(self.directed_relations(), directed, self._dropout * self.training, 1.0)
+        relations = self.kernels.pick(self.relations_in_use(), directed, self._dropout * self.training, 1.0)
         return self.combine(anchors, relations)
 
-    def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
-        """anchors: [queries, width]; directed: [queries]; listed: [queries, n, width]; shared: [m, width]."""
+    def forward(
+        self, anchors: Tensor, directed: Tensor, vectors: Tensor, listed: Tensor, shared: Tensor | None = None
+    ) -> Scores:
+        """anchors: [queries, width]; directed: [queries]; listed: [queries, n] of `vectors`; shared: [m, width]."""
         queries = self.queries(anchors, directed)
         against_shared = None if shared is None else self.compare_all(queries, shared)
-        return Scores(self.compare_listed(queries, listed), against_shared, 0.0)
+        return Scores(self.compare_listed(queries, vectors, listed), against_shared, 0.0)
 
     def whole_triples(self, heads: Tensor, relations: Tensor, tails: Tensor) -> Tensor:
         """heads, tails: [n, width]; relations: [n]; returns [n], the mean of both directions where they differ."""
-        forwards = self(heads, relations, tails[:, None]).listed[:, 0]
+        each_own = torch.arange(len(heads), device=heads.device)[:, None]
+        forwards = self(heads, relations, tails, each_own).listed[:, 0]
         if not self._reciprocal:
             return forwards
-        return (forwards + self(tails, relations + self.relation_count, heads[:, None]).listed[:, 0]) / 2
+        return (forwards + self(tails, relations + self.relation_count, heads, each_own).listed[:, 0]) / 2
 
     def triple_terms(self, head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         """head, tail: [1, width]; relation: [1]; returns [1, width], which adds up to `whole_triples`."""

@@ -13,8 +13,8 @@ class Contest(NamedTuple):
     answers: Tensor
     negatives: Tensor
     """[n], distinct."""
-    log_correction: float
-    """Added to the negatives' scores."""
+    log_corrections: Tensor
+    """[n], added to the negatives' scores."""
     own_negative: bool
     precision: torch.dtype = torch.float32
     """Of the products with the negatives."""
@@ -28,5 +28,5 @@ def shared_softmax(queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor
     # Nobody competes twice.
     own = listed[:, 1:].masked_fill(certain[:, 1:] == certain[:, :1], -torch.inf)
     void = (certain[:, :, None] == contest.negatives).any(dim=1)
-    drawn = drawn.to(queries.dtype) + torch.where(void, -torch.inf, contest.log_correction)
+    drawn = drawn.to(queries.dtype) + torch.where(void, -torch.inf, contest.log_corrections)
     return -torch.cat([listed[:, :1], own, drawn], dim=1).log_softmax(dim=1)[:, 0].sum()

@@ -31,11 +31,14 @@ class TransE(Scorer):
         gaps = queries - candidates
         return gaps.abs() if self._norm == 1 else gaps.square()
 
+    def compare_listed(self, queries: Tensor, vectors: Tensor, listed: Tensor) -> Tensor:
+        return self.kernels.listed_distances(queries, vectors, listed, self._norm) * -self.scale
+
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         if self._norm == 1:
             return self.kernels.l1_distances(queries, candidates) * -self.scale
         if len(queries) == 1:  # BLAS rounds the last rows of a matrix-vector product differently, which breaks ties.
-            return self.compare_listed(queries, candidates[None])
+            return self.terms(queries[:, None], candidates[None]).sum(dim=-1) * -self.scale
         squares = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
         return (2 * (queries @ candidates.T) - squares) * self.scale
 

@@ -50,16 +50,22 @@ class TranSparse(TransE):
     def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
         return super().queries(anchors if self._warming else self._project_anchors(anchors, directed), directed)
 
-    def forward(self, anchors: Tensor, directed: Tensor, listed: Tensor, shared: Tensor | None = None) -> Scores:
+    def forward(
+        self, anchors: Tensor, directed: Tensor, vectors: Tensor, listed: Tensor, shared: Tensor | None = None
+    ) -> Scores:
         if self._warming:
-            return super().forward(anchors, directed, listed, shared)
-        anchors = self._project_anchors(anchors, directed)
-        listed = self.kernels.project(listed, self.matrices.non_zeros, self.views(directed))
-        queries = super().queries(anchors, directed)
+            return super().forward(anchors, directed, vectors, listed, shared)
+        anchors, candidates = (
+            self._project_anchors(anchors, directed),
+            self.kernels.pick(vectors, listed.flatten(), 0, 1),
+        )
+        shape, views = (*listed.shape, self.width), self.views(directed)
+        projected = self.kernels.project(candidates.view(shape), self.matrices.non_zeros, views)
+        queries, places = super().queries(anchors, directed), torch.arange(listed.numel(), device=listed.device)
         # The first listed candidate is the true answer; leaving out the rest keeps the weight free of their number.
-        lengths = torch.cat([anchors[:, None], listed[:, :1]], dim=1).norm(dim=-1)
+        lengths = torch.cat([anchors[:, None], projected[:, :1]], dim=1).norm(dim=-1)
         return Scores(
-            self.compare_listed(queries, listed),
+            self.compare_listed(queries, projected.flatten(0, 1), places.view(listed.shape)),
             None if shared is None else self._compare_by_view(queries, directed, shared),
             self._options.penalty * (lengths - 1).relu().sum(),
         )

@@ -1,6 +1,5 @@
 """Wrong answers to train against."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +7,9 @@ from numpy.typing import NDArray
 
 from kg_dist.config import Config
 from kg_dist.hashing import Purpose, generator
+from kg_dist.sampling.bands import Bands
 from kg_dist.sampling.queries import Ids, Queries
-from kg_dist.store.graph import Triples
+from kg_dist.store.graph import PreparedGraph, Triples
 
 
 class Batch(NamedTuple):
@@ -47,17 +47,31 @@ class NegativeSampler:
         self.count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
         bern = config.train.corruption == "bern"
         self._head_chances = bern_head_chances(relation_counts) if bern else np.full(self._relation_count, 0.5)
-        self.log_correction = math.log(entity_count / self.count)
-        """Added to sampled scores, it makes their softmax stand for one over all entities."""
+        self.log_corrections = np.full(self.count, np.log(entity_count / self.count), dtype=np.float32)
+        """Added to sampled scores, they make their softmax stand for one over all entities."""
 
     def batch(self, triples: Triples, step: int) -> Batch:
         random = generator(self._seed, Purpose.NEGATIVES, step)
         if self._shared:
-            negatives = random.choice(self._entity_count, self.count, replace=False)
-            return Batch(Queries.both_sides(triples, self._relation_count), negatives)
+            return Batch(Queries.both_sides(triples, self._relation_count), self._draw(random))
         ask_head = random.random(len(triples)) < self._head_chances[triples[:, 1]]
-        queries = Queries.one_side(triples, self._relation_count, ask_head)
-        return Batch(queries, random.integers(self._entity_count, size=(len(triples), self.count)))
+        return Batch(Queries.one_side(triples, self._relation_count, ask_head), self._draw(random, len(triples)))
+
+    def _draw(self, random: np.random.Generator, *shape: int) -> Ids:
+        if self._shared:
+            return random.choice(self._entity_count, self.count, replace=False)
+        return random.integers(self._entity_count, size=(*shape, self.count))
+
+
+class PopularNegativeSampler(NegativeSampler):
+    def __init__(self, config: Config, graph: PreparedGraph) -> None:
+        super().__init__(config, graph.entity_count, graph.relation_counts())
+        self.count = min(self.count, graph.entity_count)
+        self._bands = Bands(graph.training_sample(), graph.entity_count, self.count, config.train.popular_negatives)
+        self.log_corrections = np.log(self._bands.sizes, dtype=np.float32)
+
+    def _draw(self, random: np.random.Generator, *shape: int) -> Ids:
+        return self._bands.draw(random, *shape)
 
 
 class TypedNegativeSampler(NegativeSampler):
@@ -87,3 +101,11 @@ class TypedNegativeSampler(NegativeSampler):
         typed = self._members[np.concatenate(places)]
         negatives = np.concatenate([typed, untyped[~np.isin(untyped, typed)]])[: self.count]
         return Batch(queries, negatives, np.where(is_typed, types, -1))
+
+
+def negative_sampler(config: Config, graph: PreparedGraph) -> NegativeSampler:
+    if config.train.typed_negatives:
+        return TypedNegativeSampler(config, graph.entity_types[1], graph.relation_counts())
+    if config.train.popular_negatives:
+        return PopularNegativeSampler(config, graph)
+    return NegativeSampler(config, graph.entity_count, graph.relation_counts())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ COLUMNS = ("head", "relation", "tail")
 TABLES = ("entities", "relations.parquet", "triples", "false_triples", "neighbours")
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
+MOST_COUNTED = 2_000_000
 _KIND = "kg-dist prepared graph"
 
 _TRIPLES = pa.schema([(column, pa.int32()) for column in COLUMNS])
@@ -124,6 +126,10 @@ class PreparedGraph:
         for split in splits:
             if self.triple_count(split, true):
                 yield from (self.triple_part(split, part, true) for part in range(self.partitions))
+
+    def training_sample(self) -> Iterator[Triples]:
+        """Enough parts to count popularity in. Each is a random sample, so the first few stand for a large graph."""
+        return islice(self.triple_parts("train"), -(-MOST_COUNTED * self.partitions // self.triple_count("train")))
 
     def fact_parts(self, *splits: str) -> Iterator[Triples]:
         """What the true triples of those splits make known."""

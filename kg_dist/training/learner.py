@@ -17,7 +17,7 @@ from kg_dist.models.row_update import RowOptimiser, within_unit_length
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.options import build_config
 from kg_dist.sampling.ahead import made_ahead, made_in_runs, sent_to
-from kg_dist.sampling.negatives import Batch, NegativeSampler, TypedNegativeSampler
+from kg_dist.sampling.negatives import Batch, TypedNegativeSampler, negative_sampler
 from kg_dist.sampling.neighbours import Block, build_block, compact
 from kg_dist.store.graph import PreparedGraph, Triples
 from kg_dist.training.allocation import keep_freed_memory
@@ -48,21 +48,15 @@ class Learner:
     def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
         keep_freed_memory()
         self._config, self.group = config, group
-        relation_counts = graph.relation_counts()
-        self._negatives = (
-            TypedNegativeSampler(config, graph.entity_types[1], relation_counts)
-            if config.train.typed_negatives
-            else NegativeSampler(config, graph.entity_count, relation_counts)
-        )
+        self._negatives = negative_sampler(config, graph)
         self._sampler = open_sampler(config, graph, group)
         as_drawn = build_config(config.given() | {"train.negatives": self._negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self._encoder = build_encoder(config, self.kernels)
-        self.scorer = build_scorer(config, relation_counts, self.kernels).to(group.device)
+        self.scorer = build_scorer(config, graph.relation_counts(), self.kernels).to(group.device)
         self.precision = choose_precision(config, group.device)
-        self._objective = Objective(
-            config, self.scorer, self._negatives.log_correction, self.precision, self._focus(graph)
-        )
+        corrections = torch.from_numpy(self._negatives.log_corrections).to(group.device)
+        self._objective = Objective(config, self.scorer, corrections, self.precision, self._focus(graph))
         self._synchronised: nn.Module = self._objective
         self._trained: list[bool] = []
         is_pooled = group.size > 1 and self._sampler is not None and config.train.corruption == "shared"

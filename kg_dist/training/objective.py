@@ -42,14 +42,15 @@ class Objective(nn.Module):
         self,
         config: Config,
         scorer: Scorer,
-        log_correction: float,
+        log_corrections: Tensor,
         precision: torch.dtype = torch.float32,
         focus: Focus | None = None,
     ) -> None:
+        """log_corrections: [negatives], the log of how many entities each stands for."""
         super().__init__()
         self.scorer, self._focus = scorer, focus or Focus()
         self._options = config.train
-        self._log_correction = log_correction if config.train.loss == "softmax" else 0.0
+        self._log_corrections = log_corrections * (config.train.loss == "softmax")
         self._precision, self._is_fused = precision, takes_shared_softmax(config)
 
     def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
@@ -67,7 +68,7 @@ class Objective(nn.Module):
     def _shared_softmax(self, scorer: ProductScorer, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         own_negative = self._options.own_negative
         contest = Contest(
-            batch.anchors, batch.answers, batch.negatives, self._log_correction, own_negative, self._precision
+            batch.anchors, batch.answers, batch.negatives, self._log_corrections, own_negative, self._precision
         )
         return scorer.kernels.shared_softmax(
             scorer.scaled_queries(vectors, batch.anchors, batch.directed), vectors, contest
@@ -78,9 +79,10 @@ class Objective(nn.Module):
         certain = [answers, anchors] if self._options.own_negative else [answers]
         shared = batch.negatives.dim() == 1
         scores = self.scorer(
-            embedding(batch.anchors, vectors),
+            self.scorer.kernels.pick(vectors, batch.anchors, 0.0, 1.0),
             batch.directed,
-            embedding(torch.cat(certain if shared else [*certain, batch.negatives], dim=1), vectors),
+            vectors,
+            torch.cat(certain if shared else [*certain, batch.negatives], dim=1),
             embedding(batch.negatives, vectors) if shared else None,
         )
         # A drawn negative does not count if it is the answer, or the own entity that is there already.
@@ -93,19 +95,19 @@ class Objective(nn.Module):
             own = scores.listed[:, 1:2].masked_fill(anchors == answers, -torch.inf)
             negatives = torch.cat([own, negatives], dim=1)
         in_use: Tensor | float = 1.0
-        if isinstance(corrections, Tensor):
+        if batch.types is not None:
             in_use = (negatives.shape[1] - corrections.isinf().sum(dim=1)).clamp(min=1) / negatives.shape[1]
         losses, weights = self._loss(scores.listed[:, 0], negatives, in_use), self._focus.weights
         return (losses if weights is None else losses * weights[batch.directed]).sum() + scores.penalty
 
-    def _corrections(self, batch: PlacedBatch) -> Tensor | float:
+    def _corrections(self, batch: PlacedBatch) -> Tensor:
         """Added to the drawn negatives' scores: the log of how many entities each stands for, or -inf."""
         sizes, drawn = self._focus.type_sizes, batch.negative_types
         if sizes is None or drawn is None or batch.types is None:
-            return self._log_correction
+            return self._log_corrections
         wanted, is_softmax = batch.types[:, None], self._options.loss == "softmax"
         if drawn.dim() == 2:
-            return torch.where(wanted < 0, self._log_correction, (sizes[drawn] / drawn.shape[1]).log() * is_softmax)
+            return torch.where(wanted < 0, self._log_corrections, (sizes[drawn] / drawn.shape[1]).log() * is_softmax)
         counts = torch.zeros_like(sizes).index_add_(0, drawn, torch.ones_like(drawn))
         return torch.where(
             (wanted < 0) | (wanted == drawn), (sizes[drawn] / counts[drawn]).log() * is_softmax, -torch.inf

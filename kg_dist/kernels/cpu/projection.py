@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import prange
+from numba import njit, prange
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -40,19 +40,33 @@ class _Projection(torch.autograd.Function):
         chosen = positions_within(matrices, len(offsets) - 1)
         members = (np.argsort(chosen, kind="stable")[:, None] * per_query + np.arange(per_query)).ravel()
         bounds = np.append(0, np.bincount(chosen, minlength=len(offsets) - 1).cumsum()) * per_query
-        ctx.groups = (floats(values), positions.numpy(), offsets.numpy(), members, bounds)
+        ctx.matrices, ctx.groups = (floats(values), positions.numpy(), offsets.numpy()), (members, bounds)
         ctx.vectors, projected = floats(vectors).reshape(-1, dim), new_floats(len(members), dim)
-        _multiply(*ctx.groups, match_torch_threads(), ctx.vectors, projected, False, ctx.vectors, new_floats(0))
+        threads = match_torch_threads()
+        _multiply(*ctx.matrices, members, bounds, threads, ctx.vectors, projected, False, ctx.vectors, new_floats(0))
         return torch.from_numpy(projected).view(vectors.shape)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        pulls, vector_gradients = floats(gradient).reshape(ctx.vectors.shape), new_floats(*ctx.vectors.shape)
-        value_gradients = torch.zeros(len(ctx.groups[0]), dtype=torch.float32)
-        threads = match_torch_threads()
-        _multiply(*ctx.groups, threads, pulls, vector_gradients, True, ctx.vectors, value_gradients.numpy())
-        return torch.from_numpy(vector_gradients).view(gradient.shape), value_gradients, None, None, None
+        pulls, (members, bounds) = floats(gradient).reshape(ctx.vectors.shape), ctx.groups
+        on_vectors, on_values = (torch.zeros(like.shape, dtype=torch.float32) for like in (pulls, ctx.matrices[0]))
+        # Under a margin, most vectors have no gradient to pass on.
+        is_pulled = _any_in_rows(pulls)[members]
+        groups, threads = (members[is_pulled], np.append(0, is_pulled.cumsum())[bounds]), match_torch_threads()
+        _multiply(*ctx.matrices, *groups, threads, pulls, on_vectors.numpy(), True, ctx.vectors, on_values.numpy())
+        return on_vectors.view(gradient.shape), on_values, None, None, None
+
+
+@njit(cache=True)
+def _any_in_rows(rows: Floats) -> NDArray[np.bool_]:
+    found = np.zeros(len(rows), dtype=np.bool_)
+    for row in range(len(rows)):
+        count = 0
+        for j in range(rows.shape[1]):
+            count += rows[row, j] != 0
+        found[row] = count > 0
+    return found
 
 
 @helper

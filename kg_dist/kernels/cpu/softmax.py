@@ -32,18 +32,23 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, s
     anchors, answers, negatives = (positions_within(part, len(vectors)) for part in contest[:3])
     columns = np.full(len(vectors), -1)
     columns[negatives] = np.arange(len(negatives))
+    corrections = np.zeros(scores.shape[1], dtype=np.float32)
+    corrections[: len(negatives)] = floats(contest.log_corrections)
     _weigh_rows(
         floats(scores), len(negatives), floats(queries), floats(vectors), anchors, answers, columns,
-        np.float32(contest.log_correction), contest.own_negative, threads, new_floats(len(queries), 2),
+        corrections, contest.own_negative, threads, new_floats(len(queries), 2),
         *map(floats, sums),
     )  # fmt: skip
 
 
 @helper
-def _highest(scores: Floats, start: int, stop: int) -> np.float32:
+def _correct(scores: Floats, start: int, corrections: Floats) -> np.float32:
+    """Adds them to one row, and returns its highest score."""
     tops = splat_wide(-np.inf)
-    for at in range(start, stop, WIDE_LANES):
-        tops = lanes.if_less(tops, load_wide(scores, at), load_wide(scores, at), tops)
+    for column in range(0, len(corrections), WIDE_LANES):
+        corrected = load_wide(scores, start + column) + load_wide(corrections, column)
+        store(scores, start + column, corrected)
+        tops = lanes.if_less(tops, corrected, corrected, tops)
     return lanes.largest(tops)
 
 
@@ -60,7 +65,7 @@ def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float3
 @kernel
 def _weigh_rows(
     scores: Floats, count: int, queries: Floats, vectors: Floats, anchors: Ids, answers: Ids, columns: Ids,
-    log_correction: np.float32, own_negative: bool, threads: int, pulls: Floats, losses: Floats,
+    corrections: Floats, own_negative: bool, threads: int, pulls: Floats, losses: Floats,
     query_gradients: Floats, vector_gradients: Floats,
 ) -> None:  # fmt: skip
     """columns: [vectors], where each stands among the `count` negatives, or -1. pulls: [queries, 2], scratch."""
@@ -74,12 +79,11 @@ def _weigh_rows(
             scores[query, columns[answer]] = -np.inf
         if own_negative and columns[anchor] >= 0:
             scores[query, columns[anchor]] = -np.inf
-        # Lowering these two is the same as raising all the others.
-        right, own = row_product(queries, query, vectors, answer) - log_correction, np.float32(-np.inf)
+        right, own = row_product(queries, query, vectors, answer), np.float32(-np.inf)
         if own_negative and anchor != answer:
-            own = row_product(queries, query, vectors, anchor) - log_correction
+            own = row_product(queries, query, vectors, anchor)
 
-        top = max(right, own, _highest(scores, start, start + padded))
+        top = max(right, own, _correct(scores, start, corrections))
         right_power, own_power = np.exp(right - top), np.exp(own - top)
         wrong = _powers(scores, start, start + padded, top) + own_power
         factor = np.float32(1.0) / (wrong + right_power)

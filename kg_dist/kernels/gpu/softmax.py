@@ -17,7 +17,7 @@ def shared_softmax(queries: Tensor, vectors: Tensor, contest: Contest) -> Tensor
 def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, sums: Sums) -> None:
     padded, width = scores.shape[1], queries.shape[1]
     weigh_row[(len(queries),)](
-        scores, queries, vectors, *(part.contiguous() for part in contest[:3]), *sums, contest.log_correction,
+        scores, queries, vectors, *(part.contiguous() for part in contest[:3]), *sums, contest.log_corrections,
         OWN_NEGATIVE=contest.own_negative, COUNT=len(contest.negatives), PADDED=padded, WIDTH=width,
         COLUMNS=min(triton.next_power_of_2(padded), _MOST_COLUMNS_AT_ONCE), SPAN=triton.next_power_of_2(width),
     )  # fmt: skip
@@ -26,18 +26,19 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, contest: Contest, s
 @triton.jit
 def _competing(
     row: tl.tensor, negatives: tl.tensor, columns: tl.tensor, answer: tl.tensor, own_entity: tl.tensor,
-    log_correction: tl.tensor, COUNT: tl.constexpr,
+    log_corrections: tl.tensor, COUNT: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     entities = tl.load(negatives + columns, mask=columns < COUNT, other=-1)
     counts = (columns < COUNT) & (entities != answer) & (entities != own_entity)
-    return tl.load(row + columns, mask=counts, other=-float("inf")) + log_correction
+    corrections = tl.load(log_corrections + columns, mask=counts, other=0.0)
+    return tl.load(row + columns, mask=counts, other=-float("inf")) + corrections
 
 
 @triton.jit
 def weigh_row(
     scores: tl.tensor, queries: tl.tensor, vectors: tl.tensor, anchors: tl.tensor, answers: tl.tensor,
     negatives: tl.tensor, losses: tl.tensor, query_gradients: tl.tensor, vector_gradients: tl.tensor,
-    log_correction: tl.tensor, OWN_NEGATIVE: tl.constexpr, COUNT: tl.constexpr, PADDED: tl.constexpr,
+    log_corrections: tl.tensor, OWN_NEGATIVE: tl.constexpr, COUNT: tl.constexpr, PADDED: tl.constexpr,
     WIDTH: tl.constexpr, COLUMNS: tl.constexpr, SPAN: tl.constexpr,
 ) -> None:  # fmt: skip
     query = tl.program_id(0).to(tl.int64)
@@ -54,14 +55,14 @@ def weigh_row(
     top = tl.maximum(right, own)
     wrong = tl.exp(own - top)
     for first in range(0, PADDED, COLUMNS):
-        drawn = _competing(row, negatives, first + tl.arange(0, COLUMNS), answer, own_entity, log_correction, COUNT)
+        drawn = _competing(row, negatives, first + tl.arange(0, COLUMNS), answer, own_entity, log_corrections, COUNT)
         higher = tl.maximum(top, tl.max(drawn, axis=0))
         wrong = wrong * tl.exp(top - higher) + tl.sum(tl.exp(drawn - higher), axis=0)
         top = higher
     total = wrong + tl.exp(right - top)
     for first in range(0, PADDED, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        drawn = _competing(row, negatives, columns, answer, own_entity, log_correction, COUNT)
+        drawn = _competing(row, negatives, columns, answer, own_entity, log_corrections, COUNT)
         # With fewer columns than threads, several threads read each score, and all must do so before one writes it.
         tl.debug_barrier()
         tl.store(row + columns, tl.exp(drawn - top) / total, mask=columns < PADDED)
