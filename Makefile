@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|rllib)/' .venv/lib || true
+	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|rllib)/' .venv/lib kg_dist || true
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt

@@ -40,7 +40,7 @@ class Ours:
     """The steps of `kg-dist train` in this process, without its checkpoints."""
 
     def __init__(self, graph: PreparedGraph, options: dict[str, Any]) -> None:
-        self.config = defaults.for_training(build_config(options), graph.entity_count, graph.triple_count("train"))
+        self.config = defaults.for_graph(build_config(options), graph)
         self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, Group()), 0
         self._learner.initialise()
 

@@ -11,6 +11,11 @@ from kg_dist.store.places import locate
 _QUESTION = (*QUESTION_KEYS, "train.question_weight")
 _INHERITED = ("model.", "router.", "transparse.", "train.", *_QUESTION)
 _NOT_INHERITED = ("router.sampler", "train.epochs", "train.batch_size", "train.checkpoint_minutes")
+_CHOSEN_ANEW = {
+    QUESTION_KEYS: _QUESTION,
+    ("train.loss", "train.typed_negatives"): ("train.popular_negatives",),
+}
+"""Naming any of the first options keeps the second from being inherited."""
 
 
 def with_earlier_options(options: Mapping[str, Any], resumed: Config | None = None) -> dict[str, Any]:
@@ -39,6 +44,5 @@ def with_earlier_options(options: Mapping[str, Any], resumed: Config | None = No
 
 
 def _inherited(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Naming any part of a question replaces all of it."""
-    left_out = (*_NOT_INHERITED, *(() if given.keys().isdisjoint(QUESTION_KEYS) else _QUESTION))
+    left_out = [*_NOT_INHERITED, *(key for cause, keys in _CHOSEN_ANEW.items() if given.keys() & cause for key in keys)]
     return {key: value for key, value in config.flat().items() if key.startswith(_INHERITED) and key not in left_out}

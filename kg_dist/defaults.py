@@ -5,6 +5,7 @@ from typing import Any
 
 from kg_dist.config import DISTANCES, Config
 from kg_dist.options import with_defaults
+from kg_dist.store.graph import PreparedGraph
 
 _PRODUCT = {
     "model.reciprocal": True,
@@ -42,8 +43,17 @@ def fanout_for(neighbours: int) -> int:
     return max(64, neighbours)
 
 
-def for_training(config: Config, entities: int, train_triples: int) -> Config:
-    """Settle every remaining option. Each rule may use the results of those before it."""
+def for_graph(config: Config, graph: PreparedGraph) -> Config:
+    valid = graph.manifest["held_out"]["valid"]
+    echoes = max(valid["also_in_train"], valid["reverse_link_in_train"]) / max(1, graph.triple_count("valid"))
+    return for_training(config, graph.entity_count, graph.triple_count("train"), echoes)
+
+
+def for_training(config: Config, entities: int, train_triples: int, echoes: float = 0.0) -> Config:
+    """Settle every remaining option. Each rule may use the results of those before it.
+
+    echoes: the share of the validation triples that repeat or reverse a link of train.
+    """
     config = with_defaults(config, SCORER_DEFAULTS[config.model.scorer])
     config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
     shared = config.train.corruption == "shared"
@@ -61,8 +71,7 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
             "train.lr": 0.01,
             "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
             "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // 16))), 64, 1024),
-            # On a sparse graph the few neighbours would drown an entity's own row, and that row has learnt little.
-            "router.neighbour_weight": 0.25 if is_sparse else 1.0,
+            "router.neighbour_weight": _neighbour_weight(is_sparse, echoes),
             "model.query_bias": is_sparse and is_product and config.model.reciprocal,
             "eval.max_triples": max_triples,
         },
@@ -83,6 +92,14 @@ def for_training(config: Config, entities: int, train_triples: int) -> Config:
 
 def most_trials(config: Config) -> int:
     return with_defaults(config, {"tune.trials": 10_000 if config.tune.minutes else 32}).tune.trials
+
+
+def _neighbour_weight(is_sparse: bool, echoes: float) -> float:
+    # A link is recalled from the rows of its two ends, which blur when they also serve as their neighbours' messages.
+    if echoes >= 0.1:
+        return 0.1
+    # On a sparse graph the few neighbours would drown an entity's own row, and that row has learnt little.
+    return 0.25 if is_sparse else 1.0
 
 
 def _clamp(value: int, low: int, high: int) -> int:

@@ -39,13 +39,13 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
     if step := run.checkpoints.latest():
         trained_epochs = run.checkpoints.state(step)["progress"]["epoch"]
     if trained_epochs is None:
-        return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
+        return defaults.for_graph(config, graph)
     if run.noted("graph") != graph.fingerprint:
         raise UserError(f"The run in {run.folder} was trained on another graph. Choose another --out.")
     before = run.config()
     # Its default follows the number of epochs, which may grow.
     config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
-    config = defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
+    config = defaults.for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
     if changes := _differences(before.flat(), config.flat(), fixed):
         raise UserError(f"The run in {run.folder} has {changes}. Repeat its options, or choose another --out.")

@@ -47,8 +47,10 @@ def check_device(prepared: Location | None, options: Mapping[str, Any]) -> list[
     config = with_defaults(build_config(options), {"cluster.gpu": torch.cuda.is_available()})
     device = _device(config)
     graph = None if prepared is None else PreparedGraph(locate(prepared))
-    sizes = (graph.entity_count, graph.triple_count("train")) if graph else (_ENTITIES, _TRIPLES)
-    config = defaults.for_training(resuming.adopt_graph_options(config, graph) if graph else config, *sizes)
+    if graph:
+        config = defaults.for_graph(resuming.adopt_graph_options(config, graph), graph)
+    else:
+        config = defaults.for_training(config, _ENTITIES, _TRIPLES)
     torch.set_num_threads(config.cluster.threads or torch.get_num_threads())
     name = torch.cuda.get_device_name(device) if config.cluster.gpu else f"{platform.machine()} CPU"
     findings = [Finding("device", None, f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")]

@@ -64,7 +64,7 @@ def labelled(graph, *splits, true=True):
 
 def settled(graph, options):
     config = build_config(options)
-    return defaults.for_training(config, graph.entity_count, graph.triple_count("train"))
+    return defaults.for_graph(config, graph)
 
 
 def parameters(run):

@@ -101,6 +101,12 @@ def test_options_need_only_fit_the_inherited_ones(cli, trained, graph, tmp_path)
     assert RunFolder(tmp_path).config().model.dim == 16
 
 
+def test_another_loss_settles_its_own_negatives(trained, graph, tmp_path):
+    kg_dist.train(graph.folder, out=tmp_path, options=STILL | {"train.init_from": trained, "train.loss": "bce"})
+    assert RunFolder(trained.folder).config().train.popular_negatives > 0
+    assert RunFolder(tmp_path).config().train.popular_negatives == 0
+
+
 def test_another_size_is_refused(trained, graph, tmp_path):
     with pytest.raises(kg_dist.UserError, match=r"model\.dim=16, which this run must keep"):
         kg_dist.train(graph.folder, out=tmp_path, options={"train.init_from": trained, "model.dim": 8})

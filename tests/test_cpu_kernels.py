@@ -27,7 +27,8 @@ def test_any_width_and_number_of_negatives(dim, negatives, own):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
 def test_the_kernels_are_right_on_a_processor_without_avx(tmp_path):
-    run_script("kernel_cases.py", "numba", NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=tmp_path)
+    processor = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+    run_script("kernel_cases.py", "numba", **processor, NUMBA_OPT=1, NUMBA_CACHE_DIR=tmp_path)
     assert list(tmp_path.rglob("*.nbc"))
 
 

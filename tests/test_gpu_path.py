@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import sys
 
 import pytest
 import torch
@@ -42,7 +41,6 @@ def test_a_step_never_reads_from_its_device(graph, monkeypatch, encoder, scorer)
     monkeypatch.setattr("triton.runtime.jit.JITFunction.run", lambda *arguments, **named: None)
     monkeypatch.setattr(choice, "fault", lambda *arguments: None)
     monkeypatch.setattr(Group, "wait_for_all", lambda group: None)  # At start-up.
-    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *arguments: None)
     options = {"model.encoder": encoder, "model.scorer": scorer, "model.dim": 8, "cluster.precision": "bfloat16"}
     learner = Learner(settled(graph, options), graph, Group(device=torch.device("meta")))
     learner.begin_epoch(1000)

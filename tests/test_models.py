@@ -14,6 +14,7 @@ from kg_dist.models.catalogue import SCORERS, build_scorer
 from kg_dist.options import choices
 from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
+from kg_dist.training.relation_optimiser import RelationOptimiser
 
 
 class PairSuite:
@@ -156,3 +157,15 @@ class TestPlainTranSparse(PairSuite):
 def test_every_pair_has_joined_the_suite():
     joined = {(suite.encoder, suite.scorer) for suite in PairSuite.__subclasses__()}
     assert joined == set(itertools.product(choices("model.encoder"), choices("model.scorer")))
+
+
+@pytest.mark.parametrize(("is_adaptive", "peer"), [(True, torch.optim.Adam), (False, torch.optim.SGD)])
+def test_the_relations_optimiser_steps_like_torchs_own(is_adaptive, peer):
+    start, *gradients = torch.randn(6, 3, 4, generator=torch.Generator().manual_seed(0))
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.clone())
+    optimiser, reference = RelationOptimiser([ours], is_adaptive), peer([theirs], lr=0.1)
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient.clone(), gradient * 2
+        optimiser.step(0.1, gradient_factor=2)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)

@@ -78,6 +78,13 @@ def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
     assert given["model.scale"] == 7
 
 
+@pytest.mark.parametrize(("both_ways", "weight"), [(False, 1.0), (True, 0.1)])
+def test_neighbours_weigh_little_where_held_out_links_are_in_train_the_other_way(prepare, both_ways, weight):
+    links = [(f"left {a}", "meets", f"right {b}") for a in range(20) for b in range(20)]
+    graph = prepare(links + [link[::-1] for link in links if both_ways], {"split.symmetric": []})
+    assert defaults.for_graph(build_config({}), graph).router.neighbour_weight == weight
+
+
 def test_default_evaluation_takes_the_largest_benchmarks_whole_and_samples_huge_graphs():
     assert defaults.for_training(build_config({}), 75_043, 316_232).eval.max_triples >= 59_071
     assert defaults.for_training(build_config({}), 86_000_000, 338_000_000).eval.max_triples == 1000

@@ -62,8 +62,7 @@ def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, as
         by_owner.setdefault(owner, {})[name] = tensor
     scorer = by_owner.pop("scorer")
     learner.scorer.load_state_dict({"relations": scorer["relations"]} if as_transe else scorer, strict=not as_transe)
-    moments = {int(index): tensors for index, tensors in by_owner.items()}
-    learner.relation_optimiser.load_state_dict(learner.relation_optimiser.state_dict() | {"state": moments})
+    learner.relation_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
     return Progress(**state["progress"])
 
 
@@ -75,7 +74,7 @@ def _row_tensors(learner: Learner) -> dict[str, Tensor]:
 def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> list[int]:
     if learner.group.leads:
         tensors = {f"scorer/{name}": tensor for name, tensor in learner.scorer.state_dict().items()}
-        for index, moments in learner.relation_optimiser.state_dict()["state"].items():
+        for index, moments in learner.relation_optimiser.moments.items():
             tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
         write_tensors(checkpoints.relations_file(step), tensors)
     table, whole = learner.table, _row_tensors(learner)

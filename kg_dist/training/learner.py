@@ -25,6 +25,7 @@ from kg_dist.training.group import Group
 from kg_dist.training.neighbourhoods import open_sampler
 from kg_dist.training.objective import Focus, Objective, PlacedBatch
 from kg_dist.training.pooled import PooledNegatives
+from kg_dist.training.relation_optimiser import RelationOptimiser
 from kg_dist.training.routed import RoutedVectors
 from kg_dist.training.table import ShardedTable
 
@@ -67,8 +68,7 @@ class Learner:
         # The router makes its own unit vectors, whatever the length of the rows.
         is_bounded = self.scorer.is_distance and self._sampler is None
         self.row_optimiser = RowOptimiser(rows, rows.new_zeros(len(rows)) if adaptive else None, is_bounded)
-        optimiser = torch.optim.Adam if adaptive else torch.optim.SGD
-        self.relation_optimiser = optimiser(self.scorer.parameters(), fused=True)
+        self.relation_optimiser = RelationOptimiser(self.scorer.parameters(), adaptive)
 
     def initialise(self) -> None:
         """Give the rows their first values; those of a resumed run come from its checkpoint instead."""
@@ -124,7 +124,9 @@ class Learner:
         loss = self._descend(self.kernels.pick(vectors, None, self._config.model.dropout, 1.0), plan.batch)
         assert rows.grad is not None
         self.kernels.update_rows(self.row_optimiser, request.positions, self.table.collect(request, rows.grad), rate)
-        self._update_relations(rate * self._config.train.relation_lr_factor)
+        # DDP averages, while the owners of rows sum.
+        self.relation_optimiser.step(rate * self._config.train.relation_lr_factor, gradient_factor=self.group.size)
+        self.scorer.constrain()
         return loss.detach() * plan.triples_per_query
 
     def vectors(self) -> Vectors:
@@ -164,14 +166,3 @@ class Learner:
         everyone = torch.from_numpy(compact(whole.entities())[0])
         drawn = self._sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step))
         return drawn[torch.searchsorted(everyone, entities)]
-
-    def _update_relations(self, rate: float) -> None:
-        (settings,) = self.relation_optimiser.param_groups
-        for parameter in settings["params"]:
-            if parameter.grad is not None and self.group.size > 1:
-                parameter.grad *= self.group.size  # DDP averages, while the owners of rows sum.
-        settings["lr"] = rate
-        self.relation_optimiser.step()
-        for parameter in settings["params"]:
-            parameter.grad = None
-        self.scorer.constrain()

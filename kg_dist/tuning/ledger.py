@@ -133,7 +133,7 @@ class Ledger:
 
     def _settled(self, point: Point) -> Config:
         config = resuming.adopt_graph_options(self._space.config(point), self.graph)
-        settled = defaults.for_training(config, self.graph.entity_count, self.graph.triple_count("train"))
+        settled = defaults.for_graph(config, self.graph)
         every = max(1, (settled.train.epochs - warm_epochs(settled)) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
 

@@ -19,8 +19,8 @@ def multiply(left: Tensor, right: Tensor, rule: Rule) -> Tensor:
 class _Multiplication(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, rule: Rule) -> Tensor:
-        ctx.given = floats(left), floats(right), rule
-        return _product(*ctx.given, roles=(0, 1, 2))
+        ctx.given = given = floats(left), floats(right), rule
+        return _product(*given, roles=(0, 1, 2))
 
     @staticmethod
     @once_differentiable
