@@ -47,11 +47,13 @@ CATEGORIES_PAPER = {"1-1": (0.871, 0.875), "1-N": (0.958, 0.570), "N-1": (0.444,
 PLAIN = {"model.encoder": "plain"}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "routing": {},
-    "averaging": {"router.sharpness": 0},
-    "no-neighbours": {"router.neighbour_weight": 0},
+    # More rounds, or more neighbours of no weight, would give the same vectors.
+    "averaging": {"router.sharpness": 0, "router.iterations": 1},
+    "no-neighbours": {"router.neighbour_weight": 0, "router.iterations": 1, "router.neighbours": 1},
     "plain": PLAIN,
 }
-DEFAULT_GRAPHS = ("fb15k-237", "codex-s", "wn18rr")
+DEFAULT_GRAPHS = ("fb15k-237", "codex-s", "wn18rr", "hetionet-edges.sif.gz")
+"""The last is the tutorial's file, which must lie in the working folder."""
 
 
 class Case(NamedTuple):

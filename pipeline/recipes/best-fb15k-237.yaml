@@ -4,8 +4,15 @@ model:
   scorer: complex
   dim: 100
   query_bias: true
-  scale: 2.5
+  scale: 4
   dropout: 0.45
+router:
+  iterations: 2
 train:
+  relation_lr_factor: 0.15
+  lr: 0.015
   epochs: 40
-  negatives: 2048
+  negatives: 1024
+eval:
+  monitor_triples: 2000
+  every: 10

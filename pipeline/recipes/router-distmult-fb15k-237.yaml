@@ -4,16 +4,18 @@ model:
   scorer: distmult
   dim: 100
   query_bias: false
+  relation_dropout: 0.1
   scale: 5
   dropout: 0.3
-  relation_dropout: 0.1
 router:
-  components: 4
-  iterations: 3
-  neighbours: 16
   neighbour_weight: 1
+  components: 4
+  iterations: 2
+  neighbours: 16
 train:
-  epochs: 30
   batch_size: 1024
   negatives: 512
   lr: 0.01
+  epochs: 10
+eval:
+  monitor_triples: 2000

@@ -1,19 +1,22 @@
 # KR-DistMult on ICEWS14, at the paper's size.
+# The graph rewards memorising. With ten components, each gets less of a neighbour.
 model:
   encoder: router
   scorer: distmult
   dim: 100
   query_bias: false
-  scale: 10
-  dropout: 0.1
   relation_dropout: 0
+  scale: 5
+  dropout: 0
 router:
-  components: 4
-  iterations: 3
-  neighbours: 10
   neighbour_weight: 1
+  components: 10
+  iterations: 2
+  neighbours: 10
 train:
-  epochs: 60
   batch_size: 1024
-  negatives: 1024
-  lr: 0.02
+  negatives: 512
+  lr: 0.03
+  epochs: 40
+eval:
+  monitor_triples: 1000

@@ -4,16 +4,19 @@ model:
   scorer: simple
   dim: 100
   query_bias: false
-  scale: 5
-  dropout: 0.4
   relation_dropout: 0.1
+  scale: 5
+  dropout: 0.3
 router:
-  components: 4
-  iterations: 3
-  neighbours: 16
   neighbour_weight: 1
+  components: 4
+  iterations: 2
+  neighbours: 16
 train:
-  epochs: 30
   batch_size: 1024
   negatives: 512
-  lr: 0.01
+  epochs: 8
+  lr: 0.015
+  relation_lr_factor: 0.3
+eval:
+  monitor_triples: 2000

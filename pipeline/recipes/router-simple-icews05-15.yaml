@@ -1,4 +1,5 @@
 # KR-SimplE on ICEWS05-15, at the paper's size. The paper keeps its repeated triples.
+# The graph rewards memorising. With ten components, each gets less of a neighbour.
 input:
   duplicates: keep
 model:
@@ -6,16 +7,18 @@ model:
   scorer: simple
   dim: 100
   query_bias: false
-  scale: 10
-  dropout: 0.1
   relation_dropout: 0
+  dropout: 0
+  scale: 5
 router:
-  components: 4
-  iterations: 3
-  neighbours: 16
   neighbour_weight: 1
+  components: 10
+  iterations: 2
+  neighbours: 16
 train:
-  epochs: 30
-  batch_size: 1024
-  negatives: 1024
-  lr: 0.02
+  batch_size: 2048
+  negatives: 512
+  lr: 0.03
+  epochs: 6
+eval:
+  monitor_triples: 1000

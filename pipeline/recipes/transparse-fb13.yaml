@@ -3,19 +3,23 @@ model:
   encoder: plain
   scorer: transparse
   dim: 100
+  scale: 5
+  dropout: 0.2
 transparse:
   theta_min: 0.9
   matrices: separate
   pattern: structured
   norm: 2
-  warm_epochs: 10
+  warm_epochs: 0
 train:
-  corruption: bern
-  epochs: 30
-  batch_size: 1024
-  margin: 1
-  negatives: 4
-  lr: 0.003
-  relation_lr_factor: 0.3
+  own_negative: false
+  batch_size: 2048
+  corruption: shared
+  loss: softmax
+  popular_negatives: 1
+  negatives: 256
+  epochs: 8
+  lr: 0.001
+  relation_lr_factor: 5
 eval:
-  every: 30
+  every: 8

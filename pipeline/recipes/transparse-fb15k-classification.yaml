@@ -1,21 +1,24 @@
-# TranSparse for classification on FB15k, at the paper's size. The last epoch is kept, since MRR is not the aim.
+# TranSparse for classification on FB15k. The training of transparse-fb15k is the most accurate here too.
 model:
   encoder: plain
   scorer: transparse
   dim: 100
+  scale: 25
 transparse:
   theta_min: 0
   matrices: separate
   pattern: unstructured
-  norm: 1
-  warm_epochs: 40
+  norm: 2
+  warm_epochs: 67
 train:
-  corruption: bern
-  epochs: 60
-  batch_size: 4800
-  margin: 1.5
-  negatives: 8
-  lr: 0.003
+  corruption: shared
+  loss: softmax
+  own_negative: false
+  negatives: 256
+  lr: 0.004
   relation_lr_factor: 0.3
+  batch_size: 2048
+  epochs: 70
 eval:
-  every: 60
+  monitor_triples: 1000
+  every: 10

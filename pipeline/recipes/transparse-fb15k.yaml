@@ -1,20 +1,25 @@
-# TranSparse for ranking on FB15k, at the paper's size.
+# TranSparse for ranking on FB15k, at the paper's size. With 2,690 matrices an epoch takes over ten times as long
+# as one of TransE, so the warm start does most of the work.
 model:
   encoder: plain
   scorer: transparse
   dim: 100
-  scale: 3
+  scale: 25
 transparse:
   theta_min: 0
   matrices: separate
   pattern: unstructured
-  norm: 1
-  warm_epochs: 40
+  norm: 2
+  warm_epochs: 67
 train:
-  corruption: bern
-  epochs: 60
-  batch_size: 4800
+  corruption: shared
   loss: softmax
-  negatives: 16
-  lr: 0.003
+  own_negative: false
+  negatives: 256
+  lr: 0.004
   relation_lr_factor: 0.3
+  batch_size: 2048
+  epochs: 70
+eval:
+  monitor_triples: 1000
+  every: 10

@@ -3,21 +3,22 @@ model:
   encoder: plain
   scorer: transparse
   dim: 20
+  scale: 1.3
 transparse:
   theta_min: 0.7
   matrices: separate
   pattern: unstructured
   norm: 1
-  warm_epochs: 100
+  warm_epochs: 40
 train:
   corruption: bern
-  epochs: 300
-  batch_size: 1000
-  margin: 4
-  negatives: 1
   own_negative: false
-  optimiser: sgd
-  lr: 0.025
-  relation_lr_factor: 0.01
+  loss: bce
+  negatives: 8
+  batch_size: 2000
+  epochs: 80
+  margin: 4
+  lr: 0.02
+  relation_lr_factor: 0.1
 eval:
-  every: 300
+  every: 80
