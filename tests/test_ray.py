@@ -97,7 +97,7 @@ class TestOnAHead:
     def test_the_entry_is_submitted_as_it_is(self, head):
         folder, metrics = self.results_of(head[0]("ray", "job", "submit", "pipeline/run.py", "train.epochs=4"))
         assert (folder.parent.name, metrics["engine"]) == ("kg-dist-runs", "ray")
-        assert metrics["test"]["filtered"]["mrr"] > 2 * metrics["test"]["popularity_mrr"]
+        assert metrics["test"]["filtered"]["mrr"] > 2 * metrics["test"]["filtered"]["popularity_mrr"]
 
     def test_results_outlive_a_shipped_working_directory(self, head, dump):
         entry = ["python", "pipeline/run.py", dump, "--config", "quick", "--out", "runs/first"]
