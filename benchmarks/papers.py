@@ -113,8 +113,9 @@ def page(runs: Path) -> None:
         "# The papers\n\n`kg-dist run GRAPH --config RECIPE` repeats a row; a recipe's name ends in its graph. "
         "`benchmarks/papers.py` trains them all,\nand makes this page from their run folders. "
         "Figures are means on test "
-        "data, with the number of seeds in brackets. **Short** marks\none below the paper's. A recipe that is "
-        "`not run` is only a starting point: it has not been tuned either."
+        "data, with the number of seeds in brackets. **Short** marks\none below the paper's. The options were chosen "
+        "on validation data. Every run had one thread of an AMD EPYC and\n`cluster.precision=bfloat16`. "
+        "[What the figures show](findings.md) discusses them."
     )
     section(
         "Knowledge Router",

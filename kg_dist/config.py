@@ -172,7 +172,6 @@ class TrainOptions(OptionGroup):
     )
     question_weight: float = option(1.0, "Factor on the loss of the relations in `eval.relations`.", gt=0)
     margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
-    n3: float = option(0.0, "Weight of the N3 penalty, the cubed sizes of a product's three factors.", ge=0)
     optimiser: Literal["adaptive", "sgd"] = option(
         "adaptive", "Row-wise RMSprop for entities with Adam for relations, or SGD on summed gradients."
     )
@@ -267,10 +266,8 @@ class Config(OptionGroup):
                 f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
                 f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
             )
-        if self.model.scorer in DISTANCES:
-            for key in ("model.query_bias", "train.n3"):
-                if given.get(key):
-                    yield f"{key} is for product scorers, which model.scorer={self.model.scorer} is not. Drop it."
+        if self.model.query_bias and self.model.scorer in DISTANCES:
+            yield f"model.query_bias is for product scorers, which model.scorer={self.model.scorer} is not. Drop it."
         if self.model.query_bias and not self.model.reciprocal:
             yield "model.query_bias gives each direction its own score, so it needs model.reciprocal=true."
         if self.split.valid + self.split.test >= 1:

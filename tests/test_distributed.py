@@ -41,7 +41,7 @@ CASES = {
         "train.typed_negatives": 0.5,
         "train.negatives": 20,
     },
-    "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True, "train.n3": 0.1},
+    "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True},
     # Two entities and batches of one triple leave workers without rows and without queries.
     "empty shards": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"},

@@ -62,12 +62,6 @@ def test_the_query_bias_is_added_before_the_scale(negatives, kernels):
     assert loss == pytest.approx(math.log(total) - 6, rel=1e-5)
 
 
-def test_n3_adds_the_cubes_of_the_anchor_the_relation_and_the_answer(negatives):
-    assert loss_of(negatives, n3=0.1) - loss_of(negatives) == pytest.approx(0.1 * (1 + 1 + 8))
-    complex_ = build_scorer(build_config({"model.scorer": "complex"}), np.array([[1, 1, 1]]))
-    assert complex_.cubed_sizes(torch.tensor([[3.0, 0, 4, -2]])).item() == pytest.approx(5**3 + 2**3)
-
-
 def test_bce(negatives):
     expected = softplus(-2) + (softplus(1) + softplus(0.5) + softplus(-1)) / 4
     assert loss_of(negatives, loss="bce", own_negative=False) == pytest.approx(expected)

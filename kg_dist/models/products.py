@@ -25,10 +25,6 @@ class ProductScorer(Scorer):
         scaled = self.kernels.pick(vectors, anchors, 0.0, self.scale)
         return self._with_biases(super().queries(scaled, directed), directed, self.scale)
 
-    def cubed_sizes(self, vectors: Tensor) -> Tensor:
-        """vectors: [n, width]; returns [n], the sum of |z|³ over each one's numbers."""
-        return vectors.abs().pow(3).sum(dim=1)
-
     def _with_biases(self, queries: Tensor, directed: Tensor, factor: float) -> Tensor:
         return queries if self.biases is None else queries + self.kernels.pick(self.biases, directed, 0.0, factor)
 
@@ -67,9 +63,6 @@ class HypercomplexScorer(ProductScorer):
     def invert(self, relations: Tensor) -> Tensor:
         dim = self.width // self.tables
         return torch.cat([relations[:, :dim], -relations[:, dim:]], dim=1)
-
-    def cubed_sizes(self, vectors: Tensor) -> Tensor:
-        return vectors.unflatten(1, (self.tables, -1)).square().sum(dim=1).pow(1.5).sum(dim=1)
 
 
 class ComplEx(HypercomplexScorer):

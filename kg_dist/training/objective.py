@@ -55,15 +55,9 @@ class Objective(nn.Module):
 
     def forward(self, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         """vectors: [entities of the batch, width]; returns the loss summed over the queries."""
-        scorer, options = self.scorer, self._options
-        if not isinstance(scorer, ProductScorer):
-            return self._from_scores(vectors, batch)
-        loss = self._shared_softmax(scorer, vectors, batch) if self._is_fused else self._from_scores(vectors, batch)
-        if not options.n3:
-            return loss
-        ends = scorer.cubed_sizes(vectors).index_select(0, torch.cat([batch.anchors, batch.answers]))
-        relations = scorer.cubed_sizes(scorer.directed_relations()).index_select(0, batch.directed)
-        return loss + options.n3 * (ends.sum() + relations.sum())
+        if self._is_fused and isinstance(self.scorer, ProductScorer):
+            return self._shared_softmax(self.scorer, vectors, batch)
+        return self._from_scores(vectors, batch)
 
     def _shared_softmax(self, scorer: ProductScorer, vectors: Tensor, batch: PlacedBatch) -> Tensor:
         own_negative = self._options.own_negative
