@@ -60,6 +60,8 @@ def for_training(config: Config, entities: int, train_triples: int, echoes: floa
     # Only the softmax can make up for an uneven draw.
     is_corrected = config.train.loss == "softmax" and not config.train.typed_negatives
     is_sparse, is_product = train_triples < 5 * entities, config.model.scorer not in DISTANCES
+    # A run that continues another has few epochs, so each needs more steps.
+    batches = 128 if config.train.init_from else 16
     max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
     config = with_defaults(
         config,
@@ -70,7 +72,7 @@ def for_training(config: Config, entities: int, train_triples: int, echoes: floa
             "train.margin": 1.0,
             "train.lr": 0.01,
             "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
-            "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // 16))), 64, 1024),
+            "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // batches))), 64, 1024),
             "router.neighbour_weight": _neighbour_weight(is_sparse, echoes),
             "model.query_bias": is_sparse and is_product and config.model.reciprocal,
             "eval.max_triples": max_triples,

@@ -25,6 +25,8 @@ from kg_dist.training.learner import Learner
 from kg_dist.training.table import ShardedTable
 
 _NEWCOMERS_AT_ONCE, _NEIGHBOURS = 4096, 16
+_ROUTED_NEWCOMERS_FACTOR = 0.1
+"""The router ignores a row's length, and a step turns a short row further."""
 
 
 def inherit(learner: Learner, config: Config, graph: PreparedGraph) -> str:
@@ -34,7 +36,8 @@ def inherit(learner: Learner, config: Config, graph: PreparedGraph) -> str:
     is_matched = _match_rows(table, graph, labelled_rows(origin, table.width))
     if not (matched := sum(learner.group.gather(int(is_matched.sum())))):
         raise UserError(f"train.init_from={config.train.init_from} shares no label with this graph. Check the labels.")
-    placed = sum(learner.group.gather(_place_newcomers(table, graph, is_matched)))
+    factor = _ROUTED_NEWCOMERS_FACTOR if config.model.encoder == "router" else 1.0
+    placed = sum(learner.group.gather(_place_newcomers(table, graph, is_matched, factor)))
     if learner.row_optimiser.is_bounded:
         for _, rows in table.blocks():
             rows.copy_(within_unit_length(rows))
@@ -72,7 +75,7 @@ def _match_rows(table: ShardedTable, graph: PreparedGraph, given: Iterable[tuple
     return torch.from_numpy(is_matched)
 
 
-def _place_newcomers(table: ShardedTable, graph: PreparedGraph, is_matched: Tensor) -> int:
+def _place_newcomers(table: ShardedTable, graph: PreparedGraph, is_matched: Tensor, factor: float) -> int:
     """Collective. Returns how many of this worker's other entities have a matched neighbour to start from."""
     group, placed = table.group, 0
     flags = ShardedTable(group, table.count, is_matched.float()[:, None].to(group.device))
@@ -87,7 +90,8 @@ def _place_newcomers(table: ShardedTable, graph: PreparedGraph, is_matched: Tens
             rows, counts = table.take(block.ids), flags.take(block.ids)[:, 0].bool()
             heard = block.neighbours.where(counts[block.neighbours], -1)
             has_any = (heard >= 0).any(dim=1)
-            table.rows[block.ids[block.centres[has_any]] - table.start] = row_from_neighbours(rows, heard[has_any])
+            places = block.ids[block.centres[has_any]] - table.start
+            table.rows[places] = factor * row_from_neighbours(rows, heard[has_any])
             placed += int(has_any.sum())
     return placed
 

@@ -9,7 +9,7 @@ model:
   query_bias: false
   relation_dropout: 0
   dropout: 0
-  scale: 1.5
+  scale: 3
 router:
   neighbour_weight: 1
   components: 10
@@ -18,8 +18,8 @@ router:
 train:
   batch_size: 2048
   negatives: 512
-  lr: 0.03
+  lr: 0.02
   relation_lr_factor: 0.5
-  epochs: 32
+  epochs: 44
 eval:
   monitor_triples: 1000
