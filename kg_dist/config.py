@@ -170,6 +170,7 @@ class TrainOptions(OptionGroup):
     typed_negatives: float = option(
         0.0, "Share of the queries whose negatives all have their answer's type.", ge=0, le=1
     )
+    filtered_negatives: bool = option(False, "Leave out a negative that answers its query in train.")
     question_weight: float = option(1.0, "Factor on the loss of the relations in `eval.relations`.", gt=0)
     margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
     optimiser: Literal["adaptive", "sgd"] = option(

@@ -41,10 +41,11 @@ CASES = {
         "train.typed_negatives": 0.5,
         "train.negatives": 20,
     },
-    "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True},
+    "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True, "train.filtered_negatives": True},
     # Two entities and batches of one triple leave workers without rows and without queries.
     "empty shards": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
-    "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"},
+    "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
+    | {"train.filtered_negatives": True},
 }
 
 

@@ -25,6 +25,8 @@ def loss_of(negatives, kernels=EAGER, **options):
         "model.scale": options.pop("scale", 1),
     }
     model["model.query_bias"] = bias = options.pop("bias", False)
+    is_true = options.pop("is_true", None)
+    options["filtered_negatives"] = is_true is not None
     options["corruption"] = "unif" if isinstance(negatives[0], list) else "shared"
     config = build_config(model | {f"train.{key}": value for key, value in options.items()})
     scorer = build_scorer(config, np.array([[1, 1, 1]]), kernels)
@@ -32,6 +34,7 @@ def loss_of(negatives, kernels=EAGER, **options):
     if bias:
         scorer.biases.data.fill_(0.5)
     batch = PlacedBatch(torch.tensor([0]), torch.tensor([0]), torch.tensor([1]), torch.tensor(negatives))
+    batch = batch._replace(is_true=is_true and torch.tensor([is_true], dtype=torch.bool))
     vectors = torch.tensor([[1.0], [2.0], [0.5], [-1.0]])
     return Objective(config, scorer, torch.full(batch.negatives.shape[-1:], math.log(3)))(vectors, batch).item()
 
@@ -53,6 +56,26 @@ def test_softmax_masks_the_answer_counts_the_own_entity_once_and_corrects_the_dr
 def test_softmax_without_the_own_entity(negatives, kernels):
     total = math.exp(2) + 3 * (math.exp(1) + math.exp(0.5) + math.exp(-1))
     assert loss_of(negatives, kernels, loss="softmax", own_negative=False) == pytest.approx(math.log(total) - 2)
+
+
+@pytest.mark.parametrize(
+    ("own_negative", "is_true", "rivals"),
+    [
+        (True, [0, 0, 1, 1, 0], math.exp(1) + 3 * math.exp(-1)),
+        (False, [0, 0, 1, 1, 0], 3 * math.exp(1) + 3 * math.exp(-1)),
+        (True, [1, 1, 1, 0, 1], 3 * math.exp(0.5)),
+        (True, [1, 1, 1, 1, 1], 0),
+    ],
+)
+def test_a_filtered_softmax_leaves_out_the_other_answers(negatives, kernels, own_negative, is_true, rivals):
+    loss = loss_of(negatives, kernels, loss="softmax", own_negative=own_negative, is_true=is_true)
+    assert loss == pytest.approx(math.log(math.exp(2) + rivals) - 2, rel=1e-5)
+
+
+def test_the_other_losses_leave_out_the_other_answers_too(negatives):
+    options = {"own_negative": False, "is_true": [0, 0, 1, 1, 0]}
+    assert loss_of(negatives, loss="margin", margin=2, **options) == pytest.approx(1 / 4)
+    assert loss_of(negatives, loss="bce", **options) == pytest.approx(softplus(-2) + (softplus(1) + softplus(-1)) / 4)
 
 
 def test_the_query_bias_is_added_before_the_scale(negatives, kernels):

@@ -33,7 +33,7 @@ def choose_precision(config: Config, device: torch.device) -> torch.dtype:
 
 def takes_shared_softmax(config: Config) -> bool:
     train, is_product = config.train, not SCORERS[config.model.scorer].is_distance
-    is_even = not train.typed_negatives and train.question_weight == 1
+    is_even = not train.typed_negatives and train.question_weight == 1 and not train.filtered_negatives
     return is_product and is_even and (train.loss, train.corruption) == ("softmax", "shared")
 
 

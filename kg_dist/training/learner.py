@@ -19,6 +19,7 @@ from kg_dist.options import build_config
 from kg_dist.sampling.ahead import made_ahead, made_in_runs, sent_to
 from kg_dist.sampling.negatives import Batch, TypedNegativeSampler, negative_sampler
 from kg_dist.sampling.neighbours import Block, build_block, compact
+from kg_dist.sampling.true_negatives import TrueNegatives
 from kg_dist.store.graph import PreparedGraph, Triples
 from kg_dist.training.allocation import keep_freed_memory
 from kg_dist.training.group import Group
@@ -50,6 +51,7 @@ class Learner:
         keep_freed_memory()
         self._config, self.group = config, group
         self._negatives = negative_sampler(config, graph)
+        self._true_negatives = TrueNegatives(graph) if config.train.filtered_negatives else None
         self._sampler = open_sampler(config, graph, group)
         as_drawn = build_config(config.given() | {"train.negatives": self._negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
@@ -109,8 +111,12 @@ class Learner:
         if isinstance(self._negatives, TypedNegativeSampler):
             parts += [torch.from_numpy(types).long() for types in (mine.types, self._negatives.types[mine.negatives])]
         placed = sent_to(self.group.device, *block, *parts)
+        batch = PlacedBatch(*placed[3:])
+        if self._true_negatives:
+            (is_true,) = sent_to(self.group.device, torch.from_numpy(self._true_negatives.among(mine)))
+            batch = batch._replace(is_true=is_true)
         seed = derived_seed(self._config.seed, Purpose.DROPOUT, step, self.group.rank)
-        return Plan(step, Block(*placed[:3]), PlacedBatch(*placed[3:]), len(triples) / len(whole.queries.anchors), seed)
+        return Plan(step, Block(*placed[:3]), batch, len(triples) / len(whole.queries.anchors), seed)
 
     def step(self, plan: Plan, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""

@@ -1,6 +1,6 @@
 """Losses. Each takes the answers' scores [queries] and the negatives' [queries, n], and returns [queries].
 
-A negative that does not count, because it is the answer, has a score of minus infinity.
+A negative that does not count, because it is an answer, has a score of minus infinity.
 `in_use` is the share of the negatives that have the type which a query wants.
 """
 

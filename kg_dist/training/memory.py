@@ -13,6 +13,8 @@ from kg_dist.store.graph import PreparedGraph
 TABLES = {"simple": 2, "complex": 2, "quate": 4}
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
 _PROCESS_BYTES = 900_000_000
+# The peak for each training triple, while they are sorted for filtered negatives.
+_FILTER_BYTES = 160
 KEPT_BYTES = 512 * 2**20
 """Up to this size, a process keeps vectors, labels or triples that it would otherwise make or read again."""
 
@@ -47,7 +49,10 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
     if is_routed:
         longest = longest_list(graph, config)
         neighbours = (graph.entity_count + graph.neighbour_count(longest)) * graph.adjacency_integer_size(longest)
-    return Need(4 * graph.entity_count * (width + 1), _PROCESS_BYTES + 20 * parameters, neighbours, is_routed)
+    each = _PROCESS_BYTES + 20 * parameters
+    if config.train.filtered_negatives:
+        each += _FILTER_BYTES * graph.triple_count("train")
+    return Need(4 * graph.entity_count * (width + 1), each, neighbours, is_routed)
 
 
 def longest_list(graph: PreparedGraph, config: Config) -> int:

@@ -26,6 +26,8 @@ class PlacedBatch(NamedTuple):
     """[queries]: the type that each one's negatives must have, or -1 for any."""
     negative_types: Tensor | None = None
     """Like `negatives`."""
+    is_true: Tensor | None = None
+    """[queries, 1 + n], with filtered negatives: whether the own entity, and each negative, is an answer in train."""
 
 
 class Focus(NamedTuple):
@@ -88,6 +90,8 @@ class Objective(nn.Module):
         if self._options.own_negative:
             own = scores.listed[:, 1:2].masked_fill(anchors == answers, -torch.inf)
             negatives = torch.cat([own, negatives], dim=1)
+        if batch.is_true is not None:
+            negatives = negatives.masked_fill(batch.is_true[:, -negatives.shape[1] :], -torch.inf)
         in_use: Tensor | float = 1.0
         if batch.types is not None:
             in_use = (negatives.shape[1] - corrections.isinf().sum(dim=1)).clamp(min=1) / negatives.shape[1]
