@@ -7,9 +7,9 @@ model:
   scorer: quate
   dim: 100
   query_bias: false
-  relation_dropout: 0
+  relation_dropout: 0.1
   dropout: 0
-  scale: 3
+  scale: 1.1
 router:
   neighbour_weight: 1
   components: 10
@@ -18,8 +18,9 @@ router:
 train:
   batch_size: 2048
   negatives: 512
+  filtered_negatives: true
   lr: 0.02
   relation_lr_factor: 0.5
-  epochs: 44
+  epochs: 30
 eval:
   monitor_triples: 1000

@@ -16,8 +16,9 @@ router:
 train:
   batch_size: 1024
   negatives: 512
-  lr: 0.02
-  epochs: 70
+  filtered_negatives: true
+  lr: 0.04
+  epochs: 120
   relation_lr_factor: 0.5
 eval:
   monitor_triples: 1000
