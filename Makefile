@@ -3,18 +3,19 @@ PYTHON ?= $(shell python3.11 -c 'print("python3.11")' 2>/dev/null || echo python
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS := .venv-peers
+COMPILE := $(BIN)/python -m compileall -qq -x '/(tests|rllib)/'
 
 .PHONY: install run test lint bench
 
 install: $(INSTALLED)
 
 # torch goes first and by its exact version, so that no other package pulls in a different build.
-# pip would compile bytecode on one core. Some packages ship files that are not meant to compile.
+# Bytecode compiles beside pip, which would do it on one core. Some packages ship files that are not meant to compile.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 -x '/(tests|rllib)/' .venv/lib kg_dist || true
+	$(COMPILE) .venv/lib & $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]' && wait
+	$(COMPILE) -j 0 .venv/lib kg_dist || true
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
@@ -31,7 +32,8 @@ run: $(INSTALLED)
 
 # Two files at a time. Threads that spin while they wait would take the other one's core.
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_WAIT_POLICY=passive PYTHONPATH="$(CURDIR)/tests/startup" \
+	  $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

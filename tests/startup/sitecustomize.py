@@ -1,0 +1,8 @@
+"""`make test` has every Python process start with this.
+
+The tests start hundreds that import torch or Ray, and by default a fifth of such an import is garbage collection.
+"""
+
+import gc
+
+gc.set_threshold(300_000)
