@@ -1,6 +1,8 @@
 """The known answers to some queries, found in one pass over the graph's partitions."""
 
 from collections.abc import Iterable
+from copy import copy
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +14,9 @@ from kg_dist.store.graph import PreparedGraph, Triples
 def locate(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
     """Where each key stands among the sorted ones, and whether it is there at all."""
     places = np.searchsorted(sorted_keys, keys)
-    return places, np.append(sorted_keys, -1)[places] == keys
+    if not len(sorted_keys):
+        return places, np.zeros(keys.shape, dtype=bool)
+    return places, sorted_keys.take(places, mode="clip") == keys
 
 
 def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
@@ -45,16 +49,23 @@ class KnownAnswers:
         self._entity_count = entity_count = graph.entity_count
         low, high = within or (0, entity_count)
         # Numbering the distinct questions first keeps the keys below within 64 bits on any graph.
-        questions, self._question_of = np.unique(queries.directed * entity_count + queries.anchors, return_inverse=True)
+        self._questions, self._question_of = np.unique(queries.questions(entity_count), return_inverse=True)
         anchors = Sieve(queries.anchors)
         found = [np.empty(0, dtype=np.int64)]
         for part in parts:
             for relation_offset, anchor, answer in ((0, 0, 2), (graph.relation_count, 2, 0)):
                 facts = part[anchors.may_hold(part[:, anchor])]
-                question, asked = locate(questions, (facts[:, 1] + relation_offset) * entity_count + facts[:, anchor])
+                answered = Queries(facts[:, anchor], facts[:, 1] + relation_offset, facts[:, answer])
+                question, asked = locate(self._questions, answered.questions(entity_count))
                 wanted = asked & (low <= facts[:, answer]) & (facts[:, answer] < high)
                 found.append(question[wanted] * entity_count + facts[wanted, answer])
         self._keys = np.unique(np.concatenate(found))
+
+    def narrowed_to(self, queries: Queries) -> Self:
+        """For some of the given queries, in any order. It shares the answers, so it costs little."""
+        narrowed = copy(self)
+        narrowed._question_of = np.searchsorted(self._questions, queries.questions(self._entity_count))
+        return narrowed
 
     def contains(self, answers: Ids) -> NDArray[np.bool_]:
         """answers: [..., queries]; whether each is a known answer to its query."""

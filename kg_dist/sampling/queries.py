@@ -28,5 +28,9 @@ class Queries(NamedTuple):
         """Each triple's tail query and then its head query: side by side, one worker encodes their entities."""
         return cls.one_side(triples.repeat(2, axis=0), relation_count, np.tile([False, True], len(triples)))
 
+    def questions(self, entity_count: int) -> Ids:
+        """[queries]: keys that are equal where queries ask the same, whatever their answers."""
+        return self.directed * entity_count + self.anchors
+
     def take(self, which: slice | Ids) -> Self:
         return type(self)(*(column[which] for column in self))

@@ -1,6 +1,6 @@
 """`make test` has every Python process start with this.
 
-The tests start hundreds that import torch or Ray, and by default a fifth of such an import is garbage collection.
+The tests start many that import torch or Ray, and by default a fifth of such an import is garbage collection.
 """
 
 import gc
