@@ -12,18 +12,20 @@ import numpy as np
 import torch
 
 import kg_dist
-from kg_dist import defaults
+from kg_dist.config.parsing import build_config
+from kg_dist.distributed.group import Group
+from kg_dist.distributed.table import ShardedTable
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
-from kg_dist.evaluation.ranking import Ranker
-from kg_dist.kernels.catalogue import cpu_kernels
-from kg_dist.models.catalogue import build_scorer
-from kg_dist.options import build_config
+from kg_dist.evaluation.ranks import RankingTask
+from kg_dist.graph.options import settle_for_graph
+from kg_dist.models.base import ModelContext
+from kg_dist.models.products import DistMult
+from kg_dist.ops.catalogue import cpu_kernels
+from kg_dist.ranking.predictor import Predictor
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
-from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import rate_factor
-from kg_dist.training.table import ShardedTable
 
 DIM, BATCH_SIZE, NEGATIVES = 100, 1024, 512
 
@@ -40,7 +42,7 @@ class Ours:
     """The steps of `kg-dist train` in this process, without its checkpoints."""
 
     def __init__(self, graph: PreparedGraph, options: dict[str, Any]) -> None:
-        self.config = defaults.for_graph(build_config(options), graph)
+        self.config = settle_for_graph(build_config(options), graph)
         self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, Group()), 0
         self._learner.initialise()
 
@@ -51,17 +53,17 @@ class Ours:
         first, self._epoch = self._epoch * steps, self._epoch + 1
         learner.begin_epoch(self._epoch)
         batches = shuffled_batches(self._graph, options.batch_size, self.config.seed, self._epoch)
-        for plan in learner.plans(batches, first):
-            learner.step(plan, options.lr * rate_factor(plan.step / (options.epochs * steps), options.lr_decay))
+        for batch in learner.loader.batches(batches, first):
+            learner.step(batch, options.lr * rate_factor(batch.step / (options.epochs * steps), options.lr_decay))
         return time.perf_counter() - started
 
-    def mrr(self, ranker: Ranker) -> float:
-        return mean_reciprocal_rank(ranker.rank(self._learner.scorer, self._learner.vectors()).filtered)
+    def mrr(self, task: RankingTask) -> float:
+        return mean_reciprocal_rank(task.rank(self._learner.predictor()).filtered)
 
     def ranking_seconds(self) -> float:
         """For the whole test split: reading it, encoding the entities, finding the filter and ranking."""
         started = time.perf_counter()
-        self.mrr(Ranker(self._graph, split(self._graph, "test"), Group()))
+        self.mrr(RankingTask(self._graph, split(self._graph, "test"), Group()))
         return time.perf_counter() - started
 
 
@@ -95,10 +97,12 @@ class BigGraph(Peer):
         work = {"dimension": DIM, "batch_size": BATCH_SIZE, "num_uniform_negs": NEGATIVES, "num_epochs": epochs}
         super().__init__(python, "biggraph.py", graph, work | {"workers": torch.get_num_threads()} | options)
 
-    def mrr(self, ranker: Ranker) -> float:
+    def mrr(self, task: RankingTask) -> float:
         """Its model is DistMult with reciprocal relations, so the same code ranks for both."""
         stored, counts = np.load(f"{self._folder.name}/vectors.npz"), self._graph.relation_counts()
-        scorer = build_scorer(build_config({"model.dim": DIM, "model.reciprocal": True}), counts, cpu_kernels())
+        scorer = DistMult(
+            ModelContext(build_config({"model.dim": DIM, "model.reciprocal": True}), counts, cpu_kernels())
+        )
         scorer.load_state_dict({"relations": torch.from_numpy(stored["relations"])})
         vectors = ShardedTable(Group(), self._graph.entity_count, torch.from_numpy(stored["entities"]))
-        return mean_reciprocal_rank(ranker.rank(scorer.eval(), vectors).filtered)
+        return mean_reciprocal_rank(task.rank(Predictor(scorer.eval(), vectors)).filtered)

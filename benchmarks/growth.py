@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 import kg_dist
-from kg_dist.config import InputOptions
+from kg_dist.config.parsing import parse_assignments
+from kg_dist.config.schema import InputOptions
 from kg_dist.ingest.inputs import RawInput, resolve_input
-from kg_dist.options import parse_assignments
 from kg_dist.store.graph import COLUMNS
 
 GRAPH, LONG, SHORT, BINS = "codex-s", 30, 6, 10

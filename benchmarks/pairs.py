@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import kg_dist
-from kg_dist.options import choices, parse_assignments
+from kg_dist.config.parsing import choices, parse_assignments
 
 
 def main(graph: str, *assignments: str) -> None:

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import kg_dist
-from kg_dist.options import parse_assignments
+from kg_dist.cli.messages import show_messages
+from kg_dist.config.parsing import parse_assignments
 from kg_dist.store.run import RunFolder
-from kg_dist.terminal import show_messages
 
 MRR, NOVEL, HITS, ACCURACY = (
     ("filtered", "mrr"),

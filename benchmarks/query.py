@@ -16,7 +16,7 @@ from common import spread
 import kg_dist
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.inference.labels import labels_of_triples
-from kg_dist.inference.stored import Loaded, vectors_of
+from kg_dist.inference.loaded import LoadedModel
 
 TURNS, SINGLE, K = 9, 200, 10
 
@@ -28,10 +28,10 @@ def milliseconds_each(work: Callable[[], object], count: int) -> float:
 
 
 def main(run: Path) -> None:
-    model, loaded = kg_dist.load(run), Loaded(run)
+    model, loaded = kg_dist.load(run), LoadedModel(run)
     triples = sample_split(loaded.graph, "test", 4000, 0)
     queries = labels_of_triples(loaded.entities, loaded.relations, triples).drop("tail")
-    vectors = vectors_of(loaded.vectors, list(range(loaded.entities.count)))
+    vectors = loaded.vectors.gather(list(range(loaded.entities.count)))
     asking = vectors[triples[:, 0]]
     works: list[tuple[Callable[[], object], int]] = [
         (

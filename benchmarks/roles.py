@@ -18,17 +18,17 @@ from common import spread
 from numpy.typing import NDArray
 
 import kg_dist
+from kg_dist.config.parsing import parse_assignments
 from kg_dist.inference.explanations import routing_weights
-from kg_dist.inference.stored import Loaded
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.builtin import ROLES, builtin_links
-from kg_dist.options import parse_assignments
 
 Person = NDArray[np.int64]
 """[2, neighbours]: their roles, and their strongest components."""
 SEEDS, SHUFFLES = (0, 1, 2), 20
 
 
-def routed_people(model: Loaded) -> list[Person]:
+def routed_people(model: LoadedModel) -> list[Person]:
     names = [role.name for role in ROLES]
     roles = {link.relation: names.index(link.role) for link in builtin_links()}
     memberships, people = {role.membership for role in ROLES}, []
@@ -65,7 +65,7 @@ if __name__ == "__main__":
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
             run = kg_dist.run(out=folder, options={"seed": seed} | parse_assignments(sys.argv[1:]))
-            runs.append(routed_people(Loaded(run.folder)))
+            runs.append(routed_people(LoadedModel(run.folder)))
             mrrs.append(run.metrics["valid"]["filtered"]["mrr"])
     print(f"Validation MRR: {spread(mrrs)}.")
     print(f"One component per role, for everybody: {beside_chance(overall_match, runs)}.")

@@ -24,18 +24,18 @@ import torch.distributed as dist
 import torch.multiprocessing
 from common import generated, spread
 
-from kg_dist import defaults
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
-from kg_dist.events import Event, Steps
-from kg_dist.options import build_config, parse_assignments
+from kg_dist.config import defaults
+from kg_dist.config.parsing import build_config, parse_assignments
+from kg_dist.core.events import Event, Steps
+from kg_dist.distributed.group import Group
+from kg_dist.distributed.scheduling import settle_on_cpus
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training.group import Group
 from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
 from kg_dist.training.memory import estimate
-from kg_dist.training.scheduling import settle_on_cpus
 from kg_dist.training.worker import conclude
 
 SMALL, LARGE, TRIPLES_PER_ENTITY = 1_000_000, 10_000_000, 4

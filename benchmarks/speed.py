@@ -19,8 +19,8 @@ import torch
 from common import spread
 from contenders import BATCH_SIZE, DIM, NEGATIVES, BigGraph, Ours, Peer, prepared, split
 
-from kg_dist.evaluation.ranking import Ranker
-from kg_dist.training.group import Group
+from kg_dist.distributed.group import Group
+from kg_dist.evaluation.ranks import RankingTask
 
 GRAPH, TURNS, PEER_EPOCHS = "fb15k-237", 5, 60
 PEER_RATES = (0.03, 0.1, 0.3)
@@ -103,14 +103,14 @@ def transparse(python: str, folder: Path) -> None:
 def quality(python: str, folder: Path) -> None:
     """The time to the peer's best MRR. Each is validated after every epoch, and that time counts for neither."""
     graph = prepared(GRAPH, folder)
-    ranker, ours = Ranker(graph, split(graph, "valid"), Group()), Ours(graph, {})
+    task, ours = RankingTask(graph, split(graph, "valid"), Group()), Ours(graph, {})
     our_epochs: list[tuple[float, float]] = []
     peer_epochs: list[tuple[float, float]] = []
     with closing(BigGraph(python, graph, PEER_EPOCHS, PEER_BEST)) as peer:
         for epoch in range(1, 1 + PEER_EPOCHS):
-            peer_epochs.append((peer.turn(), peer.mrr(ranker)))
+            peer_epochs.append((peer.turn(), peer.mrr(task)))
             if len(our_epochs) < epoch * ours.config.train.epochs // PEER_EPOCHS:
-                our_epochs.append((ours.turn(), ours.mrr(ranker)))
+                our_epochs.append((ours.turn(), ours.mrr(task)))
     peer_epochs[0] = (peer_epochs[1][0], peer_epochs[0][1])  # Its first holds the start of its workers.
     best, whole = max(mrr for _, mrr in peer_epochs), sum(seconds for seconds, _ in peer_epochs)
     for name, epochs in (("PyTorch-BigGraph", peer_epochs), ("kg-dist", our_epochs)):
@@ -119,20 +119,22 @@ def quality(python: str, folder: Path) -> None:
         seconds = sum(seconds for seconds, _ in epochs[:reached])
         outcome = f"reaches {best:.4f} in epoch {reached}," if reached else f"has not reached {best:.4f}"
         print(f"{name} {outcome} after {seconds:.0f} s: {seconds / whole:.2f} of the peer's {PEER_EPOCHS} epochs.")
-    print(f"kg-dist ends at a test MRR of {ours.mrr(Ranker(graph, split(graph, 'test'), Group())):.4f}.", flush=True)
+    print(
+        f"kg-dist ends at a test MRR of {ours.mrr(RankingTask(graph, split(graph, 'test'), Group())):.4f}.", flush=True
+    )
 
 
 def search(python: str, folder: Path) -> None:
     """On validation data: the peer's settings for 6 epochs, then the best for 60, at lower rates while they help."""
     graph = prepared(GRAPH, folder)
-    ranker = Ranker(graph, split(graph, "valid"), Group())
+    task = RankingTask(graph, split(graph, "valid"), Group())
 
     def best_mrr(epochs: int, options: dict[str, Any]) -> float:
         mrrs = []
         with closing(BigGraph(python, graph, epochs, options)) as peer:
             for epoch in range(1, 1 + epochs):
                 peer.turn()
-                mrrs += [] if epoch % 3 else [peer.mrr(ranker)]
+                mrrs += [] if epoch % 3 else [peer.mrr(task)]
                 if len(mrrs) > 3 and max(mrrs[-3:]) < max(mrrs):  # It has begun to overfit.
                     break
         print(f"{options}, every third epoch: {' '.join(f'{mrr:.4f}' for mrr in mrrs)}", flush=True)

@@ -1,9 +1,12 @@
-"""From a knowledge-graph dump to a trained link predictor. These names and the options are the whole interface."""
+"""From a knowledge-graph dump to a trained link predictor.
+
+These names, those of `kg_dist.extend` and the options are the whole interface.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
 
 if TYPE_CHECKING:
     from kg_dist.api import evaluate, load, prepare, report, run, train, tune

@@ -1,32 +1,25 @@
 """The commands as Python functions. Torch and Ray are imported only when there is work for them."""
 
-import importlib.util
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from kg_dist import defaults, resuming
-from kg_dist.cluster.engines import Engine, open_engine
-from kg_dist.config import Config
-from kg_dist.continuing import with_earlier_options
-from kg_dist.destinations import output_file, output_folder
-from kg_dist.errors import UserError
-from kg_dist.evaluation.question import refuse_unfit_question
-from kg_dist.ingest.inputs import RawInput, resolve_input
-from kg_dist.options import build_config, gathered_options, load_config
-from kg_dist.preparation.stages import prepare_graph
-from kg_dist.preparation.summary import describe_memory, summarise
-from kg_dist.results import leak_caveat
-from kg_dist.store.files import MANIFEST, is_vacant
+from kg_dist.cluster.engines import Engine, answer_batches, open_engine
+from kg_dist.config.parsing import build_config, gathered_options, load_config
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Location, Place, locate
+from kg_dist.ingest.inputs import resolve_input
+from kg_dist.runs import stages
+from kg_dist.runs.destinations import output_file, output_folder
+from kg_dist.runs.warm_start import with_earlier_options
+from kg_dist.store.files import is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
-from kg_dist.store.places import Location, Place, locate
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder, run_in
-from kg_dist.terminal import shown_progress
 from kg_dist.tuning.spaces import load_space
 
 if TYPE_CHECKING:
@@ -37,7 +30,6 @@ log = logging.getLogger(__name__)
 Inputs = Any
 """A path, a name or a data frame of Polars, pandas or Arrow; a list of paths and frames; or such for each split."""
 Options = Mapping[str, Any]
-Folder = TypeVar("Folder", RunFolder, SweepFolder)
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,10 +73,10 @@ def run(
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
-    own = None if out is None else RunFolder(output_folder(out, ""))
+    own = None if out is None else RunFolder(output_folder(out))
     resumed = own.config() if own and own.exists() and own.checkpoints.latest() else None
-    settings = _checked(build_config(with_earlier_options(gathered_options(config, options), resumed)))
-    with _opened(RunFolder, inputs, own.folder if own else None, settings) as (engine, folder, graph):
+    settings = build_config(with_earlier_options(gathered_options(config, options), resumed))
+    with stages.opened(RunFolder, inputs, own.folder if own else None, settings) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
@@ -103,26 +95,20 @@ def tune(
     space: `router`, `transparse` or a YAML file. It overrides `config`, and `options` override it.
     The other arguments are those of `run`.
     """
-    searched = load_space(space, config, options)
-    settings = _checked(searched.for_preparation())
+    searched = load_space(space, config, options, with_earlier_options)
+    settings = searched.for_preparation()
     if settings.cluster.engine == "local":
         raise UserError("A sweep runs under Ray Tune, so it cannot have cluster.engine=local. Drop that.")
     from kg_dist.tuning.ledger import Ledger
     from kg_dist.tuning.outputs import write_outputs
 
-    with _opened(SweepFolder, inputs, out, settings) as (engine, folder, graph):
+    with stages.opened(SweepFolder, inputs, out, settings) as (engine, folder, graph):
         ledger = Ledger(folder, graph, searched)
         try:
-            if ledger.has_work():
-                if settings.train.init_from:
-                    _warned_of_leaks(ledger.sample_configs()[-1], graph)
-                engine.sweep(ledger)
-        except KeyboardInterrupt:
-            log.info("Stopped. The same command with --out %s resumes.", folder.folder)
-            raise
+            stages.run_trials(engine, settings, ledger)
         finally:
             trials = write_outputs(folder, searched, ledger.trials) if ledger.trials else None
-        _finish(engine, ledger.crown(), graph, folder.best, folder.folder)
+        _finish(engine, ledger.promote_best(), graph, folder.best, folder.folder)
     log.info("Results are in %s", folder.folder)
     assert trials is not None
     return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
@@ -131,14 +117,14 @@ def tune(
 def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Place:
     """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
     settings = load_config(config, options)
-    folder = output_folder(out, "")
+    folder = output_folder(out)
     if not is_vacant(folder, (SCRATCH, *TABLES)) and not is_prepared_graph(folder):
         raise UserError(f"{folder} already holds something that is not a prepared graph. Choose another --out.")
     source = resolve_input(inputs, settings.input)
     if isinstance(source, PreparedGraph):
         raise UserError(f"{source.folder} is already prepared. Train on it with `kg-dist train`.")
     with open_engine(settings.cluster) as engine:
-        _prepared(source, settings, folder, engine)
+        stages.prepared(source, settings, folder, engine)
     log.info("The prepared graph is in %s", folder)
     return folder
 
@@ -155,7 +141,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
 
-    options: `eval.max_triples`, another question, and the `input.` options for reading `triples`.
+    options: `eval.max_triples`, another evaluation scope, and the `input.` options for reading `triples`.
     ranks: a Parquet file to write each triple's ranks to.
     """
     from kg_dist.inference.evaluation import evaluate_model
@@ -173,83 +159,14 @@ def report(run: Location) -> Place:
 
 def load(run: Location) -> "Model":
     """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner."""
-    from kg_dist.inference.model import Model
-    from kg_dist.inference.stored import Loaded
+    from kg_dist.inference.loaded import LoadedModel
+    from kg_dist.inference.model import Host, Model
 
-    return Model(Loaded(locate(run)))
-
-
-@contextmanager
-def _opened(
-    kind: type[Folder], inputs: Inputs, out: Location | None, settings: Config
-) -> Iterator[tuple[Engine, Folder, PreparedGraph]]:
-    """Whatever can be refused is refused before the input is prepared."""
-    given_out = None if out is None else output_folder(out, "")
-    if given_out:
-        kind(given_out).refuse_if_foreign()
-    with open_engine(settings.cluster) as engine:
-        engine.place_workers()
-        source = resolve_input(inputs, settings.input)
-        name = source.name if isinstance(source, RawInput) else source.manifest["name"]
-        folder = kind(given_out or output_folder(None, name))
-        with folder.claimed():
-            engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
-            graph = _prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
-            yield engine, folder, graph
+    return Model(LoadedModel(locate(run)), Host(output_folder, answer_batches))
 
 
 def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
-    """Train whatever the run still lacks. out: the folder that the user named."""
-    settings = resuming.settle_for_run(resuming.adopt_graph_options(settings, graph), graph, folder)
-    if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
-        log.info("This run is already finished.")
-    else:
-        _train(engine, settings, graph, folder, out)
+    """out: the folder that the user named."""
+    stages.train_to_the_end(engine, settings, graph, folder, out)
     if not folder.report.exists():
         log.info("The report is %s", report(folder.folder))
-
-
-def _train(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
-    resuming.refuse_to_lose_the_model(graph, folder)
-    refuse_unfit_question(graph, settings)
-    if settings.train.init_from and (folder.noted("in_earlier_train") is None or not folder.checkpoints.latest()):
-        folder.note(in_earlier_train=_warned_of_leaks(settings, graph))
-    if graph.folder != folder.prepared:
-        log.info("%s", describe_memory(graph, settings))
-    log.info("Writing to %s", folder.folder)
-    try:
-        with shown_progress() as progress:
-            engine.train(settings, graph.folder, folder, engine.place_workers(), progress)
-    except KeyboardInterrupt:
-        if step := folder.checkpoints.latest():
-            log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
-        raise
-
-
-def _warned_of_leaks(settings: Config, graph: PreparedGraph) -> dict[str, int]:
-    from kg_dist.inference.leaks import in_earlier_train
-
-    for split, count in (counts := in_earlier_train(settings, graph)).items():
-        log.warning("%s Keep its split: give train, valid and test files.", leak_caveat(split, count))
-    return counts
-
-
-def _checked(settings: Config) -> Config:
-    if settings.router.sampler == "dgl" and not importlib.util.find_spec("dgl"):
-        raise UserError("router.sampler=dgl needs dgl 1.1.3, which is not installed. Use router.sampler=torch.")
-    return settings
-
-
-def _prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> PreparedGraph:
-    """Prepare `raw`, unless the folder already holds just that."""
-    settings = defaults.for_preparation(settings)
-    if is_prepared_graph(folder):
-        graph = PreparedGraph(folder)
-        resuming.refuse_other_input(graph, raw.digest(), settings)
-    else:
-        with shown_progress() as progress:
-            raw, tasks = engine.for_preparation(raw, progress)
-            graph = prepare_graph(raw, settings, folder, tasks)
-    for line in summarise(graph, settings):
-        log.info("%s", line)
-    return graph

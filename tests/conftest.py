@@ -11,11 +11,11 @@ from object_store import BUCKET, seaweed
 
 import kg_dist
 from kg_dist.cli import main
-from kg_dist.config import InputOptions
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.paths import locate
 from kg_dist.ingest.inputs import resolve_input
-from kg_dist.kernels.catalogue import EAGER, cpu_kernels
+from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.places import locate
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)

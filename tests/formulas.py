@@ -1,4 +1,6 @@
-"""Each scorer's formula for one triple, written apart from the product and in other terms."""
+"""Each scorer's formula for one triple, and the router's, written apart from the product and in other terms."""
+
+import math
 
 import numpy as np
 
@@ -44,6 +46,24 @@ def dense_matrix(scorer, index):
     matrix = np.zeros(scorer.width**2)
     matrix[state["matrices.positions"][entries]] = state["matrices.values"][entries]
     return matrix.reshape(scorer.width, scorer.width)
+
+
+def unit(vector):
+    return vector / np.linalg.norm(vector)
+
+
+def routed_by_loops(own, neighbours, iterations, weight, sharpness):
+    """The paper's equations 1 to 5 for one part of one entity. own: [K, size]; neighbours: a list of such."""
+    x = [unit(part) for part in own]
+    sampled = [[unit(part) for part in neighbour] for neighbour in neighbours]
+    p = x
+    for _ in range(iterations):
+        sums = list(x)
+        for neighbour in sampled:
+            powers = [math.exp(sharpness * p[k] @ neighbour[k] / math.sqrt(len(x[k]))) for k in range(len(x))]
+            sums = [sums[k] + weight * powers[k] / sum(powers) * neighbour[k] for k in range(len(x))]
+        p = [unit(total) for total in sums]
+    return np.array(p)
 
 
 FORMULAS = {

@@ -7,16 +7,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import kg_dist
-from kg_dist import defaults
-from kg_dist.evaluation import vectors
-from kg_dist.options import build_config
+from kg_dist.config.parsing import build_config
+from kg_dist.core import memory
+from kg_dist.core.paths import locate
+from kg_dist.distributed import vectors
+from kg_dist.graph.blocks import build_block
+from kg_dist.graph.options import settle_for_graph
+from kg_dist.models.base import ModelContext
+from kg_dist.models.link_model import LinkModel
+from kg_dist.ops.catalogue import EAGER
+from kg_dist.sampling.batches import Batch
 from kg_dist.store.graph import SPLITS, PreparedGraph
 from kg_dist.store.model import StoredModel
-from kg_dist.store.places import locate
-from kg_dist.training import memory, routed
+from kg_dist.training import encoded
+from kg_dist.training.objective import Objective
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -64,13 +72,27 @@ def labelled(graph, *splits, true=True):
 
 def settled(graph, options):
     config = build_config(options)
-    return defaults.for_graph(config, graph)
+    return settle_for_graph(config, graph)
+
+
+def build_scorer(config, relation_counts, kernels=EAGER):
+    return LinkModel(ModelContext(config, relation_counts, kernels)).scorer
+
+
+def loss_of_one_query(config, rows, negatives, kernels=EAGER, **columns):
+    """Entity 0 asks for entity 1, under a plain encoder and one relation whose vector is 1. A query bias is 0.5."""
+    model = LinkModel(ModelContext(config, np.array([[1, 1, 1]]), kernels))
+    for name, parameter in model.scorer.named_parameters():
+        parameter.data.fill_(0.5 if name == "biases" else 1)
+    query = {"anchors": torch.tensor([0]), "relation_ids": torch.tensor([0]), "answers": torch.tensor([1])}
+    batch = Batch(build_block(torch.arange(len(rows)), None), **query, negatives=torch.tensor(negatives), **columns)
+    return Objective(config, model)(torch.tensor(rows)[:, None], batch).item()
 
 
 def parameters(run):
-    """The stored vectors [entities, width], and the scorer's tensors."""
+    """The stored vectors [entities, width], and the model's weights."""
     stored = StoredModel(locate(run))
-    return stored.vector_files.take("vectors", torch.arange(stored.graph.entity_count)), stored.scorer_state()
+    return stored.vector_files.take("vectors", torch.arange(stored.graph.entity_count)), stored.weights()
 
 
 def assert_same_model(first, second):
@@ -82,7 +104,7 @@ def stream_in_small_blocks(set_attribute):
     set_attribute(memory, "KEPT_BYTES", 0)
     set_attribute(vectors, "BLOCK_BYTES", 9 * 16 * 4)
     set_attribute("kg_dist.inference.labels._FEW_LABELS", 0)
-    set_attribute(routed, "ENCODED_AT_ONCE", 4)
+    set_attribute(encoded, "ENCODED_AT_ONCE", 4)
 
 
 def run_script(name, *arguments, **variables):
@@ -101,6 +123,6 @@ def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def against_all(scorer, anchors, directed, candidates):
+def against_all(scorer, anchors, relation_ids, candidates):
     """[queries, candidates], as training scores shared negatives."""
-    return scorer(anchors, directed, candidates, directed.new_empty(len(anchors), 0), candidates).shared
+    return scorer(anchors, relation_ids, candidates, relation_ids.new_empty(len(anchors), 0), candidates).shared

@@ -7,14 +7,14 @@ import sys
 
 import torch
 
-from kg_dist import defaults
-from kg_dist.kernels.catalogue import EAGER, cpu_kernels, gpu_kernels
-from kg_dist.kernels.checks import difference
-from kg_dist.models.multiplication import HAMILTON
-from kg_dist.models.projection import NonZeros
-from kg_dist.models.row_update import RowOptimiser
-from kg_dist.models.shared_softmax import Contest
-from kg_dist.options import build_config
+from kg_dist.config import defaults
+from kg_dist.config.parsing import build_config
+from kg_dist.ops.catalogue import EAGER, cpu_kernels, gpu_kernels
+from kg_dist.ops.checks import difference
+from kg_dist.ops.reference.multiplication import HAMILTON
+from kg_dist.ops.reference.projection import NonZeros
+from kg_dist.ops.reference.row_update import RowOptimiser
+from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
 CASES = {
     "default": {},
@@ -44,7 +44,9 @@ def assert_nothing_to_do_is_fine(kernels, device="cpu"):
         identity = NonZeros(torch.ones(4), torch.arange(0, 16, 5, dtype=torch.int32), torch.tensor([0, 4]))
         results = [
             kernels.route(rows.view(3, 1, 2, 2), ids, ids.view(0, 2), 2, 1.0),
-            kernels.shared_softmax(none, rows, Contest(ids, ids, torch.tensor([2, 0]), torch.zeros(2), True)),
+            kernels.sampled_softmax(
+                none, rows, SoftmaxCandidates(ids, ids, torch.tensor([2, 0]), torch.zeros(2), True)
+            ),
             kernels.project(none.view(0, 1, 4), identity, ids),
             kernels.l1_distances(none, rows),
             kernels.listed_distances(none, rows, ids.view(0, 2), 1),
@@ -59,15 +61,17 @@ def assert_nothing_to_do_is_fine(kernels, device="cpu"):
 def assert_softmax_survives_extremes(kernels, device="cpu"):
     with torch.device(device):
         vectors = torch.tensor([[0.0], [-300], [500], [499], [-1e4]], requires_grad=True)
-        contest = Contest(torch.tensor([0]), torch.tensor([1]), torch.tensor([2, 3, 4]), torch.zeros(3), True)
-        loss = kernels.shared_softmax(torch.ones(1, 1), vectors, contest)
+        candidates = SoftmaxCandidates(
+            torch.tensor([0]), torch.tensor([1]), torch.tensor([2, 3, 4]), torch.zeros(3), True
+        )
+        loss = kernels.sampled_softmax(torch.ones(1, 1), vectors, candidates)
         loss.backward()
         # log(1 + 1/e) is 0.31326, and 1 / (1 + 1/e) is 0.73106.
         torch.testing.assert_close(loss, torch.tensor(800.31326))
         torch.testing.assert_close(vectors.grad[:, 0], torch.tensor([0, -1, 0.73106, 0.26894, 0]), atol=1e-4, rtol=0)
         for entity in range(5):
             broken = vectors.detach().index_fill(0, torch.tensor(entity), torch.nan)
-            assert kernels.shared_softmax(torch.ones(1, 1), broken, contest).isnan()
+            assert kernels.sampled_softmax(torch.ones(1, 1), broken, candidates).isnan()
 
 
 def assert_all(kernels, device="cpu"):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from kg_dist.config import ClusterOptions, Config
-from kg_dist.errors import UserError
+from kg_dist.config.schema import ClusterOptions, Config
+from kg_dist.core.errors import UserError
 
 _MOST_THREADS = 8
 

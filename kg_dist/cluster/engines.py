@@ -1,27 +1,33 @@
 """Where the work is done: in this process, on a private Ray, or on the user's cluster."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kg_dist import defaults
 from kg_dist.cluster.capacity import place_trials, preparation_threads, this_machine, threads_per_worker
 from kg_dist.cluster.environment import choose_engine, cluster_address, job_working_directory
 from kg_dist.cluster.session import existing_ray, machines, private_ray
 from kg_dist.cluster.visibility import leave_proof, require_everywhere
-from kg_dist.config import ClusterOptions, Config
-from kg_dist.events import Report
+from kg_dist.config import defaults
+from kg_dist.config.schema import ClusterOptions, Config
+from kg_dist.core.events import Report
+from kg_dist.core.memory import machine_memory
+from kg_dist.core.paths import Place
 from kg_dist.ingest.inputs import RawInput
-from kg_dist.interruption import Interruption
 from kg_dist.preparation.tasks import Tasks
-from kg_dist.store.places import Place, remove_folder
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
-from kg_dist.training.memory import estimate, machine_memory
+from kg_dist.training.memory import estimate
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from kg_dist.inference.answers import Wanted
+    from kg_dist.inference.loaded import LoadedModel
+    from kg_dist.inference.predictions import QueryBatch
     from kg_dist.tuning.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -37,7 +43,7 @@ def open_engine(options: ClusterOptions) -> Iterator["Engine"]:
 
 class Engine:
     def __init__(self, options: ClusterOptions, on_cluster: bool) -> None:
-        self._options, self._on_cluster = options, on_cluster
+        self._options, self._on_cluster, self._kind = options, on_cluster, choose_engine(options)
 
     def place_workers(self) -> int:
         """Returns each one's threads, or refuses workers that do not fit."""
@@ -71,37 +77,59 @@ class Engine:
             require_everywhere([source.file for source in sources])
         return raw, RayTasks("prepare", self._options, threads, report, reads_here, self.require_shared)
 
-    def train(self, config: Config, graph: Place, run: RunFolder, threads: int, report: Report) -> None:
+    def started(self, is_sweep: bool = False) -> AbstractContextManager[None]:
+        """For the length of `train` or `sweep`: a private Ray, if the work needs one and there is no cluster."""
+        needs_ray = is_sweep or self._kind == "ray"
+        return private_ray() if needs_ray and not self._on_cluster else nullcontext()
+
+    def train(
+        self,
+        config: Config,
+        graph: Place,
+        run: RunFolder,
+        threads: int,
+        report: Report,
+        is_stopping: Callable[[], bool],
+    ) -> None:
         """config: with every default settled. threads: from `place_workers`."""
-        job, interruption = TrainingJob(config, graph, run.folder, choose_engine(self._options)), Interruption(report)
+        job = TrainingJob(config, graph, run.folder, self._kind)
         if job.engine == "local":
             from kg_dist.training.worker import work_alone
 
-            with interruption.handled():
-                return work_alone(job, interruption.report, interruption.is_asked)
-        try:
-            with nullcontext() if self._on_cluster else private_ray(), interruption.handled():
-                from kg_dist.cluster.ray_train import train_on_ray
+            return work_alone(job, report, is_stopping)
+        from kg_dist.cluster.ray_train import train_on_ray
 
-                train_on_ray(job, threads, interruption)
-        finally:
-            remove_folder(run.scratch)
+        train_on_ray(job, threads, report, is_stopping)
         if not run.is_finished():
             raise Stopped
         return None
 
-    def sweep(self, ledger: "Ledger") -> None:
+    def place_trials(self, ledger: "Ledger") -> tuple[int, int]:
+        """How many trials run at once, and each worker's threads."""
         config, most = ledger.shared, defaults.most_trials(ledger.shared)
         if self._on_cluster:
-            at_once, threads = place_trials(config, machines(), "the cluster", True, most)
-        else:
-            if not self._options.gpu:
-                workers = self._options.workers
-                largest = max(estimate(ledger.graph, each).peak(workers) for each in ledger.sample_configs())
-                most = min(most, machine_memory() // (workers * largest))
-            at_once, threads = place_trials(config, [this_machine(self._options.gpu)], "this machine", False, most)
-        with nullcontext() if self._on_cluster else private_ray():
-            from kg_dist.cluster.ray_tune import tune_on_ray
+            return place_trials(config, machines(), "the cluster", True, most)
+        if not self._options.gpu:
+            workers = self._options.workers
+            largest = max(estimate(ledger.graph, each).peak(workers) for each in ledger.sample_configs())
+            most = min(most, machine_memory() // (workers * largest))
+        return place_trials(config, [this_machine(self._options.gpu)], "this machine", False, most)
 
-            log.info("Running trials under Ray Tune, %d at a time.", at_once)
-            tune_on_ray(ledger, at_once, threads)
+    def sweep(self, ledger: "Ledger", at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
+        from kg_dist.cluster.ray_tune import tune_on_ray
+
+        log.info("Running trials under Ray Tune, %d at a time.", at_once)
+        tune_on_ray(ledger, at_once, threads, is_stopping)
+
+
+def answer_batches(
+    model: "LoadedModel", options: ClusterOptions, wanted: "Wanted", batches: "Iterable[QueryBatch]"
+) -> "Iterator[pl.DataFrame]":
+    """As Ray tasks if there is a cluster, unless the model has added links, which the other nodes would not know."""
+    if (address := cluster_address(options)) and not len(model.added_triples):
+        from kg_dist.cluster.ray_predictions import predict_on_ray
+
+        return predict_on_ray(address, options, model.stored, wanted, list(batches))
+    from kg_dist.inference.predictions import predict_batch
+
+    return map(partial(predict_batch, model, wanted), batches)

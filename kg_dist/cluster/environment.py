@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from kg_dist.config import ClusterOptions
+from kg_dist.config.schema import ClusterOptions
 
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 

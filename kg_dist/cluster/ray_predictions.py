@@ -2,30 +2,34 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import polars as pl
 
 from kg_dist.cluster.ray_tasks import RayTasks
 from kg_dist.cluster.session import existing_ray
 from kg_dist.cluster.visibility import require_everywhere
-from kg_dist.config import ClusterOptions
+from kg_dist.config.registry import register_all, registered
+from kg_dist.config.schema import ClusterOptions
+from kg_dist.core.paths import Place
 from kg_dist.inference.answers import Wanted
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import QueryBatch, predict_batch
-from kg_dist.inference.stored import Loaded
 from kg_dist.store.files import MANIFEST
-from kg_dist.store.places import Place
+from kg_dist.store.model import StoredModel
 
 
 def predict_on_ray(
-    address: str, options: ClusterOptions, model: Place, wanted: Wanted, batches: Sequence[QueryBatch]
+    address: str, options: ClusterOptions, model: StoredModel, wanted: Wanted, batches: Sequence[QueryBatch]
 ) -> Iterator[pl.DataFrame]:
     def require_shared(folder: Place) -> None:
         require_everywhere([folder / MANIFEST])
 
     with existing_ray(address), RayTasks("predict", options, 1, lambda event: None, False, require_shared) as tasks:
-        tasks.begin(model)
-        yield from tasks.each(None, partial(_predict, model, wanted), batches)
+        tasks.begin(folder := model.folder.resolve())
+        yield from tasks.each(None, partial(_predict, folder, registered(model.config.flat()), wanted), batches)
 
 
-def _predict(model: Place, wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
-    return predict_batch(Loaded(model), wanted, batch)
+def _predict(folder: Place, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+    register_all(models)
+    return predict_batch(LoadedModel(folder), wanted, batch)

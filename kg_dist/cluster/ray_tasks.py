@@ -9,11 +9,11 @@ import ray
 
 from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
-from kg_dist.config import ClusterOptions
-from kg_dist.errors import UserError
-from kg_dist.events import Report
+from kg_dist.config.schema import ClusterOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.events import Report
+from kg_dist.core.paths import Place
 from kg_dist.preparation.tasks import Item, Result, Tasks
-from kg_dist.store.places import Place
 
 # Results wait in this process until those before them are in, so not all tasks are handed in at once.
 _MOST_PENDING = 512

@@ -10,11 +10,11 @@ import ray
 
 from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.cluster.visibility import leave_proof, require_here
-from kg_dist.errors import Obstacle, UserError, explain_os_error
-from kg_dist.events import Event, Note, Steps, Unsaved
-from kg_dist.interruption import Interruption
+from kg_dist.config.registry import register_all, registered
+from kg_dist.core.errors import Obstacle, UserError, explain_os_error
+from kg_dist.core.events import Event, Note, Report, Steps, Unsaved
+from kg_dist.core.paths import ObjectPath, Place
 from kg_dist.store.files import MANIFEST
-from kg_dist.store.places import ObjectPath, Place
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
 
@@ -33,13 +33,13 @@ class _Lost(NamedTuple):
 Message = Event | _Started | _Lost | UserError
 
 
-def train_on_ray(job: TrainingJob, threads: int, interruption: Interruption) -> None:
+def train_on_ray(job: TrainingJob, threads: int, report: Report, is_stopping: Callable[[], bool]) -> None:
     here = on_node(ray.get_runtime_context().get_node_id())
     # By default it would inherit the placement group of a sweep's trial.
     light = {"num_cpus": 0, "max_concurrency": 4, "scheduling_strategy": "DEFAULT"}
     supervisor: Any = ray.remote(_Supervisor).options(**light, **here).remote()
     try:
-        _watch(job, threads, supervisor, interruption)
+        _watch(job, threads, supervisor, report, is_stopping)
     except ray.exceptions.RayError as error:
         raise UserError(
             f"Ray failed: {in_short(error)}. Repeat the command to resume from the last checkpoint."
@@ -48,14 +48,14 @@ def train_on_ray(job: TrainingJob, threads: int, interruption: Interruption) -> 
         ray.kill(supervisor)
 
 
-def _watch(job: TrainingJob, threads: int, supervisor: Any, interruption: Interruption) -> None:
-    options, report = job.config.cluster, interruption.report
-    fitting = supervisor.fit.remote(job, threads)
+def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_stopping: Callable[[], bool]) -> None:
+    options = job.config.cluster
+    fitting = supervisor.fit.remote(job, threads, registered(job.config.flat()))
     waiting_since: float | None = time.monotonic()
     losses, has_remarked, is_over = 0, False, False
     while not is_over:
         is_over = bool(ray.wait([fitting], timeout=0)[0])
-        for message in ray.get(supervisor.collect.remote(interruption.is_asked())):
+        for message in ray.get(supervisor.collect.remote(is_stopping())):
             if isinstance(message, UserError):
                 raise message
             if isinstance(message, _Started):
@@ -73,7 +73,7 @@ def _watch(job: TrainingJob, threads: int, supervisor: Any, interruption: Interr
                 report(message)
         if waiting_since is None:
             continue
-        if interruption.is_asked():
+        if is_stopping():
             raise KeyboardInterrupt
         wanted = f"{options.workers} workers with {threads} CPUs{' and a GPU' * options.gpu} each"
         if (waited := time.monotonic() - waiting_since) > 60 * options.wait_minutes:
@@ -110,8 +110,8 @@ class _Supervisor:
             return []
         return [first, *(self._messages.get() for _ in range(self._messages.qsize()))]
 
-    def fit(self, job: TrainingJob, threads: int) -> str | None:
-        """Returns the cause, if it failed."""
+    def fit(self, job: TrainingJob, threads: int, models: list[Any]) -> str | None:
+        """Returns the cause, if it failed. models: the registered classes that the job names."""
         from ray.train.torch import TorchConfig
         from ray.train.v2.api.callback import UserCallback
         from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
@@ -130,9 +130,10 @@ class _Supervisor:
                 errors = sorted(worker_exceptions.values(), key=lambda error: "died" not in str(error))
                 ray.get(myself.post.remote(_Lost(in_short(errors[0]))))
 
+        arguments = {"job": job, "threads": threads, "models": models, "supervisor": myself}
         trainer = TorchTrainer(
             _worker,
-            train_loop_config={"job": job, "threads": threads, "supervisor": myself, "proof": leave_proof(scratch)},
+            train_loop_config=arguments | {"proof": leave_proof(scratch)},
             torch_config=TorchConfig(backend="nccl" if options.gpu else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=options.workers,
@@ -171,11 +172,12 @@ def _worker(arguments: dict[str, Any]) -> None:
     import ray.train.torch
     import torch
 
-    from kg_dist.training.group import Group
-    from kg_dist.training.scheduling import settle_on_cpus
+    from kg_dist.distributed.group import Group
+    from kg_dist.distributed.scheduling import settle_on_cpus
     from kg_dist.training.worker import work
 
     torch.set_num_threads(arguments["threads"])
+    register_all(arguments["models"])
     supervisor, group = arguments["supervisor"], Group.from_torch_distributed(ray.train.torch.get_device())
     is_time_to_tell, is_time_to_ask = _now_and_then(), _now_and_then()
 
@@ -184,15 +186,15 @@ def _worker(arguments: dict[str, Any]) -> None:
             ray.get(supervisor.post.remote(message))
 
     def is_stopping() -> bool:
-        return group.leads and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
+        return group.is_rank_zero and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
 
     settle_on_cpus(group, arguments["threads"])
-    if group.leads:
+    if group.is_rank_zero:
         post(_Started())
     try:
         # This node may have joined after the others were asked.
-        for place in (arguments["proof"], arguments["job"].graph / MANIFEST):
-            require_here(place)
+        for path in (arguments["proof"], arguments["job"].graph / MANIFEST):
+            require_here(path)
         work(arguments["job"], group, post, is_stopping)
     except Stopped:
         pass

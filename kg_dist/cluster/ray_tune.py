@@ -18,12 +18,12 @@ from kg_dist.cluster.environment import variables_set
 from kg_dist.cluster.ray_train import in_short, storage_in, train_on_ray
 from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
-from kg_dist.config import Config
-from kg_dist.errors import Obstacle, UserError, explain_os_error
-from kg_dist.events import Report, Unsaved
-from kg_dist.interruption import Interruption
+from kg_dist.config.registry import register_all, registered
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import Obstacle, UserError, explain_os_error
+from kg_dist.core.events import Report
+from kg_dist.core.paths import Place, remove_folder
 from kg_dist.store.files import MANIFEST
-from kg_dist.store.places import Place, remove_folder
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.training.job import TrainingJob
@@ -34,24 +34,21 @@ _ONE_IN = 4
 _QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_WARN_THRESHOLD_S": "1e9"}
 
 
-def tune_on_ray(ledger: Ledger, at_once: int, threads: int) -> None:
+def tune_on_ray(ledger: Ledger, at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
+    """Ctrl-C must come through `is_stopping`: Tune would leave its actors running if an exception passed through it."""
     options, scratch = ledger.shared.cluster, ledger.folder.scratch
     if options.workers == 1:
         resources = {"CPU": threads, "GPU": options.gpu / ledger.shared.tune.trials_per_gpu}
     else:
         # Ray Train places the workers, for which a CPU held here might leave no room. Tune insists on some resource.
         resources = {"memory": 2**20}
-    trainable = partial(_trial, ledger.folder.folder, ledger.graph.folder, threads)
-    # Tune would leave its actors running if an exception passed through it.
-    interruption = Interruption(lambda event: None, "Stopping the trials.")
-    interruption.report(Unsaved(True))
-    keeper = _Keeper(ledger, interruption)
+    trainable = partial(_trial, ledger.folder.folder, ledger.graph.folder, threads, registered())
+    keeper = _Keeper(ledger, is_stopping)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         with (
             variables_set(_QUIET | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
             warnings.catch_warnings(action="ignore"),
-            interruption.handled(),
             redirect_stdout(io.StringIO()),  # Even at its quietest, Tune prints a banner among the results.
         ):
             tune.Tuner(
@@ -75,7 +72,7 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int) -> None:
     if keeper.obstacle:
         raise keeper.obstacle
     ledger.note_time()
-    if interruption.is_asked():
+    if is_stopping():
         raise KeyboardInterrupt
     if keeper.is_stalled():
         raise unplaced(f"a trial with {threads} CPUs{' and a GPU' * options.gpu}", options)
@@ -122,8 +119,8 @@ class _Halving(ASHAScheduler):
 class _Keeper(tune.Callback, tune.Stopper):
     """Passes what happens on to the ledger, and ends a sweep that is out of time or cannot go on."""
 
-    def __init__(self, ledger: Ledger, interruption: Interruption) -> None:
-        self._ledger, self._interruption, self._last_busy = ledger, interruption, time.monotonic()
+    def __init__(self, ledger: Ledger, is_stopping: Callable[[], bool]) -> None:
+        self._ledger, self._is_stopping, self._last_busy = ledger, is_stopping, time.monotonic()
         self.obstacle: Obstacle | None = None
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
@@ -150,9 +147,7 @@ class _Keeper(tune.Callback, tune.Stopper):
         return time.monotonic() - self._last_busy > 60 * self._ledger.shared.cluster.wait_minutes
 
     def stop_all(self) -> bool:
-        return (
-            bool(self.obstacle) or self._interruption.is_asked() or self._ledger.is_out_of_time() or self.is_stalled()
-        )
+        return bool(self.obstacle) or self._is_stopping() or self._ledger.is_out_of_time() or self.is_stalled()
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
@@ -166,8 +161,9 @@ class _Keeper(tune.Callback, tune.Stopper):
                 self.obstacle = obstacle
 
 
-def _trial(sweep: Place, graph: Place, threads: int, given: dict[str, Any]) -> None:
+def _trial(sweep: Place, graph: Place, threads: int, models: list[Any], given: dict[str, Any]) -> None:
     """When ASHA stops it, `tune.report` raises SystemExit."""
+    register_all(models)
     config, folder = Config.model_validate_json(given["options"]), SweepFolder(sweep)
     run, engine = folder.trial_run(given["number"]).folder, "ray" if config.cluster.workers > 1 else "local"
 
@@ -178,8 +174,8 @@ def _trial(sweep: Place, graph: Place, threads: int, given: dict[str, Any]) -> N
         tune.report({**cause, "done_share": 0.0, "mrr": 0.0})
 
     try:
-        for place in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
-            require_here(place)
+        for path in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
+            require_here(path)
         train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
     except (Obstacle, OSError) as error:
         give_up(obstacle=explain_os_error(error) if isinstance(error, OSError) else str(error))
@@ -193,6 +189,6 @@ def _train(threads: int, job: TrainingJob, report: Report) -> None:
 
         return work_alone(job, report, threads=threads)
     try:
-        return train_on_ray(job, threads, Interruption(report))
+        return train_on_ray(job, threads, report, lambda: False)
     finally:
         remove_folder(RunFolder(job.run).scratch)

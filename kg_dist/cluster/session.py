@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 from kg_dist.cluster.capacity import Machine
 from kg_dist.cluster.environment import quiet_settings, variables_set
-from kg_dist.config import ClusterOptions
-from kg_dist.errors import Obstacle, UserError
+from kg_dist.config.schema import ClusterOptions
+from kg_dist.core.errors import Obstacle, UserError
 
 log = logging.getLogger(__name__)
 

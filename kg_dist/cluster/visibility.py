@@ -4,9 +4,9 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from kg_dist.errors import Obstacle, UserError
+from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.paths import Place, size_of
 from kg_dist.store.files import PROOF, write_text
-from kg_dist.store.places import Place, size_of
 
 _FIX = "Use a file system that all nodes mount at the same path, or s3:// with keys on every node."
 

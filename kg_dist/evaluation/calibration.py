@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.evaluation.classification import Judged, fit_thresholds
-from kg_dist.sampling.queries import Ids
+from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
+from kg_dist.graph.queries import Ids
 
 Floats = NDArray[np.float64]
 
@@ -25,7 +25,7 @@ class Calibration(NamedTuple):
         return _logistic(self.slopes[relations] * scores + self.intercepts[relations])
 
 
-def calibrate(validation: Judged | None, relation_count: int) -> Calibration:
+def calibrate(validation: LabelledScores | None, relation_count: int) -> Calibration:
     """Platt's logistic curve for each relation, drawn towards the one that fits them all."""
     slopes, intercepts = np.full((2, relation_count), np.nan)
     if validation is None:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.sampling.queries import Ids
+from kg_dist.graph.queries import Ids
 
 
-class Judged(NamedTuple):
+class LabelledScores(NamedTuple):
     """Three arrays [triples]."""
 
     relations: Ids
@@ -25,7 +25,7 @@ def best_threshold(scores: NDArray[np.float64], truths: NDArray[np.bool_]) -> fl
     return float(cuts[best[len(best) // 2]])
 
 
-def fit_thresholds(validation: Judged, relation_count: int) -> NDArray[np.float64]:
+def fit_thresholds(validation: LabelledScores, relation_count: int) -> NDArray[np.float64]:
     """[relations]. Those that the validation data lacks get the best threshold over all of it."""
     thresholds = np.full(relation_count, best_threshold(validation.scores, validation.truths))
     for relation in np.unique(validation.relations):
@@ -34,5 +34,5 @@ def fit_thresholds(validation: Judged, relation_count: int) -> NDArray[np.float6
     return thresholds
 
 
-def accuracy(judged: Judged, thresholds: NDArray[np.float64]) -> float:
-    return float(((judged.scores > thresholds[judged.relations]) == judged.truths).mean())
+def accuracy(labelled: LabelledScores, thresholds: NDArray[np.float64]) -> float:
+    return float(((labelled.scores > thresholds[labelled.relations]) == labelled.truths).mean())

@@ -1,13 +1,11 @@
 """Plausible false triples for classification, where the data brings none."""
 
-from itertools import chain
-
 import numpy as np
 
-from kg_dist.evaluation.known import KnownAnswers
-from kg_dist.hashing import Purpose, hash_ids
-from kg_dist.sampling.queries import Ids, Queries
-from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
+from kg_dist.core.hashing import Purpose, hash_ids
+from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.store.graph import PreparedGraph, Triples
 
 _ATTEMPTS_PER_SIDE = 16
 _LARGEST_POOL, _SMALLEST_POOL, _ALL_POOLS = 10_000, 64, 2**20
@@ -22,12 +20,13 @@ def generate_false_triples(
     heads to nearly all its tails it may not work; leaving those out keeps true and false in balance.
     """
     queries = Queries.both_sides(triples, graph.relation_count)
-    pools = _pools(graph, np.unique(queries.directed), also_true, seed)
-    starts = np.searchsorted(pools, queries.directed * graph.entity_count)
-    sizes = np.searchsorted(pools, (queries.directed + 1) * graph.entity_count) - starts
+    facts = KnownTriples(graph, added=also_true)
+    pools = _pools(graph, np.unique(queries.relation_ids), facts, seed)
+    starts = np.searchsorted(pools, queries.relation_ids * graph.entity_count)
+    sizes = np.searchsorted(pools, (queries.relation_ids + 1) * graph.entity_count) - starts
     draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries, np.arange(_ATTEMPTS_PER_SIDE)[:, None])
     proposals = pools[starts + (draws % sizes.astype(np.uint64)).astype(np.int64)] % graph.entity_count
-    known = KnownAnswers(graph, queries, chain(graph.fact_parts(*SPLITS), [also_true])).contains(proposals)
+    known = facts.answers(queries).contains(proposals)
 
     attempts = (~known).argmax(axis=0)
     swaps = proposals[attempts, np.arange(len(attempts))].reshape(-1, 2)
@@ -40,25 +39,25 @@ def generate_false_triples(
     return triples[tail_works | head_works], false[tail_works | head_works]
 
 
-def _pools(graph: PreparedGraph, wanted: Ids, also_true: Triples, seed: int) -> Ids:
-    """Sorted keys, directed relation * entities + answer, for the `wanted` directed relations.
+def _pools(graph: PreparedGraph, wanted: Ids, facts: KnownTriples, seed: int) -> Ids:
+    """Sorted keys, relation id * entities + answer, for the `wanted` relation ids.
 
     The keys with the lowest hashes stand for a very large pool.
     """
     largest = min(_LARGEST_POOL, max(_SMALLEST_POOL, _ALL_POOLS // max(1, len(wanted))))
-    # No key with a hash above its relation's bar can enter a pool any more.
-    bars = np.zeros(2 * graph.relation_count, dtype=np.uint64)
-    bars[wanted] = np.iinfo(np.uint64).max
+    # No key with a hash above its relation's limit can enter a pool any more.
+    limits = np.zeros(2 * graph.relation_count, dtype=np.uint64)
+    limits[wanted] = np.iinfo(np.uint64).max
     pools = np.empty(0, dtype=np.int64)
-    for part in chain(graph.fact_parts(*SPLITS), [also_true]):
+    for part in facts.parts():
         entering = [pools]
-        for directed, answers in ((part[:, 1], part[:, 2]), (part[:, 1] + graph.relation_count, part[:, 0])):
-            keys = directed * graph.entity_count + answers
-            entering.append(keys[hash_ids(seed, Purpose.FALSE_TRIPLES, keys) < bars[directed]])
+        for relation_ids, answers in ((part[:, 1], part[:, 2]), (part[:, 1] + graph.relation_count, part[:, 0])):
+            keys = relation_ids * graph.entity_count + answers
+            entering.append(keys[hash_ids(seed, Purpose.FALSE_TRIPLES, keys) < limits[relation_ids]])
         pools = np.unique(np.concatenate(entering))
-        directed, hashes = pools // graph.entity_count, hash_ids(seed, Purpose.FALSE_TRIPLES, pools)
-        order = np.lexsort([hashes, directed])
-        places = np.arange(len(pools)) - np.searchsorted(directed, directed)
-        bars[directed[places == largest - 1]] = hashes[order[places == largest - 1]]
-        pools = pools[order[places < largest]]
+        relation_ids, hashes = pools // graph.entity_count, hash_ids(seed, Purpose.FALSE_TRIPLES, pools)
+        order = np.lexsort([hashes, relation_ids])
+        positions = np.arange(len(pools)) - np.searchsorted(relation_ids, relation_ids)
+        limits[relation_ids[positions == largest - 1]] = hashes[order[positions == largest - 1]]
+        pools = pools[order[positions < largest]]
     return np.sort(pools)

@@ -52,7 +52,7 @@ def by_group(ranks: RankArray, by_popularity: RankArray, names: Sequence[str]) -
 def _standard_error(ranks: RankArray, mrr: float) -> float:
     """A triple's two sides are not independent, so they count as one observation.
 
-    One more observation at each extreme keeps a handful of equal ranks from looking certain.
+    One best and one worst pseudo-observation are added, so that a tiny test set never gets an interval of no width.
     """
     gaps = np.nansum(1 / ranks - mrr, axis=1)
     sides = (~np.isnan(ranks)).sum(axis=1)

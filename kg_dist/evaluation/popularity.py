@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.evaluation.known import KnownAnswers, locate
-from kg_dist.hashing import pack
-from kg_dist.sampling.queries import Ids, Queries
+from kg_dist.core.hashing import pack
+from kg_dist.graph.known import KnownAnswers
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
 
 _QUERIES_AT_ONCE = 1024
 
 
-def popular_rivals(
+def count_more_popular(
     graph: PreparedGraph,
     queries: Queries,
     known: KnownAnswers,
@@ -22,36 +23,38 @@ def popular_rivals(
 
     known: the queries' answers in that shard. allowed: [entities], the candidates, among which every answer is.
     """
-    keys, counts = _answer_counts(graph, np.unique(queries.directed))
+    keys, counts = _answer_counts(graph, np.unique(queries.relation_ids))
 
-    def popularity(directed: Ids, entities: Ids) -> Ids:
-        places, found = locate(keys, directed * graph.entity_count + entities)
-        return np.append(counts, 0)[places] * found
+    def popularity(relation_ids: Ids, entities: Ids) -> Ids:
+        positions, found = find(keys, relation_ids * graph.entity_count + entities)
+        return np.append(counts, 0)[positions] * found
 
-    def competes(entities: Ids) -> NDArray[np.bool_]:
+    def is_candidate(entities: Ids) -> NDArray[np.bool_]:
         inside = (shard[0] <= entities) & (entities < shard[1])
         return inside if allowed is None else inside & allowed[entities]
 
-    directed, entities = np.divmod(keys, graph.entity_count)
-    ladder = np.sort(pack(directed, counts)[competes(entities)])
-    bars = popularity(queries.directed, queries.answers)
-    above, from_bar = (np.searchsorted(ladder, pack(queries.directed, bars + step)) for step in (1, 0))
-    end = np.searchsorted(ladder, pack(queries.directed + 1, 0 * bars))
+    relation_ids, entities = np.divmod(keys, graph.entity_count)
+    by_count = np.sort(pack(relation_ids, counts)[is_candidate(entities)])
+    target_counts = popularity(queries.relation_ids, queries.answers)
+    above, from_target = (
+        np.searchsorted(by_count, pack(queries.relation_ids, target_counts + step)) for step in (1, 0)
+    )
+    end = np.searchsorted(by_count, pack(queries.relation_ids + 1, 0 * target_counts))
     size = shard[1] - shard[0] if allowed is None else allowed[slice(*shard)].sum()
-    rivals = (end - above + np.where(bars, end - from_bar, size)) / 2
-    raw = rivals - competes(queries.answers) / 2
+    higher = (end - above + np.where(target_counts, end - from_target, size)) / 2
+    raw = higher - is_candidate(queries.answers) / 2
     # The answer is one of the known, so this also takes out its tie with itself.
-    for first in range(0, len(bars), _QUERIES_AT_ONCE):
-        places, others = known.pairs(run := slice(first, first + _QUERIES_AT_ONCE))
-        outcomes = np.sign(popularity(queries.directed[run][places], others) - bars[run][places])
-        rivals[run] -= np.bincount(places, (outcomes + 1) / 2 * competes(others), len(bars[run]))
-    return np.stack([raw, rivals])
+    for first in range(0, len(target_counts), _QUERIES_AT_ONCE):
+        positions, others = known.take(run := slice(first, first + _QUERIES_AT_ONCE)).pairs()
+        outcomes = np.sign(popularity(queries.relation_ids[run][positions], others) - target_counts[run][positions])
+        higher[run] -= np.bincount(positions, (outcomes + 1) / 2 * is_candidate(others), len(target_counts[run]))
+    return np.stack([raw, higher])
 
 
 def _answer_counts(graph: PreparedGraph, wanted: Ids) -> tuple[Ids, Ids]:
-    """Sorted keys, directed relation * entities + answer, and how often each is in train."""
+    """Sorted keys, relation id * entities + answer, and how often each is in train."""
     keys = []
     for part in graph.training_sample():
-        _, directed, answers = Queries.both_sides(part, graph.relation_count)
-        keys.append((directed * graph.entity_count + answers)[np.isin(directed, wanted)])
+        _, relation_ids, answers = Queries.both_sides(part, graph.relation_count)
+        keys.append((relation_ids * graph.entity_count + answers)[np.isin(relation_ids, wanted)])
     return np.unique(np.concatenate(keys), return_counts=True)

@@ -8,30 +8,29 @@ import numpy as np
 import polars as pl
 import torch
 
-from kg_dist.config import QUESTION_KEYS, flatten
-from kg_dist.errors import UserError
+from kg_dist.config.parsing import inherited_options, only_these, with_defaults
+from kg_dist.config.schema import SCOPE_KEYS, flatten
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.evaluation.evaluator import Evaluation, Evaluator
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
-from kg_dist.inference.stored import Loaded
 from kg_dist.ingest.questions import read_triples
-from kg_dist.kernels.choice import choose_kernels
-from kg_dist.options import only_these, with_defaults
+from kg_dist.ops.choice import choose_kernels
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
-from kg_dist.store.places import Place
 
 log = logging.getLogger(__name__)
 
 
 def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_file: Place | None) -> dict[str, Any]:
-    asked = only_these(options, "input.", "eval.max_triples", *QUESTION_KEYS)
-    model = Loaded(path)
-    # Naming any part of a question replaces the run's whole question.
-    kept = ["seed", "eval.max_triples", *(QUESTION_KEYS if flatten(options).keys().isdisjoint(QUESTION_KEYS) else ())]
-    config = with_defaults(asked, {key: model.config.flat()[key] for key in kept})
+    asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
+    model = LoadedModel(path)
+    kept = inherited_options(model.config, flatten(options), ("seed", "eval.max_triples", *SCOPE_KEYS))
+    config = with_defaults(asked, kept)
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
-    evaluator = Evaluator(config, model.graph, model.scorer_with(kernels), model.vectors)
+    evaluator = Evaluator(config, model.graph, model.predictor(kernels))
     if files is None:
         evaluation, more = evaluator.split("test"), {}
         if model.config.train.init_from:
@@ -45,14 +44,14 @@ def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_fi
     if evaluation is None:
         if files is None and not model.graph.triple_count("test"):
             raise UserError(f"The run in {path} has no test triples. Give a file of triples to evaluate.")
-        raise UserError(f"No true triple fits {', '.join(QUESTION_KEYS)}. Use eval.side=both to ask about them all.")
+        raise UserError(f"No true triple fits {', '.join(SCOPE_KEYS)}. Use eval.side=both to ask about them all.")
     if ranks_file:
         with replacing(ranks_file) as stream:
             _ranks_table(model, evaluation).write_parquet(stream)
     return evaluation.figures | more
 
 
-def _known_to(model: Loaded, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
+def _known_to(model: LoadedModel, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
     """The true and the false triples whose labels the model has, and the number of the others."""
     ids = ids_of_triples(model.entities, model.relations, rows)
     is_known = known_rows(model, rows, ids, "triples")
@@ -62,7 +61,7 @@ def _known_to(model: Loaded, rows: pl.DataFrame) -> tuple[Triples, Triples, int]
     return true, false, int((~is_known).sum())
 
 
-def _ranks_table(model: Loaded, evaluation: Evaluation) -> pl.DataFrame:
+def _ranks_table(model: LoadedModel, evaluation: Evaluation) -> pl.DataFrame:
     kinds = {
         "rank": evaluation.ranks.filtered,
         "raw_rank": evaluation.ranks.raw,

@@ -1,41 +1,38 @@
 """A few predictions to show at the end of a run."""
 
-import copy
-
 import numpy as np
 import polars as pl
 
-from kg_dist.evaluation.question import Question
 from kg_dist.evaluation.samples import sample_triples
+from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.answers import Wanted, best_answers
-from kg_dist.inference.facts import Facts
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import answers_table
-from kg_dist.inference.stored import Loaded
 from kg_dist.store.graph import Triples
 
-_QUESTIONS = 3
+_QUERIES = 3
 _ANSWERS = 3
 _MOST_ENTITIES = 1_000_000
 
 
-def example_triples(model: Loaded) -> Triples:
-    """A seeded few that fit the run's question, of different relations where there are several.
+def example_triples(model: LoadedModel) -> Triples:
+    """A seeded few that are within the run's evaluation scope, of different relations where there are several.
 
     None for a model so large that reading it again would keep the user waiting.
     """
-    graph, question = model.graph, Question(model.graph, model.config.eval)
+    graph, scope = model.graph, EvaluationScope(model.graph, model.config.eval)
     splits = [] if graph.entity_count > _MOST_ENTITIES else ["test" if graph.triple_count("test") else "train"]
-    triples = sample_triples(map(question.among, graph.triple_parts(*splits)), 100, model.config.seed)
+    triples = sample_triples(map(scope.among, graph.triple_parts(*splits)), 100, model.config.seed)
     is_repeat = ~np.isin(np.arange(len(triples)), np.unique(triples[:, 1], return_index=True)[1])
-    return triples[np.argsort(is_repeat, kind="stable")[:_QUESTIONS]]
+    return triples[np.argsort(is_repeat, kind="stable")[:_QUERIES]]
 
 
-def example_predictions(model: Loaded) -> pl.DataFrame | None:
+def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
     """The best answers outside train; `held_out` marks those known to be true."""
-    question, untold, tables = Question(model.graph, model.config.eval), copy.copy(model), []
-    untold.facts = Facts(model.graph, ["train"])
+    scope, train, tables = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"]), []
     for triple in example_triples(model)[:, None]:
-        missing = 2 if question.asked(triple)[0, 0] else 0
-        answers = best_answers(untold, model.scorer, triple, missing, Wanted(_ANSWERS, False, question.candidates))
-        tables.append(answers_table(model, answers._replace(known=model.facts.contain(answers.triples))))
+        missing = 2 if scope.asked(triple)[0, 0] else 0
+        answers = best_answers(model.predictor(), train, triple, missing, Wanted(_ANSWERS, False, scope.candidates))
+        tables.append(answers_table(model, answers._replace(known=model.known.contains(answers.triples))))
     return pl.concat(tables).drop("rank").rename({"known": "held_out"}) if tables else None

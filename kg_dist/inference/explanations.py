@@ -8,10 +8,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from kg_dist.inference.facts import Facts
-from kg_dist.inference.stored import Links, Loaded, vectors_of
-from kg_dist.models.sparsity import sparse_degrees
-from kg_dist.models.transparse import TranSparse
+from kg_dist.core.errors import UserError
+from kg_dist.graph.known import KnownTriples
+from kg_dist.inference.loaded import Links, LoadedModel
 
 NEARLY_UNIFORM = 0.5
 """Weights are nearly uniform if none is further from 1 / K than this share of it."""
@@ -22,52 +21,57 @@ _TRIPLE_COLUMNS = {
 }  # fmt: skip
 
 
-def routing_weights(model: Loaded, entity: int) -> pl.DataFrame:
-    """A row for each heard neighbour and component, and for each table if the scorer has several."""
-    router, links = model.router("explain an entity, only a triple"), model.heard(entity)
-    rows = vectors_of(model.rows, [entity, *links.neighbours])
-    weights = router.shares(rows, torch.tensor([0]), torch.arange(1, len(rows))[None])[0].numpy()
-    places, tables, components = np.indices(weights.shape).reshape(3, -1)
-    named = _named(model, Links(*(column[places] for column in links)))
+def routing_weights(model: LoadedModel, entity: int) -> pl.DataFrame:
+    """A row for each sampled neighbour and component, and for each part of the vector if the scorer has several."""
+    model.require_neighbours("explain an entity, only a triple")
+    if not (encoder := model.link_model.encoder).has_components:
+        raise UserError(f"The {encoder.name} encoder has no routing weights to show. Give a triple to explain instead.")
+    links = model.sampled_neighbours(entity)
+    block = links.block(entity, model.graph.relation_count)
+    weights = encoder.component_weights(model.rows.gather(block.ids.numpy()), block)[0].numpy()
+    positions, parts, components = np.indices(weights.shape).reshape(3, -1)
+    named = _named(model, Links(*(column[positions] for column in links)))
     names = {name: named.pop(name) for name in ["neighbour_name"] if name in named}
-    figures = {"component": components, "weight": weights.ravel()} | ({"table": tables} if weights.shape[1] > 1 else {})
+    figures = {"component": components, "weight": weights.ravel()} | ({"table": parts} if weights.shape[1] > 1 else {})
     return pl.DataFrame(named | figures | names)
 
 
-def remarks(model: Loaded, entity: int, weights: pl.DataFrame) -> Iterator[str]:
+def remarks(model: LoadedModel, entity: int, weights: pl.DataFrame) -> Iterator[str]:
     """What a reader of those weights should know."""
-    linked = Facts(model.graph, ["train"], model.added_triples if entity in model.added_links else None)
-    heard, components = len(model.heard(entity).neighbours), model.config.router.components
-    yield f"The router heard {heard:,} of this entity's {linked.neighbour_count(entity):,} neighbours in train."
-    if heard and not model.config.router.neighbour_weight:
+    linked = KnownTriples(model.graph, ["train"], model.added_triples if entity in model.added_links else None)
+    sampled, components = len(model.sampled_neighbours(entity).neighbours), model.config.router.components
+    yield f"The router sampled {sampled:,} of this entity's {linked.neighbour_count(entity):,} neighbours in train."
+    if sampled and not model.config.router.neighbour_weight:
         yield "With router.neighbour_weight=0, they have no effect on its vector."
-    elif heard and np.abs((values := weights["weight"].to_numpy()) * components - 1).max() <= NEARLY_UNIFORM:
+    elif sampled and np.abs((values := weights["weight"].to_numpy()) * components - 1).max() <= NEARLY_UNIFORM:
         yield (
             f"The weights are nearly uniform: all lie between {values.min():.3f} and "
             f"{values.max():.3f}, where averaging gives {1 / components:.3f}. Read little into their order."
         )
 
 
-def explain_triple(model: Loaded, head: int, relation: int, tail: int) -> pl.DataFrame:
+def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> pl.DataFrame:
     """Rows of four kinds: the `score`, each `component`'s part in it, each `neighbour`'s effect, each `matrix`."""
-    heads, tails = vectors_of(model.vectors, [head, tail])[:, None]
-    terms = model.scorer.triple_terms(heads, torch.tensor([relation]), tails)[0].double()
+    scorer, encoder = model.link_model.scorer, model.link_model.encoder
+    heads, tails = model.vectors.gather([head, tail])[:, None]
+    terms = scorer.triple_terms(heads, torch.tensor([relation]), tails)[0].double()
     records: list[dict[str, Any]] = [{"kind": "score", "value": (score := terms.sum().item())}]
-    if model.config.model.encoder == "router":
-        parts = terms.view(model.scorer.tables, model.config.router.components, -1).sum(dim=(0, 2)).tolist()
+    if encoder.has_components:
+        values = terms.view(scorer.parts, model.config.router.components, -1).sum(dim=(0, 2)).tolist()
         records += [
-            {"kind": "component", "value": part, "component": component, "share": part / score if score else None}
-            for component, part in enumerate(parts)
+            {"kind": "component", "value": value, "component": component, "share": value / score if score else None}
+            for component, value in enumerate(values)
         ]
+    if encoder.uses_neighbours:
         removals = (row for end in dict.fromkeys([head, tail]) for row in _removals(model, end, head, relation, tail))
         records += sorted(removals, key=lambda row: -abs(row["value"]))
-    if isinstance(model.scorer, TranSparse):
-        records += _matrices(model, model.scorer, relation)
+    label = model.relations.of([relation])[0]
+    records += [{"kind": "matrix", "relation": label} | matrix for matrix in scorer.describe_matrices(relation)]
     names = dict.fromkeys(("entity_name", "neighbour_name") if model.entities.has_names else (), pl.String)
     return pl.DataFrame(records, schema=_TRIPLE_COLUMNS | names)
 
 
-def _named(model: Loaded, links: Links) -> dict[str, pl.Series]:
+def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:
     return {
         "neighbour": model.entities.of(links.neighbours),
         "relation": model.relations.of(links.relations),
@@ -76,37 +80,23 @@ def _named(model: Loaded, links: Links) -> dict[str, pl.Series]:
     }
 
 
-def _removals(model: Loaded, end: int, head: int, relation: int, tail: int) -> list[dict[str, Any]]:
-    """How the score changes if `end` is routed without one of its neighbours."""
-    links = model.heard(end)
-    count, rows = len(links.neighbours), vectors_of(model.rows, [end, *links.neighbours])
+def _removals(model: LoadedModel, end: int, head: int, relation: int, tail: int) -> list[dict[str, Any]]:
+    """How the score changes if `end` is encoded without one of its neighbours."""
+    links = model.sampled_neighbours(end)
+    count, whole = len(links.neighbours), links.block(end, model.graph.relation_count)
     # The first list is whole, and each of the others lacks one.
-    lists = torch.arange(1, count + 1).repeat(count + 1, 1)
-    lists[1:].fill_diagonal_(-1)
-    varied = model.router("explain")(rows, torch.zeros(count + 1, dtype=torch.int64), lists)
+    is_removed = torch.eye(count + 1, dtype=torch.bool)[:, 1:]
+    block = whole._replace(
+        seed_nodes=whole.seed_nodes.repeat(count + 1),
+        neighbours=whole.neighbours.where(~is_removed, -1),
+        relation_ids=links.relation_ids(model.graph.relation_count).where(~is_removed, -1),
+    )
+    varied = model.link_model.encode(model.rows.gather(block.ids.numpy()), block)
 
     def vectors(entity: int) -> Tensor:
-        return varied if entity == end else vectors_of(model.vectors, [entity]).expand_as(varied)
+        return varied if entity == end else model.vectors.gather([entity]).expand_as(varied)
 
-    scores = model.scorer.whole_triples(vectors(head), torch.full([count + 1], relation), vectors(tail))
+    scores = model.link_model.scorer.whole_triples(vectors(head), torch.full([count + 1], relation), vectors(tail))
     own = {"entity": model.entities.of([end] * count), **model.entities.names_of(entity_name=[end] * count)}
     table = pl.DataFrame({"value": (scores[1:] - scores[0]).numpy()} | own | _named(model, links))
     return table.with_columns(kind=pl.lit("neighbour")).to_dicts()
-
-
-def _matrices(model: Loaded, scorer: TranSparse, relation: int) -> Iterator[dict[str, Any]]:
-    options = model.config.transparse
-    shared, head, tail = sparse_degrees(model.graph.relation_counts(), options.theta_min)[relation].tolist()
-    sizes, label = scorer.matrices.offsets.diff().tolist(), model.relations.of([relation])[0]
-    for at, (side, theta) in enumerate(
-        {"both": shared}.items() if options.matrices == "share" else {"head": head, "tail": tail}.items()
-    ):
-        non_zeros = sizes[relation + at * scorer.relation_count]
-        yield {
-            "kind": "matrix",
-            "value": theta,
-            "relation": label,
-            "side": side,
-            "pattern": options.pattern,
-            "non_zeros": non_zeros,
-        }

@@ -10,15 +10,12 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from kg_dist.destinations import output_folder
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
+from kg_dist.core.text import for_spreadsheet
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.scoring import load_calibration
-from kg_dist.inference.stored import Loaded
-from kg_dist.models.products import ProductScorer
-from kg_dist.models.transparse import TranSparse
 from kg_dist.store.files import durable, is_vacant, part_name, staged_folder, write_manifest, write_text
-from kg_dist.store.places import Location, Place
-from kg_dist.tables import for_spreadsheet
 
 _DESCRIPTION = "export.json"
 _ENTRIES = (
@@ -27,23 +24,19 @@ _ENTRIES = (
 )  # fmt: skip
 
 
-def export_model(model: Loaded, out: Location, form: str) -> Place:
+def export_model(model: LoadedModel, target: Place, form: str) -> Place:
     if form not in _WRITERS:
         raise UserError(f"There is no export format {form!r}. Use one of {', '.join(_WRITERS)}.")
-    if not is_vacant(target := output_folder(out, ""), _ENTRIES):
+    if not is_vacant(target, _ENTRIES):
         raise UserError(f"{target} is not empty, and an export replaces nothing. Choose another --out.")
-    options = model.config.model
-    description = {"format": form, "scorer": options.scorer, "dim": options.dim, "scale": options.scale}
-    description |= {"reciprocal": options.reciprocal} | (
-        {"norm": model.config.transparse.norm} if model.scorer.is_distance else {}
-    )
+    description = {"format": form} | model.link_model.scorer.export_settings()
     with staged_folder(target, _ENTRIES) as folder:
         _WRITERS[form](model, folder)
         write_manifest(folder / _DESCRIPTION, "kg-dist export", description)
     return target
 
 
-def _entity_blocks(model: Loaded) -> Iterator[tuple[dict[str, Any], Tensor]]:
+def _entity_blocks(model: LoadedModel) -> Iterator[tuple[dict[str, Any], Tensor]]:
     """`label`, `name` and `type`, and the vectors [n, width]."""
     names, codes = model.types
     types = pa.array([None, *names], pa.string())
@@ -53,17 +46,10 @@ def _entity_blocks(model: Loaded) -> Iterator[tuple[dict[str, Any], Tensor]]:
         yield texts | {"type": types.take(codes[ids])}, block
 
 
-def _relation_arrays(model: Loaded) -> dict[str, Tensor]:
+def _relation_arrays(model: LoadedModel) -> dict[str, Tensor]:
     """Each [relations, ...]."""
-    scorer = model.scorer
-    arrays = dict(zip(("vector", "reverse_vector"), scorer.directed_relations().chunk(2), strict=True))
-    if isinstance(scorer, ProductScorer) and scorer.biases is not None:
-        arrays |= zip(("bias", "reverse_bias"), scorer.biases.chunk(2), strict=True)
-    if isinstance(scorer, TranSparse):
-        matrices = scorer.matrices.dense(torch.arange(2 * scorer.relation_count) % scorer.matrix_count)
-        arrays |= zip(("head_matrix", "tail_matrix"), matrices.chunk(2), strict=True)
     calibration = zip(("threshold", "slope", "intercept"), map(torch.from_numpy, load_calibration(model)), strict=True)
-    return arrays | dict(calibration)
+    return model.link_model.exports() | dict(calibration)
 
 
 def _as_column(values: Tensor) -> pa.Array:
@@ -72,7 +58,7 @@ def _as_column(values: Tensor) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(values.numpy().ravel()), values[0].numel())
 
 
-def _parquet(model: Loaded, folder: Place) -> None:
+def _parquet(model: LoadedModel, folder: Place) -> None:
     for part, (texts, block) in enumerate(_entity_blocks(model)):
         with durable(folder / "entities" / part_name(part, "parquet")) as stream:
             pq.write_table(pa.table({"label": texts.pop("label"), "vector": _as_column(block), **texts}), stream)
@@ -81,7 +67,7 @@ def _parquet(model: Loaded, folder: Place) -> None:
         pq.write_table(pa.table({"label": model.graph.relations["label"], **columns}), stream)
 
 
-def _numpy(model: Loaded, folder: Place) -> None:
+def _numpy(model: LoadedModel, folder: Place) -> None:
     header = {"descr": "<f4", "fortran_order": False, "shape": (model.vectors.count, model.vectors.width)}
     with durable(folder / "entities.npy") as vectors, durable(folder / "entities.json") as labels:
         np.lib.format.write_array_header_1_0(vectors, header)
@@ -94,7 +80,7 @@ def _numpy(model: Loaded, folder: Place) -> None:
         np.savez(stream, label=np.array(model.graph.relations["label"].to_pylist()), **arrays)
 
 
-def _projector(model: Loaded, folder: Place) -> None:
+def _projector(model: LoadedModel, folder: Place) -> None:
     with durable(folder / "vectors.tsv") as vectors, durable(folder / "metadata.tsv") as metadata:
         metadata.write(b"label\tname\ttype\n")
         for texts, block in _entity_blocks(model):
@@ -105,4 +91,8 @@ def _projector(model: Loaded, folder: Place) -> None:
     write_text(folder / "projector_config.pbtxt", f"embeddings {{\n  {paths}\n}}\n")
 
 
-_WRITERS: dict[str, Callable[[Loaded, Place], None]] = {"parquet": _parquet, "numpy": _numpy, "projector": _projector}
+_WRITERS: dict[str, Callable[[LoadedModel, Place], None]] = {
+    "parquet": _parquet,
+    "numpy": _numpy,
+    "projector": _projector,
+}

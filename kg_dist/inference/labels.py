@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from kg_dist.errors import UserError, nearest
+from kg_dist.core import memory
+from kg_dist.core.errors import UserError, nearest
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, even_share
-from kg_dist.training import memory
 
 _MOST_COMPARED = 50_000
 _BYTES_PER_LABEL = 100
@@ -22,7 +22,7 @@ class Labels:
     def __init__(self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool) -> None:
         """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id."""
         self._kind, self._starts, self.count, self.has_names = kind, bounds[:-1], bounds[-1], has_names
-        # For a single question, a call to Polars takes longer than the model's own arithmetic.
+        # For a single query, a call to Polars takes longer than the model's own arithmetic.
         self._is_few = self.count <= _FEW_LABELS
         self._read = functools.lru_cache(None if self.count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
 
@@ -55,7 +55,7 @@ class Labels:
         for start, part in self._parts():
             if len(found := (part["label"] == label).arg_true()):
                 return start + found[0]
-        named = [start + place for start, part in self._parts() for place in (part["name"] == label).arg_true()]
+        named = [start + index for start, part in self._parts() for index in (part["name"] == label).arg_true()]
         if len(named) == 1:
             return named[0]
         if named:
@@ -84,7 +84,7 @@ class Labels:
         ids = np.asarray(ids, dtype=np.int64)
         if self._is_few and len(ids) <= _FEW_ASKED:
             texts = self._texts[column]
-            return pl.Series(column, [texts[place] for place in ids.tolist()], pl.String)
+            return pl.Series(column, [texts[index] for index in ids.tolist()], pl.String)
         parts = np.searchsorted(self._starts, ids, side="right") - 1
         found = [self._read(n)[column].gather(ids[parts == n] - self._starts[n]) for n in np.unique(parts).tolist()]
         return pl.concat([pl.Series(dtype=pl.String), *found]).gather(np.argsort(np.argsort(parts, kind="stable")))
@@ -99,7 +99,7 @@ class Labels:
 
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
-        return {label: place for place, label in enumerate(self._texts["label"])}
+        return {label: index for index, label in enumerate(self._texts["label"])}
 
     def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
         return ((start, self._read(part)) for part, start in enumerate(self._starts))

@@ -1,27 +1,36 @@
 """The model that `kg_dist.load` returns."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kg_dist.cluster.environment import cluster_address
-from kg_dist.errors import UserError
+from kg_dist.config.parsing import only_these
+from kg_dist.config.schema import ClusterOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Location, Place
 from kg_dist.inference import explanations, predictions, scoring
+from kg_dist.inference.answers import Wanted
 from kg_dist.inference.exporting import export_model
-from kg_dist.inference.newcomers import with_newcomers
-from kg_dist.inference.stored import Loaded, vectors_of
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.questions import read_queries, read_triples
-from kg_dist.options import only_these
-from kg_dist.store.places import Location, Place
 
 log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
+
+
+class Host(NamedTuple):
+    """What a model leaves to the layers above it, which know about Ray."""
+
+    output_folder: Callable[[Location], Place]
+    answer_batches: Callable[
+        [LoadedModel, ClusterOptions, Wanted, Iterable[predictions.QueryBatch]], Iterator[pl.DataFrame]
+    ]
 
 
 class Model:
@@ -30,8 +39,8 @@ class Model:
     Where the graph has display names, every table ends with columns of them.
     """
 
-    def __init__(self, loaded: Loaded) -> None:
-        self._loaded = loaded
+    def __init__(self, loaded: LoadedModel, host: Host) -> None:
+        self._loaded, self._host = loaded, host
 
     def __repr__(self) -> str:
         model = self._loaded.config.model
@@ -78,12 +87,7 @@ class Model:
         config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
         wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates)
         batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
-        # The other nodes would not know the added links.
-        if not (address := cluster_address(config.cluster)) or len(model.added_triples):
-            return map(partial(predictions.predict_batch, model, wanted), batches)
-        from kg_dist.cluster.ray_predictions import predict_on_ray
-
-        return predict_on_ray(address, config.cluster, model.stored.folder.resolve(), wanted, list(batches))
+        return self._host.answer_batches(model, config.cluster, wanted, batches)
 
     def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
         """triples: a file, a frame or a list of triples. options: `input.` options.
@@ -127,21 +131,17 @@ class Model:
         return weights
 
     def vectors(self, labels: Iterable[str]) -> NDArray[np.float32]:
-        """[labels, width]: the entities' vectors as the scorer takes them, after routing."""
-        return vectors_of(self._loaded.vectors, self._loaded.entities.known_ids(labels)).numpy()
+        """[labels, width]: the entities' vectors as the scorer takes them, after encoding."""
+        return self._loaded.vectors.gather(self._loaded.entities.known_ids(labels)).numpy()
 
     def export(self, out: Location, *, format: str = "parquet") -> Place:
         """Write the vectors by label into a new folder, as `parquet`, `numpy` or `projector`, and return it."""
-        return export_model(self._loaded, out, format)
+        return export_model(self._loaded, self._host.output_folder(out), format)
 
     def with_links(self, links: Any, *, options: Options | None = None) -> Self:
-        """A model that also knows these triples, and has routed each new entity in them from its known neighbours.
+        """A model that also knows these triples, and has encoded each new entity in them from its known neighbours.
 
         Nothing is trained or stored, and no other vector changes.
         """
-        return type(self)(
-            with_newcomers(
-                self._loaded,
-                read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True),
-            )
-        )
+        triples = read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True)
+        return type(self)(with_unseen_entities(self._loaded, triples), self._host)

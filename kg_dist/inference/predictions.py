@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kg_dist.errors import UserError
-from kg_dist.evaluation.question import of_type
+from kg_dist.core.errors import UserError
+from kg_dist.graph.queries import Ids
+from kg_dist.graph.scope import of_type
 from kg_dist.inference.answers import Answers, Wanted, best_answers
 from kg_dist.inference.labels import ids_of_triples
-from kg_dist.inference.stored import Loaded
-from kg_dist.kernels.catalogue import cpu_kernels
-from kg_dist.sampling.queries import Ids
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.store.graph import COLUMNS, Triples
 
 log = logging.getLogger(__name__)
 
 QueryBatch = tuple[Ids, Triples]
-"""The places of some queries among all, and their ids."""
+"""The positions of some queries among all, and their ids."""
 
 MISSING = -1
 QUERIES_AT_ONCE = 8192
@@ -28,7 +28,7 @@ _QUERIES_WORTH_COMPILING = 1000
 
 
 def wanted_answers(
-    model: Loaded, k: int, include_known: bool, candidate_type: str | None, candidates: Iterable[str] | None
+    model: LoadedModel, k: int, include_known: bool, candidate_type: str | None, candidates: Iterable[str] | None
 ) -> Wanted:
     if k < 1:
         raise UserError(f"k={k} asks for no answers. Use 1 or more.")
@@ -41,40 +41,40 @@ def wanted_answers(
     return Wanted(k, include_known, allowed)
 
 
-def predict_one(model: Loaded, question: tuple[str | None, ...], wanted: Wanted) -> pl.DataFrame:
-    if question.count(None) != 1:
+def predict_one(model: LoadedModel, given: tuple[str | None, ...], wanted: Wanted) -> pl.DataFrame:
+    if given.count(None) != 1:
         raise UserError("Give exactly two of head, relation and tail; the third is predicted.")
-    parts = zip((model.entities, model.relations, model.entities), question, strict=True)
+    parts = zip((model.entities, model.relations, model.entities), given, strict=True)
     query = np.array([[MISSING if label is None else labels.id_of(label) for labels, label in parts]])
     _refuse_limits_on_relations(query, wanted)
-    return answers_table(model, best_answers(model, model.scorer, query, question.index(None), wanted))
+    return answers_table(model, best_answers(model.predictor(), model.known, query, given.index(None), wanted))
 
 
-def batches_of(model: Loaded, queries: pl.DataFrame, wanted: Wanted) -> Iterator[QueryBatch]:
+def batches_of(model: LoadedModel, queries: pl.DataFrame, wanted: Wanted) -> Iterator[QueryBatch]:
     """queries: by label, with a null in each row. Gives those whose labels the model has."""
     ids = ids_of_triples(model.entities, model.relations, queries)
     usable = known_rows(model, queries, ids, "queries")
-    places, triples = np.flatnonzero(usable), ids.filter(usable).cast(pl.Int64).fill_null(MISSING).to_numpy()
+    positions, triples = np.flatnonzero(usable), ids.filter(usable).cast(pl.Int64).fill_null(MISSING).to_numpy()
     _refuse_limits_on_relations(triples, wanted)
     size = max(1, min(QUERIES_AT_ONCE, _MOST_ANSWERS_AT_ONCE // min(wanted.k, model.entities.count)))
-    return ((places[at : at + size], triples[at : at + size]) for at in range(0, len(places), size))
+    return ((positions[at : at + size], triples[at : at + size]) for at in range(0, len(positions), size))
 
 
-def predict_batch(model: Loaded, wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+def predict_batch(model: LoadedModel, wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
     """In the order asked. `query` counts the queries from 0."""
-    (places, queries), scorer, found = batch, model.scorer, []
-    if scorer.is_distance and len(queries) >= _QUERIES_WORTH_COMPILING:
-        scorer = model.scorer_with(cpu_kernels())
+    (positions, queries), found = batch, []
+    # Products need no kernel, and compiling the others takes longer than a few queries do.
+    is_worth_compiling = len(queries) >= _QUERIES_WORTH_COMPILING and model.link_model.scorer.operations
+    predictor = model.predictor(cpu_kernels() if is_worth_compiling else EAGER)
     for missing in range(3):
         these = np.flatnonzero(queries[:, missing] == MISSING)
-        these = these[np.argsort(queries[these, 1], kind="stable")]  # Those of one relation share its projections.
         if len(these):
-            answers = best_answers(model, scorer, queries[these], missing, wanted)
-            found.append(answers_table(model, answers, query=places[these][answers.queries]))
+            answers = best_answers(predictor, model.known, queries[these], missing, wanted)
+            found.append(answers_table(model, answers, query=positions[these][answers.queries]))
     return pl.concat(found).sort("query", maintain_order=True)
 
 
-def known_rows(model: Loaded, labelled: pl.DataFrame, ids: pl.DataFrame, what: str) -> pl.Series:
+def known_rows(model: LoadedModel, labelled: pl.DataFrame, ids: pl.DataFrame, what: str) -> pl.Series:
     """Whether the model has all the labels of each row. Says what the first other one may have meant."""
     lacks = pl.DataFrame(labelled[name].is_not_null() & ids[name].is_null() for name in COLUMNS)
     is_known = ~lacks.select(pl.any_horizontal(pl.all())).to_series()
@@ -94,7 +94,7 @@ def _refuse_limits_on_relations(queries: Triples, wanted: Wanted) -> None:
         raise UserError("A type or a list of candidates limits entities, but here the relation is missing. Drop it.")
 
 
-def answers_table(model: Loaded, answers: Answers, **more: Any) -> pl.DataFrame:
+def answers_table(model: LoadedModel, answers: Answers, **more: Any) -> pl.DataFrame:
     heads, relations, tails = answers.triples.T
     labels = {
         "head": model.entities.of(heads),

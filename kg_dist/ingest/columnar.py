@@ -10,14 +10,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place, full_path
 from kg_dist.ingest.columns import TRIPLES, Roles
 from kg_dist.ingest.frames import frame_batches, frame_columns
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.sources import Source
-from kg_dist.store.places import Place, full_path
 
 BATCH_ROWS = 2**17
 PIECE_ROWS = 2**22

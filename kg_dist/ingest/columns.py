@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from kg_dist.errors import UserError, nearest
+from kg_dist.core.errors import UserError, nearest
 from kg_dist.store.graph import COLUMNS
 
 Positions = tuple[int | None, ...]

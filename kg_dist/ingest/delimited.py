@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import TRIPLES, Roles, has_header_words, header_doubts, quoted
 from kg_dist.ingest.layout import find_layout
 from kg_dist.ingest.lines import TextFile

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pooch
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.benchmarks import BENCHMARKS, count
 from kg_dist.ingest.reading import read_whole
 from kg_dist.ingest.sources import Source, find_sources

@@ -1,7 +1,7 @@
 """Which reader takes which source."""
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columnar import FrameReader, ParquetReader
 from kg_dist.ingest.columns import TRIPLES, Roles
 from kg_dist.ingest.delimited import DelimitedReader

@@ -11,8 +11,9 @@ from typing import Any
 import polars as pl
 import xxhash
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError, nearest
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError, nearest
+from kg_dist.core.paths import ObjectPath, Place, locate
 from kg_dist.ingest.benchmarks import BENCHMARKS
 from kg_dist.ingest.builtin import builtin_links
 from kg_dist.ingest.columnar import FrameReader
@@ -22,7 +23,6 @@ from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
 from kg_dist.ingest.sources import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
-from kg_dist.store.places import ObjectPath, Place, locate
 from kg_dist.store.results import ResultsFolder, kind_of_results
 
 log = logging.getLogger(__name__)

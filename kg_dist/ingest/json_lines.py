@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.json
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import Roles
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kg_dist.config import InputOptions
+from kg_dist.config.schema import InputOptions
 from kg_dist.ingest.columns import Positions, Roles, find_name, quoted
 from kg_dist.ingest.dialects import SPACES, WIDE_SPACES, Dialect
 from kg_dist.ingest.lines import TextFile

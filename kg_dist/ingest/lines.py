@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 import pyarrow as pa
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place, size_of
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.store.places import Place, size_of
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 LONGEST_LINE = 16 * 2**20

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.ingest.columns import Roles
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.sources import Source, openke_tables
-from kg_dist.store.places import Place
 
 _TEXT = pl.col("text")
 _IS_COUNT = (pl.col("line") == 1) & _TEXT.str.contains(r"^\s*\d+\s*$")

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Location, locate
 from kg_dist.ingest.columns import QUERIES
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.pieces import Tally
 from kg_dist.ingest.reading import Findings, count_left_out, warn_of_doubts
 from kg_dist.store.graph import COLUMNS
-from kg_dist.store.places import Location, locate
 
 log = logging.getLogger(__name__)
 

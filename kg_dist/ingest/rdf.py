@@ -10,8 +10,8 @@ from xml.parsers import expat
 import polars as pl
 from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import Roles
 from kg_dist.ingest.lines import TextFile, split_lines
 from kg_dist.ingest.pieces import Piece, Tally

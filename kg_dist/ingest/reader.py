@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import TRIPLES, Positions, Roles, header_doubts, quoted
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
 from kg_dist.ingest.sources import Source

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kg_dist.config import InputOptions
-from kg_dist.errors import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import ENTITIES, TRIPLES, quoted
 from kg_dist.ingest.delimited import DelimitedReader
 from kg_dist.ingest.formats import open_reader

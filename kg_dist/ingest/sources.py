@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import ObjectPath, Place, full_path, locate, size_of
 from kg_dist.ingest.lines import COMPRESSIONS
 from kg_dist.store.graph import is_prepared_graph
-from kg_dist.store.places import ObjectPath, Place, full_path, locate, size_of
 from kg_dist.store.run import RunFolder
 
 FORMATS = {

@@ -1,32 +1,32 @@
 """Scorers that are linear in the answer, so that all candidates cost one matrix product."""
 
-import numpy as np
+from typing import ClassVar
+
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kg_dist.config import Config
-from kg_dist.kernels.catalogue import Kernels
-from kg_dist.models.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON
-from kg_dist.models.routing import SHORTEST
+from kg_dist.models.base import ModelContext
+from kg_dist.models.hypercomplex import conjugate, with_unit_modulus
 from kg_dist.models.scorer import Scorer
+from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON
 
 
 class ProductScorer(Scorer):
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
-        super().__init__(config, relation_counts, kernels)
-        self.biases = nn.Parameter(torch.zeros_like(self.relations)) if config.model.query_bias else None
+    """The score is the dot product of the query vector and the candidate. A subclass defines `combine`."""
 
-    def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
-        return self._with_biases(super().queries(anchors, directed), directed, 1.0)
+    is_product = True
+    per_relation = ("biases",)
 
-    def scaled_queries(self, vectors: Tensor, anchors: Tensor, directed: Tensor) -> Tensor:
-        """The queries of `vectors[anchors]` times the scale, which costs nothing while they are gathered."""
-        scaled = self.kernels.pick(vectors, anchors, 0.0, self.scale)
-        return self._with_biases(super().queries(scaled, directed), directed, self.scale)
+    def __init__(self, context: ModelContext) -> None:
+        super().__init__(context)
+        self.biases = nn.Parameter(torch.zeros_like(self.relations)) if context.config.model.query_bias else None
 
-    def _with_biases(self, queries: Tensor, directed: Tensor, factor: float) -> Tensor:
-        return queries if self.biases is None else queries + self.kernels.pick(self.biases, directed, 0.0, factor)
+    def queries(self, anchors: Tensor, relation_ids: Tensor) -> Tensor:
+        return self._with_biases(super().queries(anchors, relation_ids), relation_ids, 1.0)
+
+    def scaled_queries(self, vectors: Tensor, anchors: Tensor, relation_ids: Tensor) -> Tensor:
+        """The query vectors of `vectors[anchors]`, times the scale: what the fused softmax takes."""
+        return self.queries(self.kernels.gather_dropout(vectors, anchors, 0.0, 1.0), relation_ids) * self.scale
 
     def terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return queries * candidates
@@ -34,9 +34,29 @@ class ProductScorer(Scorer):
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return (queries * self.scale) @ candidates.T
 
+    def exports(self) -> dict[str, Tensor]:
+        biases = () if self.biases is None else self.biases.chunk(2)
+        return super().exports() | dict(zip(("bias", "reverse_bias"), biases, strict=False))
 
-class DistMult(ProductScorer):
+    def _with_biases(self, queries: Tensor, relation_ids: Tensor, factor: float) -> Tensor:
+        if self.biases is None:
+            return queries
+        return queries + self.kernels.gather_dropout(self.biases, relation_ids, 0.0, factor)
+
+
+class BilinearScorer(ProductScorer):
+    """`combine` is linear in the anchor too, so the scale costs nothing: it is applied as the anchors are gathered."""
+
+    def scaled_queries(self, vectors: Tensor, anchors: Tensor, relation_ids: Tensor) -> Tensor:
+        scaled = self.kernels.gather_dropout(vectors, anchors, 0.0, self.scale)
+        return self._with_biases(Scorer.queries(self, scaled, relation_ids), relation_ids, self.scale)
+
+
+class DistMult(BilinearScorer):
     """<h, r, t>"""
+
+    name = "distmult"
+    defaults: ClassVar = {"model.scale": 5.0}
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
         return anchors * relations
@@ -45,44 +65,45 @@ class DistMult(ProductScorer):
         return relations
 
 
-class SimplE(ProductScorer):
+class SimplE(BilinearScorer):
     """(<h1, r1, t2> + <h2, r2, t1>) / 2"""
 
-    tables = 2
+    name = "simple"
+    parts = 2
+    defaults: ClassVar = {"model.scale": 5.0}
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
         return self.kernels.multiply(anchors, relations, CROSSED_HALVES)
 
     def invert(self, relations: Tensor) -> Tensor:
-        return relations.roll(self.width // 2, dims=1)
+        return relations.roll(self.dim, dims=1)
 
 
-class HypercomplexScorer(ProductScorer):
-    """The first table holds real parts, the others imaginary ones."""
-
-    def invert(self, relations: Tensor) -> Tensor:
-        dim = self.width // self.tables
-        return torch.cat([relations[:, :dim], -relations[:, dim:]], dim=1)
-
-
-class ComplEx(HypercomplexScorer):
+class ComplEx(BilinearScorer):
     """Re <h, r, conjugate of t>"""
 
-    tables = 2
+    name = "complex"
+    parts = 2
+    defaults: ClassVar = {"model.scale": 2.5}
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
         return self.kernels.multiply(anchors, relations, COMPLEX)
 
+    def invert(self, relations: Tensor) -> Tensor:
+        return conjugate(relations, self.dim)
 
-class QuatE(HypercomplexScorer):
+
+class QuatE(BilinearScorer):
     """(h ⊗ r / |r|) · t, with Hamilton's product and each of r's quaternions scaled to length 1."""
 
-    tables = 4
+    name = "quate"
+    parts = 4
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
         return self.kernels.multiply(anchors, relations, HAMILTON)
 
+    def invert(self, relations: Tensor) -> Tensor:
+        return conjugate(relations, self.dim)
+
     def relations_in_use(self) -> Tensor:
-        quaternions = self.directed_relations().unflatten(1, (4, -1))
-        # On this axis, torch's own norm takes fifty times as long.
-        return (quaternions * quaternions.square().sum(dim=1, keepdim=True).clamp(min=SHORTEST**2).rsqrt()).flatten(1)
+        return with_unit_modulus(self.relations_with_inverses(), self.dim)

@@ -1,23 +1,25 @@
-"""What all scorers share.
+"""The base class of scorers, which rate triples from their entities' vectors. A higher score is more plausible.
 
-A query names one entity, the anchor, and a directed relation. With R relations, `r` asks for the tail of
-(anchor, r, ?) and `R + r` for the head of (?, r, anchor). A higher score is more plausible.
+A scorer combines a query's anchor and relation into a query vector, and compares candidates with that. Relation ids
+include inverses: with R relations, `r` asks for the tail of (anchor, r, ?), and `R + r` for the head of (?, r, anchor).
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kg_dist.config import Config
-from kg_dist.hashing import Purpose, normal_rows
-from kg_dist.kernels.catalogue import Kernels
+from kg_dist.config.schema import Config
+from kg_dist.config.traits import ScorerTraits
+from kg_dist.core.errors import UserError
+from kg_dist.core.hashing import Purpose, normal_rows
+from kg_dist.models.base import ModelContext, ModelModule
 
 INITIAL_DEVIATION = 0.1
+# Of `terms`, as many as stay in a CPU's cache, or keep a GPU's launches few.
+_TERMS_AT_ONCE, _TERMS_AT_ONCE_ON_A_GPU = 2**18, 2**26
 
 
 class Scores(NamedTuple):
@@ -29,82 +31,87 @@ class Scores(NamedTuple):
     """To add to the summed loss."""
 
 
-class Scorer(nn.Module, ABC):
-    tables: ClassVar[int] = 1
-    """A vector is this many tables of `model.dim` floats, side by side."""
-    is_distance: ClassVar[bool] = False
-    """Whether the score is minus a distance between vectors no longer than 1."""
+class Scorer(ModelModule, ScorerTraits, ABC):
+    """A subclass defines `combine` and `terms`. The score is the sum of the terms, negated if `is_distance`."""
 
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
-        """relation_counts: [relations, 3], the pairs, heads and tails of each in train."""
-        super().__init__()
-        self.kernels = kernels
-        self.relation_count = len(relation_counts)
-        self.width = self.tables * config.model.dim
-        self._reciprocal = config.model.reciprocal
-        self.scale = config.model.scale
-        self._dropout = config.model.relation_dropout
+    per_relation = ("relations",)
+
+    def __init__(self, context: ModelContext) -> None:
+        super().__init__(context)
+        options = context.config.model
+        self.scale, self._reciprocal, self._dropout = options.scale, options.reciprocal, options.relation_dropout
+        if not self._reciprocal and type(self).invert is Scorer.invert:
+            raise UserError(f"model.scorer={self.name} cannot invert a relation's vector. Use model.reciprocal=true.")
         vector_count = self.relation_count * (2 if self._reciprocal else 1)
-        initial = normal_rows(config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
+        initial = normal_rows(context.config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
         self.relations = nn.Parameter(torch.from_numpy(initial) * INITIAL_DEVIATION)
+
+    @classmethod
+    def parameter_count(cls, config: Config, relation_count: int) -> int:
+        return 2 * relation_count * config.model.width * (1 + config.model.query_bias)
 
     @abstractmethod
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        """The vectors that answers are compared with. All three are [queries, width]."""
-
-    @abstractmethod
-    def invert(self, relations: Tensor) -> Tensor:
-        """The relation vectors with which `combine` gives a triple the same score from its tail's side."""
+        """The query vectors, from the anchors' and the relations'. All three are [queries, width]."""
 
     @abstractmethod
     def terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """What each coordinate adds to a product, or to a distance. All three are [..., width]."""
+        """What each coordinate adds to a score, or to a distance. The arguments broadcast to [..., width]."""
 
-    @abstractmethod
-    def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        """queries: [queries, width]; candidates: [n, width], as those queries see them; returns [queries, n]."""
+    def invert(self, relations: Tensor) -> Tensor:
+        """The vectors with which `combine` gives a triple the same score from its tail's side.
+
+        A scorer without this needs `model.reciprocal`, which learns them.
+        """
+        raise NotImplementedError
 
     @property
     def _factor(self) -> float:
         return -self.scale if self.is_distance else self.scale
 
+    def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; candidates: [n, width], after their projection; returns [queries, n]."""
+        pairs = max(1, (_TERMS_AT_ONCE if queries.is_cpu else _TERMS_AT_ONCE_ON_A_GPU) // self.width)
+        pieces = candidates.split(pairs)
+        rows = [
+            torch.cat([self.terms(some[:, None], piece[None]).sum(dim=-1) for piece in pieces], dim=1)
+            for some in queries.split(max(1, pairs // max(1, len(candidates))))
+        ]
+        return torch.cat(rows) * self._factor
+
     def compare_listed(self, queries: Tensor, vectors: Tensor, listed: Tensor) -> Tensor:
         """queries: [queries, width]; listed: [queries, n], rows of `vectors`; returns [queries, n]."""
         return self.terms(queries[:, None], torch.embedding(vectors, listed)).sum(dim=-1) * self._factor
 
-    def views(self, directed: Tensor) -> Tensor:
-        """[queries] to [queries]. Queries with the same view see the candidates alike."""
-        return torch.zeros_like(directed)
+    def projection_ids(self, relation_ids: Tensor) -> Tensor:
+        """[queries] to [queries]. Queries with the same id project the candidates alike, so ranking does it once."""
+        return torch.zeros_like(relation_ids)
 
-    def viewing(self, view: int) -> Callable[[Tensor], Tensor]:
-        """From candidates [n, width] to what the queries of that view see."""
+    def projection(self, projection_id: int) -> Callable[[Tensor], Tensor]:
+        """From candidates [n, width] to what those queries are compared with."""
         return lambda candidates: candidates
 
-    def begin_epoch(self, epoch: int) -> bool:
-        """Choose the parameters to train. Returns False in a warm start, which is not yet this scorer's model."""
-        return True
+    def begin_epoch(self, epoch: int) -> None:
+        """Choose the parameters to train."""
 
-    def constrain(self) -> None:
-        """Bring the parameters back within their limits after a step."""
-
-    def directed_relations(self) -> Tensor:
+    def relations_with_inverses(self) -> Tensor:
         """[2 * relations, width]"""
         return self.relations if self._reciprocal else torch.cat([self.relations, self.invert(self.relations)])
 
     def relations_in_use(self) -> Tensor:
         """[2 * relations, width], as `combine` takes them."""
-        return self.directed_relations()
+        return self.relations_with_inverses()
 
-    def queries(self, anchors: Tensor, directed: Tensor) -> Tensor:
-        """anchors: [queries, width]; directed: [queries]; returns [queries, width], to compare candidates with."""
-        relations = self.kernels.pick(self.relations_in_use(), directed, self._dropout * self.training, 1.0)
-        return self.combine(anchors, relations)
+    def queries(self, anchors: Tensor, relation_ids: Tensor) -> Tensor:
+        """anchors: [queries, width]; relation_ids: [queries]; returns the query vectors [queries, width]."""
+        dropout = self._dropout * self.training
+        return self.combine(anchors, self.kernels.gather_dropout(self.relations_in_use(), relation_ids, dropout, 1.0))
 
     def forward(
-        self, anchors: Tensor, directed: Tensor, vectors: Tensor, listed: Tensor, shared: Tensor | None = None
+        self, anchors: Tensor, relation_ids: Tensor, vectors: Tensor, listed: Tensor, shared: Tensor | None = None
     ) -> Scores:
-        """anchors: [queries, width]; directed: [queries]; listed: [queries, n] of `vectors`; shared: [m, width]."""
-        queries = self.queries(anchors, directed)
+        """anchors: [queries, width]; relation_ids: [queries]; listed: [queries, n] of `vectors`; shared: [m, width]."""
+        queries = self.queries(anchors, relation_ids)
         against_shared = None if shared is None else self.compare_all(queries, shared)
         return Scores(self.compare_listed(queries, vectors, listed), against_shared, 0.0)
 
@@ -120,7 +127,21 @@ class Scorer(nn.Module, ABC):
         """head, tail: [1, width]; relation: [1]; returns [1, width], which adds up to `whole_triples`."""
         directions = [(head, relation, tail), (tail, relation + self.relation_count, head)][: 1 + self._reciprocal]
         terms = [
-            self.terms(self.queries(anchor, directed), self.viewing(int(self.views(directed)))(answer))
-            for anchor, directed, answer in directions
+            self.terms(self.queries(anchor, asked), self.projection(int(self.projection_ids(asked)))(answer))
+            for anchor, asked, answer in directions
         ]
         return torch.stack(terms).mean(dim=0) * self._factor
+
+    def exports(self) -> dict[str, Tensor]:
+        return dict(zip(("vector", "reverse_vector"), self.relations_with_inverses().chunk(2), strict=True))
+
+    def export_settings(self) -> dict[str, Any]:
+        """What `export.json` must say for another program to score alike."""
+        return {"scorer": self.name, "dim": self.dim, "scale": self.scale, "reciprocal": self._reciprocal}
+
+    def describe_matrices(self, relation: int) -> list[dict[str, Any]]:
+        """For `explain`, each sparse matrix of that relation: its θ as `value`, `side`, `pattern` and `non_zeros`."""
+        return []
+
+    def warm_start_weights(self) -> dict[str, Tensor]:
+        return super().warm_start_weights() | {"relations": self.relations_with_inverses()}

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kg_dist.models.projection import NonZeros, dense
+from kg_dist.ops.reference.projection import NonZeros, dense
 
 
 class SparseMatrices(nn.Module):

@@ -1,24 +1,25 @@
 """TransE: a relation is a translation."""
 
-import numpy as np
+from typing import Any, ClassVar
+
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from kg_dist.config import Config
-from kg_dist.kernels.catalogue import Kernels
-from kg_dist.models.row_update import within_unit_length
+from kg_dist.models.base import ModelContext
 from kg_dist.models.scorer import Scorer
+from kg_dist.ops.reference.row_update import within_unit_length
 
 
 class TransE(Scorer):
     """−‖h + r − t‖, in L1 or squared L2"""
 
+    name = "transe"
     is_distance = True
+    operations: ClassVar[tuple[str, ...]] = ("l1_distances",)
 
-    def __init__(self, config: Config, relation_counts: NDArray[np.int64], kernels: Kernels) -> None:
-        super().__init__(config, relation_counts, kernels)
-        self._norm = config.transparse.norm
+    def __init__(self, context: ModelContext) -> None:
+        super().__init__(context)
+        self._norm = context.config.transparse.norm
         self.constrain()
 
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
@@ -45,3 +46,6 @@ class TransE(Scorer):
     @torch.no_grad()
     def constrain(self) -> None:
         self.relations.copy_(within_unit_length(self.relations))
+
+    def export_settings(self) -> dict[str, Any]:
+        return super().export_settings() | {"norm": self._norm}

@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
+from kg_dist.core.text import in_bytes
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Findings, is_marked
 from kg_dist.preparation.kinds import kind_of
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.tasks import Tasks
-from kg_dist.results import in_bytes
-from kg_dist.store.places import Place
 
 BUCKET_ROWS = 2**21
 BUCKET_BYTES = 2**28

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.config import Config
+from kg_dist.config.schema import Config
 from kg_dist.preparation import leaks, neighbours, pairs, partitions, splits
 from kg_dist.preparation.kinds import TRAIN
 from kg_dist.preparation.scratch import Scratch

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.hashing import Purpose, hash_ids, pack, permute_ids
+from kg_dist.core.hashing import Purpose, hash_ids, pack, permute_ids
 from kg_dist.preparation import blocks
 from kg_dist.preparation.ids import entity_tags
 from kg_dist.preparation.kinds import TRAIN
@@ -53,7 +53,7 @@ def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, in
     """counts: of entities and relations. Saves the lists of a range of ids: distinct neighbours, in seeded order.
 
     Links are taken a load at a time and cut down after each, so a hub needs no more memory than any other entity.
-    The order follows the labels, so that a model which goes on with a grown graph hears mostly the same neighbours.
+    The order follows the labels, so that a model which goes on with a grown graph samples mostly the same neighbours.
     """
     entity_count, relation_count = counts
     start, stop = scratch.id_range(bucket, entity_count)

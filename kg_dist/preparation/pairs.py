@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.hashing import Purpose, hash_ids, pack
+from kg_dist.core.hashing import Purpose, hash_ids, pack
 from kg_dist.preparation.ids import triples_as_ids
 from kg_dist.preparation.kinds import FALSE, TRAIN
 from kg_dist.preparation.scratch import Column, Scratch, arrays

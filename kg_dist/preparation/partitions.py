@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kg_dist.hashing import Purpose, hash_ids, pack
+from kg_dist.core.hashing import Purpose, hash_ids, pack
 from kg_dist.preparation.ids import ENTITIES
 from kg_dist.preparation.kinds import KINDS
 from kg_dist.preparation.neighbours import NEIGHBOURS

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.store.places import Place, open_native, remove_folder
+from kg_dist.core.paths import Place, open_native, remove_folder
 
 Column = NDArray[Any]
 Columns = Mapping[str, Column | pa.Array]

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.config import SplitOptions
-from kg_dist.hashing import Purpose, hash_ids, pack
+from kg_dist.config.schema import SplitOptions
+from kg_dist.core.hashing import Purpose, hash_ids, pack
 from kg_dist.preparation.kinds import FALSE, TEST, TRAIN, VALID
 from kg_dist.preparation.pairs import Rows, starts_run
 from kg_dist.preparation.scratch import Scratch, arrays

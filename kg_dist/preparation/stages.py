@@ -14,13 +14,14 @@ import polars as pl
 import xxhash
 from numpy.typing import NDArray
 
-from kg_dist.config import PREPARATION_KEYS, Config, SplitOptions
-from kg_dist.defaults import TRIPLES_PER_PARTITION
-from kg_dist.errors import UserError, nearest
+from kg_dist.config.defaults import TRIPLES_PER_PARTITION
+from kg_dist.config.parsing import with_defaults
+from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
+from kg_dist.core.errors import UserError, nearest
+from kg_dist.core.paths import Place
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, no_triples, warn_of_doubts
-from kg_dist.options import with_defaults
 from kg_dist.preparation import blocks, buckets, ids, leaks, neighbours, pairs, partitions, splits
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
@@ -28,7 +29,6 @@ from kg_dist.preparation.statistics import degree_statistics, relation_table
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.files import staged_folder
 from kg_dist.store.graph import SCRATCH, TABLES, GraphWriter, PreparedGraph
-from kg_dist.store.places import Place
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kg_dist.models.sparsity import sparse_degrees
+from kg_dist.ops.sparsity import sparse_degrees
 
 _MANY = 1.5
 

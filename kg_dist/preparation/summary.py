@@ -4,18 +4,14 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kg_dist.config import Config
-from kg_dist.results import in_bytes
 from kg_dist.store.graph import SPLITS, PreparedGraph
-from kg_dist.training.memory import estimate
 
 _RELATIONS_AT_EACH_END = 3
 
 
-def summarise(graph: PreparedGraph, config: Config) -> Iterator[str]:
+def summarise(graph: PreparedGraph) -> Iterator[str]:
     yield from describe_data(graph)
     yield from _relations(graph)
-    yield describe_memory(graph, config)
 
 
 def describe_data(graph: PreparedGraph) -> Iterator[str]:
@@ -30,15 +26,6 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
     yield (
         f"Training triples per entity: median {degrees['median']:,}, mean {degrees['mean']:,.1f}, "
         f"most {degrees['largest']:,} ({degrees['hub'][:80]}); entities with only one: {degrees['one']:,}."
-    )
-
-
-def describe_memory(graph: PreparedGraph, config: Config) -> str:
-    model, workers = config.model, config.cluster.workers
-    needed = estimate(graph, config).peak(workers)
-    return (
-        f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
-        f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Self, TypeVar
 
-from kg_dist.events import Report, Stage
-from kg_dist.store.places import Place
+from kg_dist.core.events import Report, Stage
+from kg_dist.core.paths import Place
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

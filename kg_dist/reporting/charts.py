@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kg_dist.config import Config
-from kg_dist.models.sparsity import sparse_degrees
+from kg_dist.config.schema import Config
+from kg_dist.ops.sparsity import sparse_degrees
 from kg_dist.store.graph import PreparedGraph
 
 _SIZE = (4.6, 2.9)

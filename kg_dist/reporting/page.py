@@ -5,18 +5,17 @@ from typing import Any
 import jinja2
 import polars as pl
 
-from kg_dist.errors import UserError
+from kg_dist.config.parsing import spell
+from kg_dist.core.errors import UserError
+from kg_dist.core.text import for_people, inert
 from kg_dist.inference.examples import example_predictions, example_triples
 from kg_dist.inference.explanations import remarks, routing_weights
-from kg_dist.inference.stored import Loaded
-from kg_dist.options import spell
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.preparation.summary import describe_data
 from kg_dist.reporting import charts
-from kg_dist.results import caveats, metric_records, readable
+from kg_dist.reporting.figures import caveats, metric_records, readable
 from kg_dist.store.files import write_text
 from kg_dist.store.run import RunFolder
-from kg_dist.tables import for_people
-from kg_dist.terminal import inert
 
 _MOST_RELATIONS = 300
 
@@ -36,7 +35,7 @@ def write_report(run: RunFolder) -> None:
 
 
 def _contents(run: RunFolder) -> dict[str, Any]:
-    model, metrics, history = Loaded(run.folder), run.metrics(), run.history()
+    model, metrics, history = LoadedModel(run.folder), run.metrics(), run.history()
     results = {split: metrics[split] for split in ("valid", "test") if metrics[split]}
     last = next(reversed(results), None)
     detailed = metric_records(last, results[last], True) if last else []
@@ -56,12 +55,13 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "groups": {group: readable(rows) for group, rows in groups.items()},
         "curves": {title: address for title, address in curves.items() if address},
         "sparsity": charts.sparse_degrees_by_size(model.graph, model.config),
+        "has_matrices": bool(model.link_model.scorer.describe_matrices(0)),
         "examples": [] if examples is None else examples.to_dicts(),
-        "heat_maps": _heat_maps(model) if model.config.model.encoder == "router" else [],
+        "heat_maps": _heat_maps(model) if model.link_model.encoder.has_components else [],
     }
 
 
-def _heat_maps(model: Loaded) -> list[dict[str, Any]]:
+def _heat_maps(model: LoadedModel) -> list[dict[str, Any]]:
     maps = []
     for entity in dict.fromkeys(example_triples(model)[:, 0].tolist()):
         weights = routing_weights(model, entity)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kg_dist.hashing import Purpose, generator
+from kg_dist.core.hashing import Purpose, generator
 from kg_dist.store.graph import PreparedGraph, Triples, even_share, join_triples
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.store.files import MANIFEST, read_manifest, withdraw, write_manifest
-from kg_dist.store.places import Place
 
 _KIND = "kg-dist checkpoint"
 _KEPT = 2

@@ -9,9 +9,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from kg_dist.errors import Obstacle, UserError
+from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.paths import ObjectPath, Place, files_under, remove_folder
 from kg_dist.store.locks import LOCK, locked, taken
-from kg_dist.store.places import ObjectPath, Place, files_under, remove_folder
 
 FORMAT_VERSION = 1
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place, files_under, open_native
 from kg_dist.store.files import MANIFEST, durable, part_name, read_manifest, write_manifest
-from kg_dist.store.places import Place, files_under, open_native
 
 Triples = NDArray[np.int64]
 """[triples, 3]: head, relation and tail ids."""

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kg_dist.errors import UserError
-from kg_dist.store.places import ObjectPath, Place
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import ObjectPath, Place
 
 log = logging.getLogger(__name__)
 

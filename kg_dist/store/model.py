@@ -5,20 +5,20 @@ from pathlib import Path
 
 from torch import Tensor
 
-from kg_dist.config import Config
-from kg_dist.errors import UserError
-from kg_dist.options import build_config
+from kg_dist.config.parsing import stored_config
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.store.files import MANIFEST, copy_file, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.places import Place
 from kg_dist.store.sweep import run_in
-from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
+from kg_dist.store.tensors import RowFiles, Tensors, read_tensors, write_rows, write_tensors
 
 VECTORS, ROWS = "vectors", "rows"
-"""The tables: the encoder's output, and under the router also the rows that it was given."""
+"""The tables: the encoder's output, and unless that is the same, the rows that it was given."""
 _KIND = "kg-dist model"
 _GRAPH = "graph"
-_SCORER, _CALIBRATION = "scorer.safetensors", "calibration.safetensors"
+_CALIBRATION = "calibration.safetensors"
 
 
 class ModelWriter:
@@ -49,10 +49,15 @@ class ModelWriter:
         write_tensors(self._folder / _CALIBRATION, by_relation)
 
     def finish(
-        self, config: Config, scorer: Mapping[str, Tensor], epoch: int, files: Mapping[str, Sequence[int]]
+        self,
+        config: Config,
+        weights: Mapping[str, Mapping[str, Tensor]],
+        epoch: int,
+        files: Mapping[str, Sequence[int]],
     ) -> None:
-        """files: for each table, what `table` returned on all workers."""
-        write_tensors(self._folder / _SCORER, scorer)
+        """weights: of the `scorer`, and of the `encoder` if it has any. files: for each table, what `table` gave."""
+        for module, tensors in weights.items():
+            write_tensors(self._folder / f"{module}.safetensors", tensors)
         write_manifest(self._folder / MANIFEST, _KIND, {"epoch": epoch, "options": config.flat(), "files": files})
         if isinstance(self._folder, Path) and isinstance(self._target, Path):
             self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
@@ -71,15 +76,17 @@ class StoredModel:
                 raise UserError(f"The run in {path} has not finished. Repeat its command to resume it.")
             raise UserError(f"{path} holds no kg-dist model. Give the folder that `kg-dist run` or `train` wrote.")
         self.folder = folder
-        self.config = build_config(manifest["options"])
+        self.config = stored_config(manifest["options"], folder)
         self.graph = PreparedGraph(folder / _GRAPH)
         self.vector_files = RowFiles(folder / VECTORS, manifest["files"][VECTORS])
         self.row_files = (
             RowFiles(folder / ROWS, manifest["files"][ROWS]) if ROWS in manifest["files"] else self.vector_files
         )
 
-    def scorer_state(self) -> dict[str, Tensor]:
-        return read_tensors(self.folder / _SCORER)
+    def weights(self) -> dict[str, Tensors]:
+        """As they were given to `ModelWriter.finish`."""
+        modules = ["scorer", "encoder"] if (self.folder / "encoder.safetensors").exists() else ["scorer"]
+        return {module: read_tensors(self.folder / f"{module}.safetensors") for module in modules}
 
     def calibration(self) -> dict[str, Tensor]:
         return read_tensors(self.folder / _CALIBRATION)

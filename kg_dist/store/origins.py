@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place, locate, open_native
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.model import StoredModel
-from kg_dist.store.places import Place, locate, open_native
 from kg_dist.store.results import kind_of_results
 
 Origin = StoredModel | list[Place]

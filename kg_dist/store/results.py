@@ -5,10 +5,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
 from kg_dist.store.locks import LOCK, locked
-from kg_dist.store.places import Place
 
 RUN, SWEEP = "run", "sweep"
 
@@ -34,6 +34,10 @@ class ResultsFolder:
             raise UserError(
                 f"{self.folder} already holds something that is not a kg-dist {self.kind}. Choose another --out."
             )
+
+    def refuse_other_graph(self, fingerprint: str) -> None:
+        if self.noted("graph") != fingerprint:
+            raise UserError(f"The {self.kind} in {self.folder} was trained on another graph. Choose another --out.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

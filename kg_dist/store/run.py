@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from kg_dist.config import Config
-from kg_dist.options import as_yaml, load_config
+from kg_dist.config.parsing import as_yaml, read_options, stored_config
+from kg_dist.config.schema import Config
+from kg_dist.core.paths import Place
 from kg_dist.store.checkpoints import Checkpoints
 from kg_dist.store.files import FORMAT_VERSION, write_json, write_text
-from kg_dist.store.places import Place
 from kg_dist.store.results import RUN, ResultsFolder
 
 
@@ -31,7 +31,7 @@ class RunFolder(ResultsFolder):
         write_text(self._config, as_yaml(config))
 
     def config(self) -> Config:
-        return load_config(self._config)
+        return stored_config(read_options(self._config, "--config"), self.folder)
 
     def write_history(self, epochs: list[dict[str, Any]]) -> None:
         write_text(self._history, "".join(json.dumps(epoch) + "\n" for epoch in epochs))

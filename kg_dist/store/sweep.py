@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from kg_dist.core.paths import Place, files_under, remove_folder
 from kg_dist.store.files import copy_file, read_manifest, write_manifest
-from kg_dist.store.places import Place, files_under, remove_folder
 from kg_dist.store.results import SWEEP, ResultsFolder
 from kg_dist.store.run import RunFolder
 
@@ -46,7 +46,7 @@ class SweepFolder(ResultsFolder):
     def trial_run(self, number: int) -> RunFolder:
         return RunFolder(self.folder / "trials" / f"{number:04d}")
 
-    def warm_start(self, key: str) -> RunFolder:
+    def pretraining_run(self, key: str) -> RunFolder:
         return RunFolder(self.folder / "warm-starts" / key)
 
     def trials(self) -> list[Trial]:
@@ -62,7 +62,7 @@ class SweepFolder(ResultsFolder):
         for name in ("trials", "warm-starts"):
             remove_folder(self.folder / name)
 
-    def crown(self, number: int) -> None:
+    def promote_best(self, number: int) -> None:
         """Make `best` a run that goes on from that trial's checkpoints, unless it is that already."""
         if self.noted("winner") == number:
             return

@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Place
 from kg_dist.store.files import durable
-from kg_dist.store.places import Place
 
 Tensors = dict[str, Tensor]
 

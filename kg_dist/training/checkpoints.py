@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from kg_dist.errors import UserError
+from kg_dist.core.errors import UserError
+from kg_dist.distributed.group import Group
 from kg_dist.store.checkpoints import Checkpoints
 from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
-from kg_dist.training.group import Group
 from kg_dist.training.learner import Learner
 
 Result = TypeVar("Result")
@@ -38,19 +38,19 @@ def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progre
     try:
         starts = _everywhere(group, lambda: _write_share(learner, checkpoints, step))
         state = {"progress": asdict(progress), "files": sorted(start for share in starts for start in share)}
-        _everywhere(group, lambda: checkpoints.commit(step, state) if group.leads else None)
+        _everywhere(group, lambda: checkpoints.commit(step, state) if group.is_rank_zero else None)
     except UserError:
-        if group.leads:
+        if group.is_rank_zero:
             checkpoints.discard(step)
         group.wait_for_all()
         raise
-    if group.leads:
+    if group.is_rank_zero:
         checkpoints.tidy([progress.best_step])
     group.wait_for_all()
 
 
-def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, as_transe: bool = False) -> Progress:
-    """as_transe: leave the learner's matrices as they are."""
+def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, is_pretrained: bool = False) -> Progress:
+    """is_pretrained: it is another run's pre-training, and has only the weights that were trained in that."""
     state, table = checkpoints.state(step), learner.table
     for first, stored in RowFiles(checkpoints.rows_folder(step), state["files"]).blocks(table.start, table.stop):
         for name, tensor in _row_tensors(learner).items():
@@ -60,9 +60,11 @@ def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, as
     for key, tensor in read_tensors(checkpoints.relations_file(step)).items():
         owner, name = key.split("/")
         by_owner.setdefault(owner, {})[name] = tensor
-    scorer = by_owner.pop("scorer")
-    learner.scorer.load_state_dict({"relations": scorer["relations"]} if as_transe else scorer, strict=not as_transe)
-    learner.relation_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
+    weights = {owner: by_owner.pop(owner) for owner in list(by_owner) if not owner.isdecimal()}
+    if is_pretrained:
+        weights["scorer"] = learner.model.scorer.state_dict() | {"relations": weights["scorer"]["relations"]}
+    learner.model.load_weights(weights)
+    learner.dense_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
     return Progress(**state["progress"])
 
 
@@ -72,10 +74,9 @@ def _row_tensors(learner: Learner) -> dict[str, Tensor]:
 
 
 def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> list[int]:
-    if learner.group.leads:
-        tensors = {f"scorer/{name}": tensor for name, tensor in learner.scorer.state_dict().items()}
-        for index, moments in learner.relation_optimiser.moments.items():
-            tensors |= {f"{index}/{name}": tensor for name, tensor in moments.items()}
+    if learner.group.is_rank_zero:
+        owners = [*learner.model.weights().items(), *learner.dense_optimiser.moments.items()]
+        tensors = {f"{owner}/{name}": tensor for owner, named in owners for name, tensor in named.items()}
         write_tensors(checkpoints.relations_file(step), tensors)
     table, whole = learner.table, _row_tensors(learner)
     blocks = (

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kg_dist.config import Config
-from kg_dist.store.places import Place
+from kg_dist.config.schema import Config
+from kg_dist.core.paths import Place
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,8 @@ class TrainingJob:
     engine: str
     last_epoch: int | None = None
     """End with that epoch's checkpoint, and neither test nor save a model."""
-    warm_start: Place | None = None
-    """A run that has trained this one's TransE epochs."""
+    pretrained: Place | None = None
+    """A run that has done this one's pre-training."""
 
 
 class Stopped(KeyboardInterrupt):

@@ -7,21 +7,21 @@ from contextlib import closing
 
 import torch
 
-from kg_dist.config import Config
-from kg_dist.errors import UserError
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.core.events import Note, Report, Steps, Unsaved, Validated
+from kg_dist.core.paths import Place
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
-from kg_dist.evaluation.question import Question
-from kg_dist.evaluation.ranking import Ranker
+from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split
-from kg_dist.events import Note, Report, Steps, Unsaved, Validated
+from kg_dist.graph.scope import EvaluationScope
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.places import Place
 from kg_dist.store.run import RunFolder
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
-from kg_dist.training.inheritance import inherit
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
+from kg_dist.training.warm_start import warm_start
 
 # Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
 STEPS_BETWEEN_CHECKS = 16
@@ -33,7 +33,7 @@ def rate_factor(progress: float, decay_share: float) -> float:
 
 
 class TrainingLoop:
-    """All workers run it together. The leader's clock and `is_stopping` decide for them all."""
+    """All workers run it together. Rank zero's clock and `is_stopping` decide for them all."""
 
     def __init__(
         self,
@@ -43,15 +43,15 @@ class TrainingLoop:
         learner: Learner,
         report: Report,
         is_stopping: Callable[[], bool],
-        warm_start: Place | None = None,
+        pretrained: Place | None = None,
     ) -> None:
         self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
         self._group, self._is_stopping = learner.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
-        question = Question(graph, config.eval)
-        monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed, question=question)
-        self._monitor = Ranker(graph, monitored, self._group, question=question) if len(monitored) else None
-        self.progress = self._start(warm_start)
+        scope = EvaluationScope(graph, config.eval)
+        monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed, scope=scope)
+        self._monitor = RankingTask(graph, monitored, self._group, scope=scope) if len(monitored) else None
+        self.progress = self._start(pretrained)
         self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
         self._saved_at = time.monotonic()
 
@@ -63,10 +63,10 @@ class TrainingLoop:
         self._report_best()
         for epoch in range(len(progress.history) + 1, (last_epoch or self._config.train.epochs) + 1):
             progress.epoch = epoch
-            past_warm_start = self._learner.begin_epoch(epoch)
+            self._learner.begin_epoch(epoch)
             self._train_epoch()
             self._refuse_broken_parameters()
-            self._close_epoch(past_warm_start)
+            self._close_epoch()
             self._save()
             self._write_history()
             self._report_best()
@@ -86,22 +86,22 @@ class TrainingLoop:
         if best_epoch and "valid_mrr" in history[-1]:
             self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
 
-    def _start(self, warm_start: Place | None) -> Progress:
+    def _start(self, pretrained: Place | None) -> Progress:
         checkpoints = self._run.checkpoints
-        step = self._group.gather(checkpoints.latest() if self._group.leads else None)[0]
+        step = self._group.gather(checkpoints.latest() if self._group.is_rank_zero else None)[0]
         if step is not None:
             progress = restore_checkpoint(self._learner, checkpoints, step)
             where = "after" if progress.epoch == len(progress.history) else "in"
             self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {step:,}."))
-        elif warm_start:
+        elif pretrained:
             step = self._config.transparse.warm_epochs * self._steps_per_epoch
-            progress = restore_checkpoint(self._learner, RunFolder(warm_start).checkpoints, step, as_transe=True)
+            progress = restore_checkpoint(self._learner, RunFolder(pretrained).checkpoints, step, is_pretrained=True)
         else:
             self._learner.initialise()
             if self._config.train.init_from:
-                self._report(Note(inherit(self._learner, self._config, self._graph)))
+                self._report(Note(warm_start(self._learner, self._config, self._graph)))
             progress = Progress()
-        if self._group.leads:
+        if self._group.is_rank_zero:
             checkpoints.tidy([progress.best_step])
         self._group.wait_for_all()
         return progress
@@ -110,11 +110,11 @@ class TrainingLoop:
         options, progress, learner = self._config.train, self.progress, self._learner
         total_steps, last_step = options.epochs * self._steps_per_epoch, progress.epoch * self._steps_per_epoch
         taken = progress.step % self._steps_per_epoch
-        batches = shuffled_batches(self._graph, options.batch_size, self._config.seed, progress.epoch, taken)
+        triples = shuffled_batches(self._graph, options.batch_size, self._config.seed, progress.epoch, taken)
         loss, started = torch.zeros((), dtype=torch.float64, device=self._group.device), time.perf_counter()
-        with closing(learner.plans(batches, progress.step)) as plans:
-            for plan in plans:
-                loss += learner.step(plan, options.lr * rate_factor(progress.step / total_steps, options.lr_decay))
+        with closing(learner.loader.batches(triples, progress.step)) as batches:
+            for batch in batches:
+                loss += learner.step(batch, options.lr * rate_factor(progress.step / total_steps, options.lr_decay))
                 progress.step += 1
                 if progress.step % STEPS_BETWEEN_CHECKS and progress.step != last_step:
                     continue
@@ -138,7 +138,7 @@ class TrainingLoop:
         save_checkpoint(self._learner, self._run.checkpoints, self.progress)
         self._saved_at = time.monotonic()
 
-    def _close_epoch(self, past_warm_start: bool) -> None:
+    def _close_epoch(self) -> None:
         progress, epoch, epochs = self.progress, self.progress.epoch, self._config.train.epochs
         loss = progress.loss / self._graph.triple_count("train")
         record = {"epoch": epoch, "loss": loss, "seconds": progress.seconds}
@@ -146,23 +146,24 @@ class TrainingLoop:
         progress.loss = progress.seconds = 0.0
         if epoch % self._config.eval.every and epoch != epochs:
             return
-        line = f"Epoch {epoch}/{epochs}{'' if past_warm_start else ' (as TransE)'}: loss {loss:.4f}"
+        simpler = self._learner.model.scorer.pretrains_as if epoch <= self._config.pretraining_epochs else None
+        line = f"Epoch {epoch}/{epochs}{f' (as {simpler.__name__})' if simpler else ''}: loss {loss:.4f}"
         if self._monitor is not None:
-            ranks = self._monitor.rank(self._learner.scorer, self._learner.vectors())
+            ranks = self._monitor.rank(self._learner.predictor())
             record["valid_mrr"] = mean_reciprocal_rank(ranks.filtered)
             line += f", validation MRR {record['valid_mrr']:.4f}"
             best = progress.history[progress.best_epoch - 1]["valid_mrr"] if progress.best_epoch else 0.0
-            if past_warm_start and record["valid_mrr"] >= best:
+            if not simpler and record["valid_mrr"] >= best:
                 progress.best_epoch, progress.best_step = epoch, progress.step
         self._report(Note(line))
 
     def _agreed(self, *flags: bool) -> list[bool]:
-        mine = torch.tensor([flag and self._group.leads for flag in flags], device=self._group.device)
+        mine = torch.tensor([flag and self._group.is_rank_zero for flag in flags], device=self._group.device)
         return self._group.sum(mine.float()).bool().tolist()
 
     def _refuse_broken_parameters(self) -> None:
         """The last step's damage shows in no loss, and must not reach a checkpoint."""
-        parameters = (self._learner.table.rows, *self._learner.scorer.parameters())
+        parameters = (self._learner.table.rows, *self._learner.model.parameters())
         total = torch.stack([tensor.detach().sum() for tensor in parameters]).sum()
         self._finite(self._group.sum(total).item(), "A parameter")
 
@@ -176,5 +177,5 @@ class TrainingLoop:
         return value
 
     def _write_history(self) -> None:
-        if self._group.leads:
+        if self._group.is_rank_zero:
             self._run.write_history(self.progress.history)

@@ -1,22 +1,18 @@
-"""The memory that training will need, and what a machine has. Imports no torch, because `prepare` reports it."""
+"""The memory that training will need."""
 
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from kg_dist.config import Config
-from kg_dist.errors import UserError
-from kg_dist.results import in_bytes
+from kg_dist.config.schema import Config
+from kg_dist.core import memory
+from kg_dist.core.errors import UserError
+from kg_dist.core.text import in_bytes
+from kg_dist.graph.options import longest_list, needs_relations
 from kg_dist.store.graph import PreparedGraph
 
-TABLES = {"simple": 2, "complex": 2, "quate": 4}
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
 _PROCESS_BYTES = 900_000_000
 # The peak for each training triple, while they are sorted for filtered negatives.
 _FILTER_BYTES = 160
-KEPT_BYTES = 512 * 2**20
-"""Up to this size, a process keeps vectors, labels or triples that it would otherwise make or read again."""
 
 
 class Need(NamedTuple):
@@ -28,43 +24,39 @@ class Need(NamedTuple):
     """What every worker holds besides."""
     neighbours: int
     """The lists, which the workers of a machine map from one file. The system may page them out."""
-    is_routed: bool
+    is_encoded: bool
 
     def per_worker(self, workers: int) -> int:
         """Without the neighbours."""
         shard = -(-self.table // workers)
-        return self.each + shard + shard * (self.is_routed and shard <= KEPT_BYTES)
+        return self.each + shard + shard * (self.is_encoded and shard <= memory.KEPT_BYTES)
 
     def peak(self, workers: int) -> int:
         return self.per_worker(workers) + self.neighbours
 
 
 def estimate(graph: PreparedGraph, config: Config) -> Need:
-    width, is_routed = TABLES.get(config.model.scorer, 1) * config.model.dim, config.model.encoder == "router"
-    # A parameter comes with its gradient, DDP's copy of that, and Adam's two moments.
-    parameters = 2 * graph.relation_count * width * (1 + config.model.query_bias)
-    if config.model.scorer == "transparse":
-        parameters += graph.relation_count * (1 + (config.transparse.matrices == "separate")) * width**2 // 3
-    neighbours = 0
-    if is_routed:
+    scorer, encoder, neighbours = config.model.scorer_traits, config.model.encoder_traits, 0
+    if encoder.uses_neighbours:
         longest = longest_list(graph, config)
-        neighbours = (graph.entity_count + graph.neighbour_count(longest)) * graph.adjacency_integer_size(longest)
-    each = _PROCESS_BYTES + 20 * parameters
+        edges, size = graph.neighbour_count(longest), graph.adjacency_integer_size(longest)
+        neighbours = (graph.entity_count + edges) * size + 4 * edges * needs_relations(config)
+    # A parameter comes with its gradient, DDP's copy of that, and Adam's two moments.
+    each = _PROCESS_BYTES + 20 * sum(
+        traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
+    )
     if config.train.filtered_negatives:
         each += _FILTER_BYTES * graph.triple_count("train")
-    return Need(4 * graph.entity_count * (width + 1), each, neighbours, is_routed)
+    return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
 
 
-def longest_list(graph: PreparedGraph, config: Config) -> int:
-    return graph.options["prepare.fanout"] if config.router.resample else config.router.neighbours
-
-
-def machine_memory() -> int:
-    """A container's limit, if that is less than the machine has."""
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with suppress(OSError, ValueError):
-        return min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+def describe_memory(graph: PreparedGraph, config: Config) -> str:
+    model, workers = config.model, config.cluster.workers
+    needed = estimate(graph, config).peak(workers)
+    return (
+        f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
+        f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
+    )
 
 
 def refuse_unless_it_fits(need: Need, config: Config, workers: int, room: int) -> None:

@@ -10,21 +10,22 @@ from typing import Any
 
 import torch
 
-from kg_dist.config import Config
+from kg_dist.config.schema import Config
+from kg_dist.core.events import Note, Report
+from kg_dist.core.memory import machine_memory
+from kg_dist.distributed.group import Group
+from kg_dist.distributed.vectors import Vectors
 from kg_dist.evaluation.evaluator import Evaluator
-from kg_dist.evaluation.vectors import Vectors
-from kg_dist.events import Note, Report
-from kg_dist.kernels.catalogue import EAGER
+from kg_dist.ops.catalogue import EAGER
+from kg_dist.sampling.neighbourhoods import sampler_name
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import ROWS, VECTORS, ModelWriter
 from kg_dist.store.run import RunFolder
-from kg_dist.training.group import Group
+from kg_dist.training.encoded import EncodedVectors
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
-from kg_dist.training.memory import estimate, machine_memory, refuse_unless_it_fits
-from kg_dist.training.neighbourhoods import sampler_name
-from kg_dist.training.routed import RoutedVectors
+from kg_dist.training.memory import estimate, refuse_unless_it_fits
 
 
 def _never() -> bool:
@@ -32,16 +33,16 @@ def _never() -> bool:
 
 
 def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[], bool] = _never) -> None:
-    """Collective. Only the leader's `report` is called. Raises `Stopped` after a checkpoint if `is_stopping`."""
+    """Collective. Only rank zero's `report` is called. Raises `Stopped` after a checkpoint if `is_stopping`."""
     config, graph, run = job.config, PreparedGraph(job.graph), RunFolder(job.run)
-    report = report if group.leads else lambda event: None
+    report = report if group.is_rank_zero else lambda event: None
     refuse_unless_it_fits(estimate(graph, config), config, group.size, _least_room(config, group))
     learner = Learner(config, graph, group)
     for warning in dict.fromkeys(chain(*group.gather(learner.warnings))):
         report(Note(warning, is_warning=True))
     report(Note(_describe(job, learner)))
-    loop = TrainingLoop(config, graph, run, learner, report, is_stopping, job.warm_start)
-    if group.leads:
+    loop = TrainingLoop(config, graph, run, learner, report, is_stopping, job.pretrained)
+    if group.is_rank_zero:
         run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
     loop.run(job.last_epoch)
     if job.last_epoch is None:
@@ -56,12 +57,13 @@ def conclude(
     report(Note(f"Evaluating the model of epoch {epoch}."))
     writer = _cleared_model(run, group)
     started = time.perf_counter()
-    vectors, files = learner.vectors(), {}
-    if isinstance(vectors, RoutedVectors):
-        # Routing takes much longer than reading, so it is done once, straight into the model.
+    predictor, files = learner.predictor(), {}
+    vectors = predictor.vectors
+    if isinstance(vectors, EncodedVectors):
+        # Encoding takes much longer than reading, so it is done once, straight into the model.
         files[VECTORS] = _write_table(writer, VECTORS, vectors)
         vectors.read_blocks_from(writer.written(VECTORS, files[VECTORS]), VECTORS)
-    evaluator = Evaluator(config, graph, learner.scorer, vectors)
+    evaluator = Evaluator(config, graph, predictor)
     evaluations = {split: evaluator.split(split) for split in ("valid", "test")}
     results = {split: found.figures if found else None for split, found in evaluations.items()}
     for split, count in (run.noted("in_earlier_train") or {}).items():
@@ -81,9 +83,9 @@ def conclude(
         "train_triples_per_second": graph.triple_count("train") * len(loop.progress.history) / train_seconds,
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
-    if group.leads:
+    if group.is_rank_zero:
         writer.calibration(calibration)
-        writer.finish(config, learner.scorer.state_dict(), epoch, files)
+        writer.finish(config, learner.model.weights(), epoch, files)
         how = {"engine": job.engine, "sampler": sampler_name(config), **_arithmetic(learner)}
         resumed = {
             f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
@@ -106,7 +108,7 @@ def work_alone(
 
 def _cleared_model(run: RunFolder, group: Group) -> ModelWriter:
     writer = ModelWriter(run.model)
-    if group.leads:
+    if group.is_rank_zero:
         writer.clear()
     group.wait_for_all()
     return writer
@@ -135,7 +137,7 @@ def _arithmetic(learner: Learner) -> dict[str, str]:
 def _describe(job: TrainingJob, learner: Learner) -> str:
     model, group, arithmetic = job.config.model, learner.group, _arithmetic(learner)
     where = f"on {group.size} Ray Train worker{'s' * (group.size > 1)}" if job.engine == "ray" else "in this process"
-    sampler = f"{sampler_name(job.config)} sampler, " if model.encoder == "router" else ""
+    sampler = f"{sampler_name(job.config)} sampler, " if learner.loader.sampler else ""
     how = f"{group.device.type}, {sampler}{arithmetic['kernels']} kernels, {arithmetic['precision']}"
     return f"Training {model.encoder} + {model.scorer} {where} ({how})."
 

@@ -3,21 +3,20 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from kg_dist import defaults, resuming
-from kg_dist.config import Config
-from kg_dist.errors import UserError
-from kg_dist.evaluation.question import refuse_unfit_question
-from kg_dist.options import as_yaml, build_config, spell, with_defaults
+from kg_dist.config import defaults
+from kg_dist.config.parsing import as_yaml, build_config, changed_keys, spell, with_defaults
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.graph.options import adopt_graph_options, settle_for_graph
+from kg_dist.graph.scope import refuse_unfit_scope
 from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.search import propose
 from kg_dist.tuning.spaces import Point, Space
-from kg_dist.tuning.trial import warm_epochs
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +27,13 @@ class Ledger:
     def __init__(self, folder: SweepFolder, graph: PreparedGraph, space: Space) -> None:
         """Refuses a folder whose trials belong to another graph, space or options."""
         self.folder, self.graph, self._space = folder, graph, space
-        self.shared = space.any_config(lambda point: resuming.adopt_graph_options(space.config(point), graph))
+        self.shared = space.any_config(lambda point: adopt_graph_options(space.config(point), graph))
         if not graph.triple_count("valid"):
             raise UserError("A sweep chooses on validation triples, and this graph has none. Use split.valid=0.05.")
-        refuse_unfit_question(graph, self.shared)
+        refuse_unfit_scope(graph, self.shared)
         self.trials = folder.trials()
         is_same = (folder.noted("graph"), folder.noted("settings")) == (graph.fingerprint, self._settings())
-        if self.leader():
+        if self.best_trial():
             self._refuse_changes()
         elif not is_same or all(trial.failure for trial in self.trials):
             folder.forget_trials()
@@ -51,7 +50,7 @@ class Ledger:
         points = filter(self._is_valid, islice(self._space.draws(0), 50))
         return [self.shared, *map(self._settled, points)]
 
-    def leader(self) -> Trial | None:
+    def best_trial(self) -> Trial | None:
         measured = (trial for trial in self.trials if trial.curve and not trial.failure)
         return max(measured, key=lambda trial: trial.valid_mrr or 0, default=None)
 
@@ -92,14 +91,14 @@ class Ledger:
             log.info("Trial %d %s: %s", trial.number, outcome, options)
         self._drop_checkpoints_of_the_loser(trial)
 
-    def crown(self) -> Config:
+    def promote_best(self) -> Config:
         """Makes the best trial the sweep's run, and returns its options."""
-        if (winner := self.leader()) is None:
+        if (winner := self.best_trial()) is None:
             if failure := next((trial.failure for trial in self.trials if trial.failure), None):
                 raise UserError(f"No trial gave a result. The first to fail said: {failure}")
             raise UserError("No trial reached its first validation in time. Use a higher tune.minutes.")
         log.info("Trial %d wins, with a validation MRR of %.4f.", winner.number, winner.valid_mrr)
-        self.folder.crown(winner.number)
+        self.folder.promote_best(winner.number)
         write_text(self.folder.best_config, as_yaml(config := self.config(winner)))
         return config
 
@@ -110,10 +109,10 @@ class Ledger:
         self.folder.record(trial)
         self.note_time()
 
-    def _drop_checkpoints_of_the_loser(self, newcomer: Trial) -> None:
+    def _drop_checkpoints_of_the_loser(self, latest: Trial) -> None:
         """Of the trials that have ended, only the best can still win."""
         ended = sorted((trial for trial in self.trials if trial.has_ended), key=_standing)
-        for loser in ended[1:2] if ended[0] is newcomer else [newcomer]:
+        for loser in ended[1:2] if ended[0] is latest else [latest]:
             self.folder.trial_run(loser.number).checkpoints.discard_all()
 
     def _new_trial(self) -> Trial | None:
@@ -132,9 +131,9 @@ class Ledger:
         return True
 
     def _settled(self, point: Point) -> Config:
-        config = resuming.adopt_graph_options(self._space.config(point), self.graph)
-        settled = defaults.for_graph(config, self.graph)
-        every = max(1, (settled.train.epochs - warm_epochs(settled)) // _VALIDATIONS)
+        config = adopt_graph_options(self._space.config(point), self.graph)
+        settled = settle_for_graph(config, self.graph)
+        every = max(1, (settled.train.epochs - settled.pretraining_epochs) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
 
     def _settings(self) -> dict[str, Any]:
@@ -144,16 +143,13 @@ class Ledger:
         return json.loads(json.dumps(given | searched))
 
     def _refuse_changes(self) -> None:
-        where = self.folder.folder
-        if self.folder.noted("graph") != self.graph.fingerprint:
-            raise UserError(f"The sweep in {where} was made on another graph. Choose another --out.")
-        if changes := ", ".join(_changes(self.folder.noted("settings"), self._settings())):
-            raise UserError(f"The sweep in {where} differs in {changes}. Repeat its command, or choose another --out.")
+        self.folder.refuse_other_graph(self.graph.fingerprint)
+        before, now = self.folder.noted("settings"), self._settings()
+        if changes := ", ".join(changed_keys(before, now, before | now)):
+            raise UserError(
+                f"The sweep in {self.folder.folder} differs in {changes}. Repeat its command, or choose another --out."
+            )
 
 
 def _standing(trial: Trial) -> tuple[bool, float]:
     return bool(trial.failure), -(trial.valid_mrr or 0)
-
-
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    return (key for key in before | now if before.get(key) != now.get(key))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 from matplotlib.figure import Figure
 
-from kg_dist.options import spell
+from kg_dist.config.parsing import spell
 from kg_dist.store.files import durable
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.spaces import Choices, Range, Space

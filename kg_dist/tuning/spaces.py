@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kg_dist.config import FIELDS, Config, flatten
-from kg_dist.continuing import with_earlier_options
-from kg_dist.defaults import fanout_for
-from kg_dist.errors import UserError
-from kg_dist.options import build_config, checked_value, read_options, takes_a_list, with_defaults
-from kg_dist.store.places import Location
+from kg_dist.config.defaults import fanout_for
+from kg_dist.config.parsing import build_config, checked_value, read_options, takes_a_list, with_defaults
+from kg_dist.config.schema import FIELDS, Config, flatten
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import Location
 
 Point = dict[str, Any]
 """A value for each searched option."""
@@ -81,8 +80,16 @@ class Space:
         return with_defaults(config, {"prepare.fanout": fanout_for(int(most))})
 
 
-def load_space(source: Location, recipe: Location | None, options: Mapping[str, Any] | None) -> Space:
-    """The space overrides the recipe, and `options` override both: a searched key among them is no longer searched."""
+def load_space(
+    source: Location,
+    recipe: Location | None,
+    options: Mapping[str, Any] | None,
+    inherit: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> Space:
+    """The space overrides the recipe, and `options` override both: a searched key among them is no longer searched.
+
+    inherit: adds the options that a warm start takes from its earlier run.
+    """
     entries = read_options(recipe, "--config") if recipe is not None else {}
     searched, given = {}, flatten(options or {})
     for key, entry in read_options(source, "--space").items():
@@ -92,7 +99,7 @@ def load_space(source: Location, recipe: Location | None, options: Mapping[str, 
             searched[key] = _among(key, entry)
     if not searched:
         raise UserError(f"--space {source} leaves nothing to search. Add a list, as `model.dim: [50, 200]`.")
-    entries = with_earlier_options(entries | given)
+    entries = inherit(entries | given)
     fixed, start = ({key: entries[key] for key in entries if (key in searched) == side} for side in (False, True))
     return Space(fixed, searched, start)
 

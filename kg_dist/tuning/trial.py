@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import xxhash
 
-from kg_dist.config import Config
-from kg_dist.errors import UserError
-from kg_dist.events import Event, Report, Validated
-from kg_dist.options import build_config
+from kg_dist.config.parsing import build_config
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.core.events import Event, Report, Validated
 from kg_dist.store.locks import locked
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder
@@ -23,38 +23,38 @@ Train = Callable[[TrainingJob, Report], None]
 _WITHOUT_MATRICES = {"theta_min": 1.0, "matrices": "share", "pattern": "structured", "penalty": 0.0}
 
 
-def warm_epochs(config: Config) -> int:
-    return config.transparse.warm_epochs if config.model.scorer == "transparse" else 0
-
-
 def train_trial(job: TrainingJob, sweep: SweepFolder, train: Train, tell: Callable[[int, float, float], None]) -> None:
-    """tell: takes the epoch, the share of training past the warm start that is done, and the best validation MRR."""
-    warm, epochs = warm_epochs(job.config), job.config.train.epochs
+    """tell: takes the epoch, the share of training after pre-training that is done, and the best validation MRR."""
+    skipped, epochs = job.config.pretraining_epochs, job.config.train.epochs
 
     def report(event: Event) -> None:
         if isinstance(event, Validated):
-            tell(event.epoch, (event.epoch - warm) / (epochs - warm), event.best_mrr)
+            tell(event.epoch, (event.epoch - skipped) / (epochs - skipped), event.best_mrr)
 
-    train(replace(job, last_epoch=epochs, warm_start=_warmed(job, sweep, train).folder if warm else None), report)
+    pretrained = _pretrained(job, sweep, train).folder if skipped else None
+    train(replace(job, last_epoch=epochs, pretrained=pretrained), report)
 
 
-def _warmed(job: TrainingJob, sweep: SweepFolder, train: Train) -> RunFolder:
-    """The first trial that needs this warm start trains it, and any others wait."""
+def _pretrained(job: TrainingJob, sweep: SweepFolder, train: Train) -> RunFolder:
+    """The first trial that needs this pre-training does it, and any others wait."""
     config = build_config(job.config.given() | {f"transparse.{key}": value for key, value in _WITHOUT_MATRICES.items()})
     settings = {key: value for key, value in config.flat().items() if not key.startswith(("cluster.", "tune."))}
-    run = sweep.warm_start(xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode()))
+    # The hash names a stored folder, so an option that release 1 lacked counts only when it is used.
+    if not config.router.exclude_batch_edges:
+        del settings["router.exclude_batch_edges"]
+    run = sweep.pretraining_run(xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode()))
     run.folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
-        while not _is_warm(run, config):
+        while not _is_pretrained(run, config):
             try:
                 held.enter_context(locked(run.folder))
             except UserError:
                 time.sleep(0.5)
                 continue
-            train(replace(job, config=config, run=run.folder, last_epoch=warm_epochs(config)), lambda event: None)
+            train(replace(job, config=config, run=run.folder, last_epoch=config.pretraining_epochs), lambda event: None)
             break
     return run
 
 
-def _is_warm(run: RunFolder, config: Config) -> bool:
-    return len(run.history()) == warm_epochs(config)
+def _is_pretrained(run: RunFolder, config: Config) -> bool:
+    return len(run.history()) == config.pretraining_epochs

@@ -1,0 +1,32 @@
+"""The `kg-dist` command."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from kg_dist.cli import querying, training
+from kg_dist.cli.messages import show_messages
+from kg_dist.core.errors import UserError, explain_os_error
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer(
+    help="Turn a knowledge-graph dump into a trained link predictor.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(training.app)
+app.add_typer(querying.app)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    show_messages()
+    try:
+        app(args=arguments, prog_name="kg-dist")
+    except (UserError, OSError) as error:
+        log.error("%s", explain_os_error(error) if isinstance(error, OSError) else error)
+        sys.exit(2)

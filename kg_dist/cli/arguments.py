@@ -1,0 +1,41 @@
+"""The arguments that several commands take."""
+
+import os
+import re
+from typing import Annotated, Any
+
+import typer
+
+from kg_dist.cli.tables import Format
+from kg_dist.config.parsing import build_config, gathered_options, parse_assignments
+
+OPTIONS_HELP = "Options follow as KEY=VALUE; `kg-dist options` lists them."
+InputArguments = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="INPUT... KEY=VALUE...", help=f"Files, folders, globs or a benchmark. {OPTIONS_HELP}"),
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run folder, its model folder, or a sweep folder.")]
+OutOption = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under ~/kg-dist-runs.")
+]
+ConfigOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A recipe, or a YAML file of options.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print results.")]
+
+
+def split_arguments(arguments: list[str] | None, config: str | None) -> tuple[list[str], dict[str, Any]]:
+    """Paths and options. The options are checked here, before any slow import."""
+    paths, options = paths_and_options(arguments)
+    # With train.init_from, whether they fit together depends on what is inherited.
+    if not (gathered := gathered_options(config, options)).get("train.init_from"):
+        build_config(gathered)
+    return paths, options
+
+
+def paths_and_options(arguments: list[str] | None) -> tuple[list[str], dict[str, Any]]:
+    # A path may hold `=` too, as in `year=2024/part-0.tsv`.
+    assignments = [word for word in arguments or [] if re.match(r"[\w.-]+=", word) and not _names_a_path(word)]
+    return [word for word in arguments or [] if word not in assignments], parse_assignments(assignments)
+
+
+def _names_a_path(word: str) -> bool:
+    return os.path.lexists(word.partition("/")[0])

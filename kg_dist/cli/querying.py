@@ -1,0 +1,177 @@
+"""The commands that put queries to a trained model."""
+
+import logging
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import kg_dist
+from kg_dist.cli.arguments import FormatOption, RunArgument, split_arguments
+from kg_dist.cli.tables import Format, print_frame, refuse_binary_on_terminal
+from kg_dist.config.parsing import parse_assignments
+from kg_dist.core.errors import UserError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from kg_dist.inference.model import Model
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer()
+
+Head = Annotated[str | None, typer.Option(metavar="LABEL", help="The head's label or display name.")]
+Relation = Annotated[str | None, typer.Option(metavar="LABEL", help="The relation's label.")]
+Tail = Annotated[str | None, typer.Option(metavar="LABEL", help="The tail's label or display name.")]
+Count = Annotated[int, typer.Option("-k", help="How many answers.")]
+CandidateType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only entities of this type.")]
+Candidates = Annotated[str | None, typer.Option(metavar="FILE", help="Only these entities, one label on each line.")]
+Links = Annotated[str | None, typer.Option(metavar="FILE", help="Triples that link new entities to known ones.")]
+
+
+class ExportFormat(StrEnum):
+    PARQUET = "parquet"
+    NUMPY = "numpy"
+    PROJECTOR = "projector"
+
+
+@app.command()
+def predict(
+    run: RunArgument,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="KEY=VALUE...", help="input. options for the files; cluster.address."),
+    ] = None,
+    head: Head = None,
+    relation: Relation = None,
+    tail: Tail = None,
+    queries: Annotated[str | None, typer.Option(metavar="FILE", help="Triples with one part empty or `?`.")] = None,
+    k: Count = 10,
+    include_known: Annotated[bool, typer.Option("--include-known", help="Also list the graph's own triples.")] = False,
+    candidate_type: CandidateType = None,
+    candidates: Candidates = None,
+    links: Links = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the answers to this Parquet file.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Give two of head, relation and tail, and get the likeliest third."""
+    refuse_binary_on_terminal(Format.TABLE if out else form)
+    options = parse_assignments(arguments or [])
+    if queries is not None and (head, relation, tail) != (None, None, None):
+        raise UserError("Give either --queries, or two of --head, --relation and --tail.")
+    if queries is None and links is None and options:
+        raise UserError(f"{next(iter(options))} has no effect without --queries or --links. Drop it.")
+    import polars as pl
+
+    from kg_dist.runs.destinations import output_file
+
+    file, model = None if out is None else output_file(out), _model(run, links, options)
+    wanted = {"k": k, "include_known": include_known, **_limits(candidate_type, candidates)}
+    if queries is None:
+        answers = iter([model.predict(head=head, relation=relation, tail=tail, **wanted)])
+    else:
+        answers = model.predict_batches(queries, options=options, **wanted)
+    if file:
+        log.info("%s answers are in %s", f"{_write_parquet(answers, file):,}", file)
+    else:
+        print_frame(pl.concat(answers), form)
+
+
+@app.command()
+def score(
+    run: RunArgument,
+    arguments: Annotated[list[str], typer.Argument(metavar="FILE KEY=VALUE...", help="Triples, and input. options.")],
+    links: Links = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Score the triples in FILE, and say how likely each is."""
+    refuse_binary_on_terminal(form)
+    files, options = split_arguments(arguments, None)
+    if not files:
+        raise UserError("Name a file of triples to score.")
+    print_frame(_model(run, links, options).score(files, options=options), form)
+
+
+@app.command()
+def similar(
+    run: RunArgument,
+    entity: Annotated[str, typer.Argument(metavar="ENTITY", help="A label or a display name.")],
+    k: Count = 10,
+    candidate_type: CandidateType = None,
+    candidates: Candidates = None,
+    links: Links = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the entities whose vectors are most like this one's."""
+    refuse_binary_on_terminal(form)
+    print_frame(_model(run, links).similar(entity, k, **_limits(candidate_type, candidates)), form)
+
+
+@app.command()
+def explain(
+    run: RunArgument,
+    entity: Annotated[str | None, typer.Argument(metavar="[ENTITY]", help="A label or a display name.")] = None,
+    head: Head = None,
+    relation: Relation = None,
+    tail: Tail = None,
+    links: Links = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show how an entity's neighbours were routed, or where a triple's score comes from."""
+    refuse_binary_on_terminal(form)
+    explanation = _model(run, links).explain(entity, head=head, relation=relation, tail=tail)
+    if form != Format.TABLE:
+        return print_frame(explanation, form)
+    from kg_dist.cli.sections import entity_sections, triple_sections
+
+    for title, table in (triple_sections if entity is None else entity_sections)(explanation):
+        print(f"{title}\n")
+        if table is not None:
+            print_frame(table, form)
+            print()
+    return None
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new folder.")],
+    links: Links = None,
+    form: Annotated[ExportFormat, typer.Option("--format", help="For which program.")] = ExportFormat.PARQUET,
+) -> None:
+    """Write the vectors by label, with all that scoring needs."""
+    log.info("The vectors are in %s", _model(run, links).export(out, format=form.value))
+
+
+@app.command()
+def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run's folder.")]) -> None:
+    """Write RUN/report.html anew."""
+    log.info("The report is %s", kg_dist.report(run))
+
+
+def _model(run: str, links: str | None, options: dict[str, Any] | None = None) -> "Model":
+    layout = {key: value for key, value in (options or {}).items() if not key.startswith("cluster.")}
+    return kg_dist.load(run) if links is None else kg_dist.load(run).with_links(links, options=layout)
+
+
+def _limits(candidate_type: str | None, candidates: str | None) -> dict[str, Any]:
+    from kg_dist.ingest.questions import read_labels
+
+    return {"candidate_type": candidate_type, "candidates": None if candidates is None else read_labels(candidates)}
+
+
+def _write_parquet(frames: "Iterator[pl.DataFrame]", file: Any) -> int:
+    import pyarrow.parquet as pq
+
+    from kg_dist.store.files import replacing
+
+    first = next(frames).to_arrow()
+    count = len(first)
+    with replacing(file) as stream, pq.ParquetWriter(stream, first.schema, compression="zstd") as writer:
+        writer.write_table(first)
+        for frame in frames:
+            writer.write_table(frame.to_arrow())
+            count += len(frame)
+    return count

@@ -1,0 +1,62 @@
+"""Results on stdout, for people or for programs."""
+
+import csv
+import json
+import sys
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kg_dist.core.errors import UserError
+from kg_dist.core.text import Records, for_people, for_spreadsheet
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    TSV = "tsv"
+    PARQUET = "parquet"
+
+
+def refuse_binary_on_terminal(form: Format) -> None:
+    if form == Format.PARQUET and sys.stdout.isatty():
+        raise UserError("--format parquet writes bytes to stdout. Send them to a file with `> FILE.parquet`.")
+
+
+def print_records(records: Records, columns: tuple[str, ...], form: Format) -> None:
+    if form == Format.JSON:
+        print(json.dumps(records, indent=2))
+    elif form == Format.TSV:
+        writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+        writer.writerows([columns, *([for_spreadsheet(record[name]) for name in columns] for record in records)])
+    elif form == Format.PARQUET:
+        import polars as pl
+
+        pl.DataFrame(records, schema=columns, infer_schema_length=None).write_parquet(sys.stdout.buffer)
+    else:
+        _print_table(records, columns)
+
+
+def print_frame(frame: "pl.DataFrame", form: Format) -> None:
+    if form == Format.PARQUET:
+        frame.write_parquet(sys.stdout.buffer)
+    else:
+        print_records(frame.to_dicts(), tuple(frame.columns), form)
+
+
+def _print_table(records: Records, columns: tuple[str, ...]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in columns:
+        is_text = any(isinstance(record[name], str) for record in records)
+        table.add_column(name, justify="left" if is_text else "right", overflow="fold")
+    for record in records:
+        table.add_row(*(Text(for_people(record[name])) for name in columns))
+    # In a pipe or a job's log there is no width to fit, and a label must not be folded.
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)

@@ -1,0 +1,164 @@
+"""The commands that make and measure a model."""
+
+import logging
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import kg_dist
+from kg_dist.cli.arguments import (
+    OPTIONS_HELP,
+    ConfigOption,
+    FormatOption,
+    InputArguments,
+    OutOption,
+    RunArgument,
+    paths_and_options,
+    split_arguments,
+)
+from kg_dist.cli.tables import Format, print_frame, print_records, refuse_binary_on_terminal
+from kg_dist.config.parsing import describe_options, parse_assignments
+from kg_dist.core.errors import UserError
+from kg_dist.reporting.figures import METRIC_COLUMNS, caveats, metric_records, readable
+from kg_dist.runs.warm_start import with_earlier_options
+from kg_dist.tuning.spaces import load_space
+
+if TYPE_CHECKING:
+    from kg_dist.api import Run
+
+log = logging.getLogger(__name__)
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    arguments: InputArguments = None,
+    out: OutOption = None,
+    config: ConfigOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Prepare, train and evaluate. With no INPUT, on the built-in graph."""
+    refuse_binary_on_terminal(form)
+    inputs, options = split_arguments(arguments, config)
+    _print_run(kg_dist.run(inputs, out=out, config=config, options=options), form)
+
+
+@app.command()
+def prepare(
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder for the prepared graph.")],
+    arguments: InputArguments = None,
+    config: ConfigOption = None,
+) -> None:
+    """Turn triples into a prepared graph."""
+    inputs, options = split_arguments(arguments, config)
+    if not inputs:
+        raise UserError("Name the input: files, a folder, a benchmark such as umls, or builtin.")
+    kg_dist.prepare(inputs, out=out, config=config, options=options)
+
+
+@app.command()
+def train(
+    prepared: Annotated[str, typer.Argument(metavar="PREPARED", help="A prepared graph.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help=OPTIONS_HELP)] = None,
+    out: OutOption = None,
+    config: ConfigOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Train and evaluate on a prepared graph."""
+    refuse_binary_on_terminal(form)
+    options = parse_assignments(arguments or [])
+    _print_run(kg_dist.train(prepared, out=out, config=config, options=options), form)
+
+
+@app.command()
+def tune(
+    space: Annotated[str, typer.Option(metavar="NAME|FILE", help="router, transparse, or a YAML file of options.")],
+    arguments: InputArguments = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The sweep folder. Default: a new one under ~/kg-dist-runs.")
+    ] = None,
+    config: ConfigOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Search a space of options on validation data, and test the winner."""
+    refuse_binary_on_terminal(form)
+    inputs, options = paths_and_options(arguments)
+    load_space(space, config, options, with_earlier_options).any_config()
+    sweep = kg_dist.tune(inputs, space=space, out=out, config=config, options=options)
+    print_frame(sweep.trials.drop("failure") if form == Format.TABLE else sweep.trials, form)
+    if form == Format.TABLE:
+        print("\nThe winner, trained to its end:\n")
+        _print_run(sweep.best, form)
+
+
+@app.command()
+def evaluate(
+    run: RunArgument,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE] KEY=VALUE...", help="Other triples; eval. and input. options."),
+    ] = None,
+    ranks: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write each triple's ranks to this Parquet file.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Rank the run's test split, or the triples in FILE."""
+    refuse_binary_on_terminal(form)
+    files, options = split_arguments(arguments, None)
+    figures = kg_dist.evaluate(run, files or None, options=options, ranks=ranks)
+    _print_metrics({"file" if files else "test": figures}, form, True)
+
+
+@app.command()
+def self_check(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PREPARED] KEY=VALUE...", help=f"A prepared graph for whole steps. {OPTIONS_HELP}"),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Check and time the kernels: on the GPU if there is one, else on the CPU."""
+    refuse_binary_on_terminal(form)
+    graphs, options = split_arguments(arguments, None)
+    if len(graphs) > 1:
+        raise UserError(f"Give one prepared graph or none, not {len(graphs)}.")
+    from kg_dist.training.self_check import Finding, check_device
+
+    findings = check_device(graphs[0] if graphs else None, options)
+    print_records([finding._asdict() for finding in findings], Finding._fields, form)
+    if any(finding.passed is False for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def options(form: FormatOption = Format.TABLE) -> None:
+    """List every KEY=VALUE option."""
+    refuse_binary_on_terminal(form)
+    print_records(describe_options(), ("key", "default", "values", "help"), form)
+
+
+def _print_metrics(results: dict[str, Any], form: Format, detailed: bool) -> None:
+    for split, result in results.items():
+        for caveat in caveats(split, result):
+            log.info("%s", caveat)
+    records = [record for split, result in results.items() for record in metric_records(split, result, detailed)]
+    if form != Format.TABLE:
+        print_records(records, METRIC_COLUMNS, form)
+    elif records := readable(records):
+        print_records(records, tuple(records[0]), form)
+
+
+def _print_run(finished: "Run", form: Format) -> None:
+    results = {split: finished.metrics[split] for split in ("valid", "test") if finished.metrics[split]}
+    if not results:
+        log.info("No triples were held out, so there are no metrics.")
+    _print_metrics(results, form, detailed=False)
+    if form == Format.TABLE:
+        from kg_dist.inference.examples import example_predictions
+        from kg_dist.inference.loaded import LoadedModel
+
+        if (examples := example_predictions(LoadedModel(finished.folder))) is not None:
+            print("\nThe likeliest answers for a few queries, leaving out the training triples:\n")
+            print_frame(examples, form)

@@ -1,1 +1,0 @@
-"""The commands. They import nothing slow before their arguments are checked."""

@@ -1,0 +1,1 @@
+"""The options: their schema, parsing and defaults, and the registry of models."""

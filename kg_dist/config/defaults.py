@@ -1,0 +1,95 @@
+"""Defaults that follow from the scorer, the loss or the graph's statistics. A graph's name plays no part."""
+
+import math
+
+from kg_dist.config.parsing import with_defaults
+from kg_dist.config.schema import Config
+
+_SIMILARITY = {
+    "model.reciprocal": True,
+    "model.scale": 1.0,
+    "model.dropout": 0.3,
+    "model.relation_dropout": 0.1,
+    "train.loss": "softmax",
+}
+_DISTANCE = {
+    "model.reciprocal": False,
+    "model.scale": 1.0,
+    "model.dropout": 0.0,
+    "model.relation_dropout": 0.0,
+    "train.loss": "margin",
+}
+
+TRIPLES_PER_PARTITION = 1_000_000
+_FEWEST_STEPS = 2_000
+_SCORES_PER_EVALUATION = 20_000_000_000
+
+
+def for_preparation(config: Config) -> Config:
+    """Settle the options that reading and preparing need, except the partition count."""
+    return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": fanout_for(config.router.neighbours)})
+
+
+def fanout_for(neighbours: int) -> int:
+    return max(64, neighbours)
+
+
+def for_training(config: Config, entities: int, train_triples: int, leakage: float = 0.0) -> Config:
+    """Settle every remaining option. Each rule may use the results of those before it.
+
+    leakage: the share of the validation triples that repeat or reverse a link of train.
+    """
+    scorer, encoder = config.model.scorer_traits, config.model.encoder_traits
+    family = _DISTANCE if scorer.is_distance else _SIMILARITY
+    config = with_defaults(config, {**family, **scorer.defaults, **encoder.defaults})
+    config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
+    shared = config.train.corruption == "shared"
+    # Only the softmax has the logQ correction, which makes up for an uneven draw.
+    is_corrected = config.train.loss == "softmax" and not config.train.typed_negatives
+    is_sparse = train_triples < 5 * entities
+    # A run that continues another has few epochs, so each needs more steps.
+    batches = 128 if config.train.init_from else 16
+    max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
+    config = with_defaults(
+        config,
+        {
+            "train.negatives": 512 if shared else 4,
+            "train.popular_negatives": 0.75 if is_corrected else 0.0,
+            "train.own_negative": True,
+            "train.margin": 1.0,
+            "train.lr": 0.01,
+            "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
+            "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // batches))), 64, 1024),
+            "router.neighbour_weight": _neighbour_weight(is_sparse, leakage),
+            "model.query_bias": is_sparse and scorer.is_product and config.model.reciprocal,
+            "eval.max_triples": max_triples,
+        },
+    )
+    steps_per_epoch = math.ceil(train_triples / config.train.batch_size)
+    epochs = max(_clamp(math.ceil(_FEWEST_STEPS / steps_per_epoch), 30, 100), 3 * config.transparse.warm_epochs)
+    config = with_defaults(config, {"train.epochs": epochs})
+    return with_defaults(
+        config,
+        {
+            "transparse.warm_epochs": config.train.epochs // 3 if scorer.pretrains_as else 0,
+            "tune.trials": most_trials(config),
+            "eval.every": math.ceil(config.train.epochs / 10),
+            "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
+        },
+    )
+
+
+def most_trials(config: Config) -> int:
+    return with_defaults(config, {"tune.trials": 10_000 if config.tune.minutes else 32}).tune.trials
+
+
+def _neighbour_weight(is_sparse: bool, leakage: float) -> float:
+    # A link is recalled from the rows of its two ends, which blur when they also serve as their neighbours' messages.
+    if leakage >= 0.1:
+        return 0.1
+    # On a sparse graph an entity's own row is weakly trained, and its neighbours would outweigh it.
+    return 0.25 if is_sparse else 1.0
+
+
+def _clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))

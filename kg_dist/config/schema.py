@@ -1,0 +1,348 @@
+"""Every option, once: its type, default, check and help.
+
+An option declared with `automatic` gets its real default from the scorer or the graph (see `defaults.py`);
+the value given here only stands in until then.
+"""
+
+import codecs
+import os
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic.fields import FieldInfo
+
+from kg_dist.config.registry import BY_OPTION, ENCODERS, SCORERS
+from kg_dist.config.traits import EncoderTraits, ScorerTraits
+from kg_dist.core.paths import ObjectPath
+
+
+def option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def automatic(stand_in: Any, description: str, **limits: Any) -> Any:
+    return Field(stand_in, description=description, json_schema_extra={"automatic": True}, **limits)
+
+
+class OptionGroup(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _set_of_labels(labels: Any) -> Any:
+    labels = [labels] if isinstance(labels, str | int) else labels
+    if not isinstance(labels, list | tuple | set):
+        return labels
+    return sorted({str(label) for label in labels} - {""}) or None
+
+
+def _path_as_text(path: Any) -> Any:
+    return os.fspath(path) if isinstance(path, os.PathLike) else str(path) if isinstance(path, ObjectPath) else path
+
+
+Column = Annotated[int, Field(ge=0)] | str
+_DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+
+
+class InputOptions(OptionGroup):
+    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml"] | None = option(
+        None, "The files' format; found from each extension if unset. `ntriples` reads N-Quads too."
+    )
+    delimiter: str | None = option(
+        None, "What stands between fields: itself, or `tab`, `comma`, `semicolon`, `pipe` or `space`.", min_length=1
+    )
+    quoting: bool | None = option(None, "Whether a field may stand in double quotes; all but tab files if unset.")
+    header: bool | None = option(None, "Whether the first row names the columns; found from common names if unset.")
+    columns: list[Column] | None = option(
+        None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=3, max_length=3
+    )
+    skip_rows: int = option(0, "Lines to pass over at the top of each file of delimited text or JSON lines.", ge=0)
+    encoding: str = option("utf-8", "The files' text encoding.")
+    trim: bool = option(True, "Remove the padding around labels.")
+    bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that cannot be read as a triple.")
+    literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")
+    duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
+    marks: bool = option(True, "Take a fourth column of only 1 and -1 to mark true and false triples.")
+    entities: str | None = option(None, "A file with the entities' display names and types.", min_length=1)
+    entity_columns: list[Column] | None = option(
+        None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
+    )
+    type_separator: str = option("::", "What ends a label's prefix, which is then its type; nothing for no types.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("no such encoding; common ones are utf-8, utf-16 and windows-1252") from None
+        return codecs.lookup(name).name
+
+    @field_validator("delimiter")
+    @classmethod
+    def _usable_delimiter(cls, delimiter: str | None) -> str | None:
+        if delimiter is None:
+            return None
+        delimiter = _DELIMITER_WORDS.get(delimiter.lower(), delimiter)
+        if any(character.isalnum() or character in '"\r\n' for character in delimiter):
+            raise ValueError("give punctuation other than a quote, or tab, comma, semicolon, pipe or space")
+        return delimiter
+
+    @field_validator("columns", "entity_columns", mode="before")
+    @classmethod
+    def _brackets_are_optional(cls, columns: Any) -> Any:
+        return [column.strip() for column in columns.split(",")] if isinstance(columns, str) else columns
+
+    @field_validator("columns", "entity_columns")
+    @classmethod
+    def _distinct_columns(cls, columns: list[int | str] | None) -> list[int | str] | None:
+        if columns is None:
+            return None
+        columns = [int(column) if str(column).isdecimal() else column for column in columns]
+        if len(set(columns)) < len(columns):
+            raise ValueError("the columns must all be different")
+        return columns
+
+    _paths = field_validator("entities", mode="before")(_path_as_text)
+
+
+class SplitOptions(OptionGroup):
+    valid: float = option(0.05, "Share of the triples held out for validation, unless a split is given.", ge=0, lt=1)
+    test: float = option(0.05, "Share held out for the test. With both at 0, everything is trained on.", ge=0, lt=1)
+    relations: list[str] | None = option(None, "Hold out triples of these relations only, as `[a,b]`.")
+    by: Literal["triple", "head", "tail"] = option(
+        "triple", "Hold out single triples, or all the triples of a share of the heads or tails."
+    )
+    symmetric: list[str] | None = option(None, "Relations whose two directions are split and filtered together.")
+
+    _labels = field_validator("relations", "symmetric", mode="before")(_set_of_labels)
+
+
+class PrepareOptions(OptionGroup):
+    seed: int = automatic(0, "Seed of the ids, the split and the neighbour lists; `seed` if unset.", ge=0, lt=2**63)
+    fanout: int = automatic(64, "Most neighbours stored per entity: 64, or `router.neighbours` if larger.", ge=1)
+    partitions: int = automatic(1, "Parquet files per table: one per million triples.", ge=1, le=100_000)
+
+
+class ModelOptions(OptionGroup):
+    encoder: str = option("router", "How an entity gets its vector: Knowledge Router, or its plain row of the table.")
+    scorer: str = option("distmult", "How a triple is scored from vectors.")
+    dim: int = option(
+        100, "Floats per vector, or per part of one: SimplE and ComplEx have two parts, QuatE four.", ge=1
+    )
+    reciprocal: bool = automatic(True, "Learn a second vector for each relation's inverse, to answer head queries.")
+    scale: float = automatic(1.0, "Factor on every score.", gt=0)
+    query_bias: bool = automatic(False, "Add a learned vector per relation and direction to each query of a product.")
+    dropout: float = automatic(0.0, "Dropout on encoded entities.", ge=0, lt=1)
+    relation_dropout: float = automatic(0.0, "Dropout on relation vectors.", ge=0, lt=1)
+
+    @field_validator("encoder", "scorer")
+    @classmethod
+    def _known_model(cls, name: str, info: ValidationInfo) -> str:
+        if name not in BY_OPTION[f"model.{info.field_name}"]:
+            raise ValueError("no such model")
+        return name
+
+    @property
+    def scorer_traits(self) -> type[ScorerTraits]:
+        return SCORERS[self.scorer]
+
+    @property
+    def encoder_traits(self) -> type[EncoderTraits]:
+        return ENCODERS[self.encoder]
+
+    @property
+    def width(self) -> int:
+        """The floats of an entity's vector."""
+        return self.scorer_traits.parts * self.dim
+
+
+class RouterOptions(OptionGroup):
+    components: int = option(4, "K, the components of a vector. It must divide `model.dim`.", ge=1)
+    iterations: int = option(3, "T, the rounds of routing.", ge=1)
+    neighbours: int = option(16, "Most sampled neighbours per entity.", ge=1)
+    neighbour_weight: float = automatic(1.0, "Factor on the neighbours' sum; 1 is the paper's.", ge=0)
+    sharpness: float = option(1.0, "Factor on the routing scores; 1 is the paper's, and 0 averages.", ge=0, le=40)
+    resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
+    exclude_batch_edges: bool = option(False, "In training, leave a batch's own triples out of its neighbourhoods.")
+    sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; DGL wherever it is installed.")
+
+
+class TranSparseOptions(OptionGroup):
+    theta_min: float = option(0.7, "θ_min, the share of zeros in the densest matrix.", ge=0, le=1)
+    matrices: Literal["share", "separate"] = option("separate", "One matrix per relation, or one for each side.")
+    pattern: Literal["structured", "unstructured"] = option("unstructured", "Non-zeros in a band, or scattered.")
+    norm: int = option(1, "The distance, under TransE too: 1 for L1, 2 for squared L2.", ge=1, le=2)
+    warm_epochs: int = automatic(0, "How many of `train.epochs` are trained as TransE first: a third.", ge=0)
+    penalty: float = option(0.1, "Weight of the penalty on projections longer than 1.", ge=0)
+
+
+class TrainOptions(OptionGroup):
+    epochs: int = automatic(30, "Passes over the training triples.", ge=1)
+    batch_size: int = automatic(1024, "Triples per step, over all workers.", ge=1)
+    loss: Literal["softmax", "bce", "margin"] = automatic("softmax", "The loss.")
+    corruption: Literal["shared", "unif", "bern"] = automatic(
+        "shared", "One set of negatives for the batch, or each triple's own with its head or tail replaced."
+    )
+    negatives: int = automatic(512, "Negatives per query.", ge=1)
+    own_negative: bool = automatic(True, "Count a query's own entity among its negatives.")
+    popular_negatives: float = automatic(
+        0.0, "Draw an entity in proportion to its number of triples to this power; 0 is uniform.", ge=0, le=2
+    )
+    typed_negatives: float = option(
+        0.0, "Share of the queries whose negatives all have their answer's type.", ge=0, le=1
+    )
+    filtered_negatives: bool = option(False, "Leave out a negative that answers its query in train.")
+    question_weight: float = option(1.0, "Factor on the loss of the relations in `eval.relations`.", gt=0)
+    margin: float = automatic(1.0, "Margin of the margin loss; under `bce`, the distance that scores even odds.", ge=0)
+    optimiser: Literal["adaptive", "sgd"] = option(
+        "adaptive", "Row-wise RMSprop for entities with Adam for relations, or SGD on summed gradients."
+    )
+    lr: float = automatic(0.01, "The entities' learning rate.", gt=0)
+    relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
+    lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
+    checkpoint_minutes: float = option(5.0, "Time between checkpoints within an epoch; one also ends each.", ge=0)
+    init_from: str | None = option(
+        None, "An earlier run, or a Parquet table of vectors, to start from by label.", min_length=1
+    )
+
+    _paths = field_validator("init_from", mode="before")(_path_as_text)
+
+
+class EvalOptions(OptionGroup):
+    max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
+    monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
+    every: int = automatic(1, "Epochs between validations: a tenth of the run.", ge=1)
+    relations: list[str] | None = option(None, "Evaluate only these relations, as `[a,b]`.")
+    side: Literal["both", "head", "tail"] = option("both", "Which end of a triple is asked for.")
+    candidate_type: str | None = option(None, "Rank only answers of this type, among the entities of this type.")
+
+    _labels = field_validator("relations", mode="before")(_set_of_labels)
+
+
+class TuneOptions(OptionGroup):
+    trials: int = automatic(32, "Most trials of a sweep: 32, or 10,000 if `tune.minutes` is given.", ge=1)
+    minutes: float | None = option(None, "Most time for a sweep's trials, over all its resumptions.", gt=0)
+    grace: float = option(0.08, "Share of its training before which no trial is stopped; 1 stops none.", gt=0, le=1)
+    at_once: int | None = option(None, "Trials that run side by side; as many as fit if unset.", ge=1)
+    trials_per_gpu: int = option(1, "How many trials of one worker each may share a GPU.", ge=1, le=100)
+
+
+class ClusterOptions(OptionGroup):
+    engine: Literal["auto", "ray", "local"] = option("auto", "Ray Train, or this process. See the cluster page.")
+    workers: int = option(1, "Training processes. Each owns a range of entities.", ge=1)
+    gpu: bool = option(False, "Give each worker a GPU, and use NCCL.")
+    address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
+    threads: int | None = option(
+        None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
+    )
+    kernels: Literal["fused", "eager"] = option("fused", "The compiled kernels, or their formulas in plain torch.")
+    precision: Literal["float32", "bfloat16"] | None = option(
+        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU that has it, else `float32`."
+    )
+    memory_gb: float | None = option(
+        None, "Memory that a worker may use, on its GPU if it has one; its share of the machine if unset.", gt=0
+    )
+    autoscale: bool = option(False, "The cluster adds nodes on demand, so wait for workers that do not fit yet.")
+    wait_minutes: float = option(10.0, "How long to wait for Ray to start the workers, at first or after a loss.", gt=0)
+    restarts: int = option(3, "How often training, or a task of `prepare`, restarts after a lost worker or node.", ge=0)
+
+
+class Config(OptionGroup):
+    seed: int = option(0, "Seed of everything random.", ge=0, lt=2**63)
+    input: InputOptions = InputOptions()
+    split: SplitOptions = SplitOptions()
+    prepare: PrepareOptions = PrepareOptions()
+    model: ModelOptions = ModelOptions()
+    router: RouterOptions = RouterOptions()
+    transparse: TranSparseOptions = TranSparseOptions()
+    train: TrainOptions = TrainOptions()
+    eval: EvalOptions = EvalOptions()
+    tune: TuneOptions = TuneOptions()
+    cluster: ClusterOptions = ClusterOptions()
+
+    def flat(self) -> dict[str, Any]:
+        """Every option by its dotted key."""
+        return flatten(self.model_dump())
+
+    def given(self) -> dict[str, Any]:
+        """The options that somebody set, by their dotted keys."""
+        return flatten(self.model_dump(exclude_unset=True))
+
+    @property
+    def pretraining_epochs(self) -> int:
+        """The first epochs, in which the scorer trains as a simpler one."""
+        return self.transparse.warm_epochs if self.model.scorer_traits.pretrains_as else 0
+
+    @model_validator(mode="after")
+    def _options_fit_together(self) -> Self:
+        for conflict in self._conflicts():
+            raise ValueError(conflict)
+        return self
+
+    def _conflicts(self) -> Iterator[str]:
+        # Reading a trait imports torch, so each check does that last.
+        given, model = self.given(), self.model
+        dim, components, neighbours = model.dim, self.router.components, self.router.neighbours
+        if dim % components and model.encoder_traits.has_components:
+            divisor = min((k for k in range(1, dim + 1) if dim % k == 0), key=lambda k: (abs(k - components), -k))
+            yield (
+                f"router.components={components} does not divide model.dim={dim}. "
+                f"Use router.components={divisor} or model.dim={max(1, round(dim / components)) * components}."
+            )
+        if "prepare.fanout" in given and neighbours > self.prepare.fanout and model.encoder_traits.uses_neighbours:
+            yield (
+                f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
+                f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
+            )
+        if model.query_bias and not model.scorer_traits.is_product:
+            yield f"model.query_bias is for product scorers, which model.scorer={model.scorer} is not. Drop it."
+        if model.query_bias and not model.reciprocal:
+            yield "model.query_bias gives each direction its own score, so it needs model.reciprocal=true."
+        if self.split.valid + self.split.test >= 1:
+            yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
+        symmetric = set(self.split.symmetric or ())
+        if self.split.by != "triple" and (both := sorted(symmetric.intersection(self.split.relations or symmetric))):
+            yield (
+                f"split.by={self.split.by} cannot hold out {both[0]!r}, which is symmetric and so has no "
+                f"{self.split.by}s. Leave it out of split.relations, or use split.by=triple."
+            )
+        warm_epochs, epochs = self.transparse.warm_epochs, self.train.epochs
+        if "train.epochs" in given and warm_epochs >= epochs and model.scorer_traits.pretrains_as:
+            yield (
+                f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
+                f"Use transparse.warm_epochs={epochs - 1} or less."
+            )
+        if self.train.typed_negatives and self.train.popular_negatives:
+            yield "Typed negatives are drawn uniformly. Use train.popular_negatives=0, or drop train.typed_negatives."
+        if self.train.question_weight != 1 and not self.eval.relations:
+            yield "train.question_weight applies to the relations in eval.relations. Name them there, or drop it."
+        if self.tune.trials_per_gpu > 1 and self.cluster.workers > 1:
+            yield "Only trials of one worker can share a GPU. Drop tune.trials_per_gpu or cluster.workers."
+        if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):
+            key = "cluster.address" if self.cluster.address else "cluster.workers"
+            yield f"cluster.engine=local trains in this one process. Drop {key}, or use cluster.engine=ray."
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: dict[str, Any] = {}
+    for name, value in nested.items():
+        if isinstance(value, Mapping) and f"{prefix}{name}" not in FIELDS:
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def _declared_fields() -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in Config.model_fields.items():
+        if isinstance(field.default, OptionGroup):
+            yield from ((f"{name}.{key}", inner) for key, inner in type(field.default).model_fields.items())
+        else:
+            yield name, field
+
+
+FIELDS = dict(_declared_fields())
+PREPARATION_KEYS = tuple(key for key in FIELDS if key.startswith(("input.", "split.", "prepare.")))
+SCOPE_KEYS = ("eval.relations", "eval.side", "eval.candidate_type")

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, events, hashing, paths and text."""

@@ -1,0 +1,39 @@
+"""What preparation and the worker of rank zero tell the process that the user watches."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Steps(NamedTuple):
+    epoch: int
+    epochs: int
+    done: int
+    total: int
+
+
+class Stage(NamedTuple):
+    title: str
+    done: int
+    total: int
+
+
+class Note(NamedTuple):
+    text: str
+    is_warning: bool = False
+
+
+class Unsaved(NamedTuple):
+    """Whether stopping at once would lose training that no checkpoint holds."""
+
+    at_risk: bool
+
+
+class Validated(NamedTuple):
+    """A checkpoint holds this epoch, and the best one until then."""
+
+    epoch: int
+    best_mrr: float
+
+
+Event = Stage | Steps | Note | Unsaved | Validated
+Report = Callable[[Event], None]

@@ -1,0 +1,37 @@
+"""Values and users' labels as text that is safe in a terminal, a page or a spreadsheet."""
+
+import re
+from typing import Any
+
+Records = list[dict[str, Any]]
+
+# Control characters, those that reorder or break the line around them, and a path's bytes that are not UTF-8.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Spell out the characters that a terminal would obey instead of showing."""
+    return _UNSAFE.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def for_spreadsheet(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet would run these as formulas.
+    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + inert(value)
+
+
+def for_people(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else inert(value)
+
+
+def in_bytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"

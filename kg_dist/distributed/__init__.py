@@ -1,0 +1,1 @@
+"""The group of workers, and the entity table that is sharded among them."""

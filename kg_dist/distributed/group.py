@@ -1,0 +1,49 @@
+"""The workers of one run. A lone worker runs the same code, with collectives that return at once."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = _CPU
+
+    @classmethod
+    def from_torch_distributed(cls, device: torch.device = _CPU) -> Self:
+        return cls(dist.get_rank(), dist.get_world_size(), device)
+
+    @property
+    def is_rank_zero(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Add a tensor on this worker's device up over all workers, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def wait_for_all(self) -> None:
+        self.sum(torch.zeros(1, device=self.device)).item()
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's small value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def exchange(self, tensor: Tensor, sending: list[int], receiving: list[int]) -> Tensor:
+        """Send `sending[w]` rows to each worker w in turn, and return the `receiving[w]` rows that came from each."""
+        if self.size == 1:
+            return tensor
+        received = tensor.new_empty(sum(receiving), *tensor.shape[1:])
+        dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
+        return received

@@ -1,0 +1,56 @@
+"""Every entity's vector, to be looked at a block at a time, wherever it comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from kg_dist.core import memory
+from kg_dist.distributed.group import Group
+from kg_dist.store.graph import even_share
+
+BLOCK_BYTES = 32 * 2**20
+
+
+class Vectors(ABC):
+    """Each worker answers for one range of ids. All methods are collective."""
+
+    def __init__(self, group: Group, count: int, width: int) -> None:
+        self.group, self.count, self.width = group, count, width
+        self.start, self.stop = even_share(count, group.rank, group.size)
+
+    @abstractmethod
+    def take(self, ids: Tensor) -> Tensor:
+        """ids: [n], distinct and rising, of any worker's range; returns [n, width]."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[tuple[int, Tensor]]:
+        """This worker's range: a first id, and [rows, width] from it on. A block may be empty."""
+
+    def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """ids: of any shape and with repeats. Returns their distinct vectors, and each id's position among those."""
+        distinct, positions = ids.to(self.group.device).unique(return_inverse=True)
+        return self.take(distinct), positions
+
+    def gather(self, ids: ArrayLike) -> Tensor:
+        """[*ids.shape, width], in the order asked."""
+        distinct, positions = self.lookup(torch.from_numpy(np.array(ids, dtype=np.int64)))
+        return distinct[positions]
+
+    @property
+    def is_small(self) -> bool:
+        """The same on every worker."""
+        return 4 * self.count * self.width <= memory.KEPT_BYTES * self.group.size
+
+    @property
+    def block_rows(self) -> int:
+        return max(1, BLOCK_BYTES // (4 * self.width))
+
+    def block_ranges(self) -> Iterator[tuple[int, int]]:
+        """As many on every worker, so that they can take turns together."""
+        rows = self.block_rows
+        for offset in range(0, -(-self.count // self.group.size), rows):
+            yield min(self.start + offset, self.stop), min(self.start + offset + rows, self.stop)

@@ -1,0 +1,1 @@
+"""The graph by id: queries, adjacency, and the index of known triples."""

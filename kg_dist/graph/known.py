@@ -1,0 +1,138 @@
+"""The one index of known triples. Filtered ranking, predictions, false triples and filtered negatives all ask it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kg_dist.core import memory
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.search import find, matches
+from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
+
+_BYTES_PER_TRIPLE = 3 * 16
+_ALL_IDS = (0, 2**32)
+
+
+class KnownAnswers(NamedTuple):
+    """What is known to answer each of some queries."""
+
+    entries: Ids
+    """Sorted and distinct: a list's number in the high 32 bits, and one of its answers in the low ones."""
+    lists: Ids
+    """[queries]: the number of each query's list, or -1 if it has none."""
+
+    def take(self, which: slice | Ids) -> Self:
+        return self._replace(lists=self.lists[which])
+
+    def contains(self, answers: Ids) -> NDArray[np.bool_]:
+        """answers: [..., queries]; whether each is a known answer to its query."""
+        return find(self.entries, self.lists << 32 | answers)[1]
+
+    def pairs(self, within: tuple[int, int] = _ALL_IDS) -> tuple[Ids, Ids]:
+        """Every known answer in a range of ids: its query's position, rising, and the answer."""
+        firsts = self.lists << 32
+        queries, found = matches(self.entries, firsts + within[0], firsts + (within[1] - 1))
+        return queries, self.entries[found] - firsts[queries]
+
+
+class BitmapFilter:
+    """Passes the given ids, and few others. Most triples of a large graph concern no query, and a search is slow."""
+
+    _MASK = 2**22 - 1
+
+    def __init__(self, ids: Ids) -> None:
+        self._bitmap = np.zeros(self._MASK + 1, dtype=bool)
+        self._bitmap[ids & self._MASK] = True
+
+    def may_hold(self, ids: Ids) -> NDArray[np.bool_]:
+        return self._bitmap[ids & self._MASK]
+
+
+_Reading = Callable[[Triples, BitmapFilter | None], Iterator[Queries]]
+"""Reads triples as answered queries. It may skip those whose anchor fails the filter."""
+
+
+class KnownTriples:
+    """The true triples of some splits, with the mirror images of those whose relation is declared symmetric.
+
+    A lookup passes over the partitions once, and holds only its own answers. If the graph is small, a second lookup
+    of the same kind builds an index of all triples instead, which serves the later ones.
+    """
+
+    def __init__(
+        self,
+        graph: PreparedGraph,
+        splits: Sequence[str] = SPLITS,
+        added: Triples | None = None,
+        always_index: bool = False,
+    ) -> None:
+        """added: further triples, with their mirror images. always_index: however large the graph is."""
+        self._graph, self._splits, self._added = graph, splits, [] if added is None else [added]
+        is_small = _BYTES_PER_TRIPLE * sum(map(graph.triple_count, splits)) <= memory.KEPT_BYTES
+        self._may_index = always_index or is_small
+        self._asked: set[str] = set()
+        self._indexes: dict[str, tuple[Ids, Ids]] = {}
+
+    def answers(self, queries: Queries, within: tuple[int, int] = _ALL_IDS) -> KnownAnswers:
+        """The entities that answer each query. Those outside the range of ids `within` may be left out."""
+        return self._look_up(self._entity_queries, queries, within)
+
+    def relations(self, heads: Ids, tails: Ids) -> KnownAnswers:
+        """The relations that lead from each head to its tail."""
+        return self._look_up(self._relation_queries, Queries(heads, tails, tails), _ALL_IDS)
+
+    def contains(self, triples: Triples) -> NDArray[np.bool_]:
+        return self.relations(triples[:, 0], triples[:, 2]).contains(triples[:, 1])
+
+    def neighbour_count(self, entity: int) -> int:
+        ends = [part[part[:, side] == entity, 2 - side] for part in self.parts() for side in (0, 2)]
+        return len(np.setdiff1d(np.concatenate(ends), [entity]))
+
+    def parts(self) -> Iterator[Triples]:
+        return chain(self._graph.fact_parts(*self._splits), self._added)
+
+    def _look_up(self, read: _Reading, queries: Queries, within: tuple[int, int]) -> KnownAnswers:
+        kind = read.__name__
+        if kind in self._asked and self._may_index and kind not in self._indexes:
+            self._indexes[kind] = self._index(read)
+        self._asked.add(kind)
+        keys, entries = self._indexes.get(kind) or self._scan(read, queries, within)
+        lists, is_listed = find(keys, queries.keys())
+        return KnownAnswers(entries, np.where(is_listed, lists, -1))
+
+    def _scan(self, read: _Reading, queries: Queries, within: tuple[int, int]) -> tuple[Ids, Ids]:
+        """The queries' distinct keys, and their entries. Numbering the keys first keeps an entry within 64 bits."""
+        keys, anchors, entries = np.unique(queries.keys()), BitmapFilter(queries.anchors), [np.empty(0, np.int64)]
+        for known in (known for part in self.parts() for known in read(part, anchors)):
+            lists, is_asked = find(keys, known.keys())
+            is_wanted = is_asked & (within[0] <= known.answers) & (known.answers < within[1])
+            entries.append(lists[is_wanted] << 32 | known.answers[is_wanted])
+        return keys, _sorted_distinct(np.concatenate(entries))
+
+    def _index(self, read: _Reading) -> tuple[Ids, Ids]:
+        """As `_scan`, for every query that has an answer."""
+        columns = [np.stack([known.keys(), known.answers]) for part in self.parts() for known in read(part, None)]
+        keys, answers = np.concatenate([np.empty((2, 0), np.int64), *columns], axis=1)
+        del columns
+        order = np.argsort(keys)
+        is_first = np.diff(keys[order], prepend=-1) != 0
+        return keys[order[is_first]], _sorted_distinct((is_first.cumsum() - 1) << 32 | answers[order])
+
+    def _entity_queries(self, triples: Triples, anchors: BitmapFilter | None) -> Iterator[Queries]:
+        for anchor, offset in ((0, 0), (2, self._graph.relation_count)):
+            these = triples if anchors is None else triples[anchors.may_hold(triples[:, anchor])]
+            yield Queries(these[:, anchor], these[:, 1] + offset, these[:, 2 - anchor])
+
+    def _relation_queries(self, triples: Triples, anchors: BitmapFilter | None) -> Iterator[Queries]:
+        """The tail and the relation change places, so that the relation is the answer."""
+        heads, relations, tails = (triples if anchors is None else triples[anchors.may_hold(triples[:, 0])]).T
+        yield Queries(heads, tails, relations)
+
+
+def _sorted_distinct(entries: Ids) -> Ids:
+    """In place of `np.unique`, which hashes and is several times slower."""
+    entries.sort()
+    return entries[np.diff(entries, prepend=-1) != 0]

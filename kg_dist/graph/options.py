@@ -1,0 +1,32 @@
+"""The options that follow from a prepared graph."""
+
+from kg_dist.config import defaults
+from kg_dist.config.parsing import describe_changes, with_defaults
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.store.graph import PreparedGraph
+
+
+def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
+    """The options that shaped the graph become the run's. Asking for others is refused, since they would do nothing."""
+    given = config.given()
+    if changes := describe_changes(graph.options, given, (key for key in graph.options if key in given)):
+        raise UserError(f"{graph.folder} was prepared with {changes}. Drop that, or prepare into another folder.")
+    return with_defaults(config, graph.options)
+
+
+def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
+    """Fill in every default, from the graph's statistics."""
+    valid = graph.manifest["held_out"]["valid"]
+    leakage = max(valid["also_in_train"], valid["reverse_link_in_train"]) / max(1, graph.triple_count("valid"))
+    return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), leakage)
+
+
+def longest_list(graph: PreparedGraph, config: Config) -> int:
+    """How many of an entity's stored neighbours the sampler may choose from."""
+    return graph.options["prepare.fanout"] if config.router.resample else config.router.neighbours
+
+
+def needs_relations(config: Config) -> bool:
+    """Whether the sampler must know each edge's relation and direction."""
+    return config.model.encoder_traits.uses_relations or config.router.exclude_batch_edges

@@ -1,0 +1,22 @@
+"""Binary search in sorted arrays of ids."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kg_dist.graph.queries import Ids
+
+
+def find(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
+    """Where each key stands among the sorted ones, and whether it is there at all."""
+    places = np.searchsorted(sorted_keys, keys)
+    if not len(sorted_keys):
+        return places, np.zeros(keys.shape, dtype=bool)
+    return places, sorted_keys.take(places, mode="clip") == keys
+
+
+def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
+    """Every pair of a range of keys, both ends included, and a sorted key in it: the places of both."""
+    starts = np.searchsorted(sorted_keys, lowest)
+    sizes = np.searchsorted(sorted_keys, highest, side="right") - starts
+    ranges = np.repeat(np.arange(len(sizes)), sizes)
+    return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]

@@ -1,0 +1,98 @@
+"""Gives entities that a model has never seen a vector from their links, without training."""
+
+import copy
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from kg_dist.core.errors import UserError
+from kg_dist.core.hashing import Purpose, hash_ids
+from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.blocks import Block
+from kg_dist.graph.known import KnownTriples
+from kg_dist.inference.labels import ids_of_triples
+from kg_dist.inference.loaded import Links, LoadedModel
+from kg_dist.models.encoder import row_from_neighbours
+from kg_dist.store.graph import Triples
+
+_AT_ONCE = 2048
+
+
+def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel:
+    """links: triples by label. All become known; only those between a new entity and an old one shape a vector."""
+    model.require_neighbours("give a new entity a vector")
+    old_count = model.entities.count
+    model.relations.known_ids(links["relation"].unique(maintain_order=True))
+    ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
+    labels = ends.filter(model.entities.ids_of(ends).is_null())
+    grown = copy.copy(model)
+    grown.entities = model.entities.followed_by(labels)
+    triples = ids_of_triples(grown.entities, model.relations, links).to_numpy().astype(np.int64)
+    lists = _links_to_old(triples, old_count, model.config.router.neighbours)
+    if lonely := [label for index, label in enumerate(labels) if old_count + index not in lists]:
+        raise UserError(
+            f"The new entity {lonely[0]!r} has no link to one that the model knows. Add one, or leave it out."
+        )
+
+    rows, vectors = torch.empty(2, len(labels), model.config.model.width)
+    for first in range(0, len(labels), _AT_ONCE):
+        entities = range(old_count + first, old_count + min(first + _AT_ONCE, len(labels)))
+        rows[first : first + _AT_ONCE], vectors[first : first + _AT_ONCE] = _encode(model, entities, lists)
+    grown.rows, grown.vectors = _Longer(model.rows, rows), _Longer(model.vectors, vectors)
+    (names, codes), separator = model.types, model.config.input.type_separator
+    prefixes = [label.partition(separator)[0] if separator and separator in label else None for label in labels]
+    grown.types = (
+        names,
+        np.append(codes, [1 + names.index(name) if name in names else 0 for name in prefixes]).astype(np.int32),
+    )
+    grown.added_links = model.added_links | lists
+    grown.added_triples = np.concatenate([model.added_triples, model.graph.with_mirrors(triples)])
+    grown.known = KnownTriples(model.graph, added=grown.added_triples)
+    return grown
+
+
+def _encode(model: LoadedModel, entities: range, lists: dict[int, Links]) -> tuple[Tensor, Tensor]:
+    """The unseen entities' rows and their vectors, both [entities, width]."""
+    links = [lists[entity] for entity in entities]
+    neighbours = np.concatenate([each.neighbours for each in links])
+    positions = torch.arange(len(neighbours)).split([len(each.neighbours) for each in links])
+    relation_ids = [each.relation_ids(model.graph.relation_count) for each in links]
+    block = Block(
+        ids=torch.from_numpy(np.concatenate([neighbours, entities])),
+        seed_nodes=len(neighbours) + torch.arange(len(entities)),
+        neighbours=pad_sequence(list(positions), batch_first=True, padding_value=-1),
+        relation_ids=pad_sequence(relation_ids, batch_first=True, padding_value=-1),
+    )
+    around = model.rows.gather(neighbours)
+    own = row_from_neighbours(around, block.neighbours)
+    return own, model.link_model.encode(torch.cat([around, own]), block)
+
+
+def _links_to_old(triples: Triples, old_count: int, most: int) -> dict[int, Links]:
+    """Like the stored lists: each neighbour once, in an order that is random but fixed."""
+    sides = [np.column_stack([side, np.full(len(side), at)]) for at, side in enumerate((triples[:, ::-1], triples))]
+    links = np.unique(np.concatenate(sides), axis=0)
+    links = links[(links[:, 0] >= old_count) & (links[:, 2] < old_count)]
+    lists: dict[int, dict[int, tuple[int, int, int]]] = {}
+    order = np.argsort(hash_ids(0, Purpose.NEIGHBOUR_ORDER, links[:, 2]), kind="stable")
+    for entity, relation, neighbour, outgoing in links[order].tolist():
+        lists.setdefault(entity, {}).setdefault(neighbour, (neighbour, relation, outgoing))
+    return {entity: Links(*np.array(list(found.values())[:most]).T) for entity, found in lists.items()}
+
+
+class _Longer(Vectors):
+    def __init__(self, old: Vectors, added: Tensor) -> None:
+        super().__init__(old.group, old.count + len(added), old.width)
+        self._old, self._added = old, added
+
+    def take(self, ids: Tensor) -> Tensor:
+        is_old = ids < self._old.count
+        return torch.cat([self._old.take(ids[is_old]), self._added[ids[~is_old] - self._old.count]])
+
+    def blocks(self) -> Iterator[tuple[int, Tensor]]:
+        yield from self._old.blocks()
+        yield self._old.count, self._added

@@ -1,1 +1,0 @@
-"""Fused kernels. Each has an eager twin in `models`, which defines its result."""

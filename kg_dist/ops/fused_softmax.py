@@ -1,0 +1,61 @@
+"""The sampled softmax and its gradient together: three matrix products, and one kernel between them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
+
+_COLUMN_MULTIPLE = 16
+
+
+class Sums(NamedTuple):
+    """They start at zero."""
+
+    losses: Tensor
+    query_gradients: Tensor
+    vector_gradients: Tensor
+
+
+Weigh = Callable[[Tensor, Tensor, Tensor, SoftmaxCandidates, Sums], None]
+"""Takes scores [queries, negatives and padding], the queries and the vectors, and turns each score into its gradient.
+
+It fills in the losses, and adds the gradients that come through each query's answer and own entity.
+"""
+
+
+def fused_softmax(weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
+    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), candidates, weigh)
+
+
+class _FusedSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, weigh: Weigh) -> Tensor:
+        count, precision = len(candidates.negatives), candidates.precision
+        sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
+        negatives = vectors.index_select(0, candidates.negatives).to(precision)
+        if padding := -count % _COLUMN_MULTIPLE:
+            negatives = pad(negatives, (0, 0, 0, padding))
+        rounded_queries = queries.to(precision)
+        scores = (rounded_queries @ negatives.T).float()
+        weigh(scores, queries, vectors, candidates, sums)
+        shares = scores.to(precision)
+        if precision == torch.float32:
+            sums.query_gradients.addmm_(shares, negatives)
+        else:
+            sums.query_gradients.add_(shares @ negatives)
+        on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
+        sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
+        ctx.sums = sums
+        return sums.losses.sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        if gradient.is_cpu and gradient.item() == 1:  # As in training. A GPU would have to be waited for.
+            return ctx.sums.query_gradients, ctx.sums.vector_gradients, None, None
+        return ctx.sums.query_gradients * gradient, ctx.sums.vector_gradients * gradient, None, None

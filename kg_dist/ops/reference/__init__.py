@@ -1,0 +1,1 @@
+"""Each operation in plain torch. These define what the kernels must compute."""

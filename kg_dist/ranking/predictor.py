@@ -1,0 +1,140 @@
+"""Scores, top answers and exact ranks. Validation, evaluation and a loaded model all get theirs here."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from kg_dist.core.errors import UserError
+from kg_dist.distributed.transfer import to_device
+from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.known import KnownAnswers
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.models.scorer import Scorer
+from kg_dist.ranking.counting import Candidates, count_higher_ranked, vector_hashes
+from kg_dist.ranking.top import Top, TopK
+from kg_dist.store.graph import Triples
+
+Allowed = NDArray[np.bool_] | None
+"""[entities]: those that may be answers. None for all."""
+
+# For ranks, a CPU wants scores that stay in its cache, and a GPU few launches.
+QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
+# For top answers, long rows spare merging.
+SCORES_AT_ONCE = 2**22
+_TRIPLES_AT_ONCE = 8192
+_NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
+
+
+class _Tile(NamedTuple):
+    queries: Ids
+    """Their positions among all the queries."""
+    candidates: Candidates
+    scores: Tensor
+    """[queries, candidates]. For ranks, the queries' own targets come first: [queries, queries + candidates]."""
+
+
+class Predictor:
+    """A scorer in evaluation mode, over every entity's vector. Each method passes over the candidates once.
+
+    `ranks` and `score_triples` are collective: every worker scores its own shard, and all get the same result. The
+    others are for one process that holds all the vectors.
+    """
+
+    def __init__(self, scorer: Scorer, vectors: Vectors) -> None:
+        self.scorer, self.vectors = scorer, vectors
+
+    @torch.no_grad()
+    def score_triples(self, triples: Triples) -> NDArray[np.float64]:
+        ids = torch.from_numpy(triples).to(self.vectors.group.device)
+        ends, positions = self.vectors.lookup(ids[:, ::2])
+        pieces = zip(positions.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
+        found = [self.scorer.whole_triples(ends[at[:, 0]], relations, ends[at[:, 1]]) for at, relations in pieces]
+        if not np.isfinite(scores := torch.cat(found).double().cpu().numpy()).all():
+            raise UserError(_NOT_FINITE)
+        return scores
+
+    @torch.no_grad()
+    def ranks(self, queries: Queries, known: KnownAnswers, allowed: Allowed = None) -> NDArray[np.float64]:
+        """[2, queries]: the raw and the filtered rank of each query's answer. Ties share their mean rank."""
+        group = self.vectors.group
+        ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
+        hashes = vector_hashes(ends)[positions[1].cpu().numpy()]
+        higher = torch.zeros(2, len(hashes), dtype=torch.float64, device=group.device)
+        more = 1 if group.device.type == "cpu" else _MORE_ON_A_GPU
+        shape = QUERIES_AT_ONCE * more, CANDIDATES_AT_ONCE * more
+        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
+            targets = queries.answers[these], hashes[these]
+            counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known.take(these), allowed)
+            higher.index_add_(1, *to_device((torch.from_numpy(these),), group.device), counts)
+        if group.sum(higher).isnan().any():
+            raise UserError(_NOT_FINITE)
+        return 1 + higher.cpu().numpy()
+
+    @torch.no_grad()
+    def top_answers(self, queries: Queries, k: int, excluded: KnownAnswers | None, allowed: Allowed = None) -> Top:
+        """The best `k` entities for each query, whose own `answers` are ignored."""
+        top = TopK(len(queries.anchors), min(k, self.vectors.count), excluded, allowed)
+        longest = min(self.vectors.count, self.vectors.block_rows)
+        shape = max(1, SCORES_AT_ONCE // longest), longest
+        ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
+        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, positions):
+            top.add(these, candidates.first, scores)
+        return top.result()
+
+    @torch.no_grad()
+    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None) -> Top:
+        """The best `k` relations from each head to its tail."""
+        count, ends = self.scorer.relation_count, self.vectors.gather(np.column_stack([heads, tails]))
+        top = TopK(len(ends), min(k, count), excluded, None)
+        for these in torch.arange(len(ends)).split(max(1, SCORES_AT_ONCE // (count * self.scorer.width))):
+            pairs = ends[these].repeat_interleave(count, dim=0)
+            scores = self.scorer.whole_triples(pairs[:, 0], torch.arange(len(pairs)) % count, pairs[:, 1])
+            top.add(these.numpy(), 0, scores.view(-1, count))
+        return top.result()
+
+    def most_similar(self, entity: int, k: int, allowed: Allowed = None) -> Top:
+        """The `k` other entities whose vectors have the highest cosine with its own."""
+        (direction,), only = normalize(self.vectors.gather([entity])), np.zeros(1, dtype=np.int64)
+        top = TopK(1, min(k, self.vectors.count), KnownAnswers(np.array([entity]), only), allowed)
+        for candidates in self._candidates(self.vectors.block_rows):
+            top.add(only, candidates.first, (normalize(candidates.vectors) @ direction).clamp(-1, 1)[None])
+        return top.result()
+
+    def _tiles(
+        self, relation_ids: Ids, shape: tuple[int, int], ends: Tensor, anchors: Tensor, targets: Tensor | None = None
+    ) -> Iterator[_Tile]:
+        """Every query's scores for this worker's candidates, in tiles of at most that shape.
+
+        anchors, targets: [queries], rows of `ends`.
+        """
+        groups = list(self._by_projection(relation_ids, shape[0]))
+        for candidates in self._candidates(shape[1]):
+            for projection_id, runs in groups:
+                project = self.scorer.projection(projection_id)
+                projected = project(candidates.vectors)
+                for these, positions, asked in runs:
+                    queries, compared = self.scorer.queries(ends[anchors[positions]], asked), projected
+                    if targets is not None:
+                        # They join every block, so that they get the same arithmetic as the other candidates.
+                        compared = torch.cat([project(ends[targets[positions]]), projected])
+                    yield _Tile(these, candidates, self.scorer.compare_all(queries, compared))
+
+    def _by_projection(self, relation_ids: Ids, most: int) -> Iterator[tuple[int, list[tuple[Ids, Tensor, Tensor]]]]:
+        """Runs of at most so many queries: their positions, those again on the device, and their relation ids."""
+        # By relation and then side, queries that project the candidates alike stand together.
+        order = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count))
+        positions, asked = (torch.from_numpy(ids).to(self.vectors.group.device) for ids in (order, relation_ids[order]))
+        projection_ids = self.scorer.projection_ids(asked).cpu().numpy()
+        for start, stop in pairwise([*np.flatnonzero(np.diff(projection_ids, prepend=-1)).tolist(), len(order)]):
+            runs = (slice(at, min(at + most, stop)) for at in range(start, stop, most))
+            yield int(projection_ids[start]), [(order[run], positions[run], asked[run]) for run in runs]
+
+    def _candidates(self, most: int) -> Iterator[Candidates]:
+        for first, block in self.vectors.blocks():
+            yield from (Candidates(first + at, block[at : at + most]) for at in range(0, len(block), most))

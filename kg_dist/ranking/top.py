@@ -1,0 +1,45 @@
+"""The best k candidates of each query, kept while the candidates pass by in blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kg_dist.graph.known import KnownAnswers
+from kg_dist.graph.queries import Ids
+
+
+class Top(NamedTuple):
+    """A row for each answer, by query and then best first. A query with few candidates has fewer than k."""
+
+    queries: Ids
+    ids: Ids
+    scores: NDArray[np.float32]
+    ranks: Ids
+
+
+class TopK:
+    def __init__(self, count: int, k: int, excluded: KnownAnswers | None, allowed: NDArray[np.bool_] | None) -> None:
+        """count: of the queries. allowed: [candidates], or None for all."""
+        self._k, self._excluded, self._allowed = k, excluded, allowed
+        self._scores, self._ids = np.full((count, k), -np.inf, np.float32), np.zeros((count, k), np.int64)
+
+    def add(self, queries: Ids, first: int, block: Tensor) -> None:
+        """block: the scores [queries, n] of the candidates from the id `first` on, which are used up."""
+        values, stop = block.numpy(), first + block.shape[1]
+        if self._allowed is not None:
+            values[:, ~self._allowed[first:stop]] = -np.inf
+        if self._excluded is not None:
+            rows, known = self._excluded.take(queries).pairs((first, stop))
+            values[rows, known - first] = -np.inf
+        scores, ids = (part.numpy() for part in block.topk(min(self._k, block.shape[1]), dim=1))
+        if first:
+            scores, ids = np.hstack([self._scores[queries], scores]), np.hstack([self._ids[queries], ids + first])
+            best = np.argsort(-scores, axis=1, kind="stable")[:, : self._k]
+            scores, ids = np.take_along_axis(scores, best, axis=1), np.take_along_axis(ids, best, axis=1)
+        self._scores[queries, : scores.shape[1]], self._ids[queries, : scores.shape[1]] = scores, ids
+
+    def result(self) -> Top:
+        rows, columns = np.nonzero(self._scores > -np.inf)
+        return Top(rows, self._ids[rows, columns], self._scores[rows, columns], columns + 1)

@@ -1,0 +1,1 @@
+"""What surrounds training: destinations, resuming, warm starts, progress and interruption."""

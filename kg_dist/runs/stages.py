@@ -1,0 +1,124 @@
+"""The stages of a run or a sweep: claiming its folder, preparing its graph, and training what is still missing."""
+
+import importlib.util
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from kg_dist.cluster.engines import Engine, open_engine
+from kg_dist.config import defaults
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
+from kg_dist.core.events import Unsaved
+from kg_dist.core.paths import Location, Place, remove_folder
+from kg_dist.graph.options import adopt_graph_options
+from kg_dist.graph.scope import refuse_unfit_scope
+from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.preparation.stages import prepare_graph
+from kg_dist.preparation.summary import summarise
+from kg_dist.reporting.figures import leak_caveat
+from kg_dist.runs import resume
+from kg_dist.runs.destinations import output_folder
+from kg_dist.runs.interruption import Interruption
+from kg_dist.runs.progress import shown_progress
+from kg_dist.store.files import MANIFEST
+from kg_dist.store.graph import PreparedGraph, is_prepared_graph
+from kg_dist.store.run import RunFolder
+from kg_dist.store.sweep import SweepFolder
+from kg_dist.training.memory import describe_memory
+
+if TYPE_CHECKING:
+    from kg_dist.tuning.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+Folder = TypeVar("Folder", RunFolder, SweepFolder)
+
+
+@contextmanager
+def opened(
+    kind: type[Folder], inputs: Any, out: Location | None, settings: Config
+) -> Iterator[tuple[Engine, Folder, PreparedGraph]]:
+    """Whatever can be refused is refused before the input is prepared."""
+    if settings.router.sampler == "dgl" and not importlib.util.find_spec("dgl"):
+        raise UserError("router.sampler=dgl needs dgl 1.1.3, which is not installed. Use router.sampler=torch.")
+    given_out = None if out is None else output_folder(out)
+    if given_out:
+        kind(given_out).refuse_if_foreign()
+    with open_engine(settings.cluster) as engine:
+        engine.place_workers()
+        source = resolve_input(inputs, settings.input)
+        name = source.name if isinstance(source, RawInput) else source.manifest["name"]
+        folder = kind(given_out or output_folder(None, name))
+        with folder.claimed():
+            engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
+            graph = prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
+            yield engine, folder, graph
+
+
+def prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> PreparedGraph:
+    """Prepare `raw`, unless the folder already holds just that."""
+    settings = defaults.for_preparation(settings)
+    if is_prepared_graph(folder):
+        graph = PreparedGraph(folder)
+        resume.refuse_other_input(graph, raw.digest(), settings)
+    else:
+        with shown_progress() as progress:
+            raw, tasks = engine.for_preparation(raw, progress)
+            graph = prepare_graph(raw, settings, folder, tasks)
+    for line in summarise(graph):
+        log.info("%s", line)
+    log.info("%s", describe_memory(graph, settings))
+    return graph
+
+
+def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
+    """Train whatever the run still lacks. out: the folder that the user named."""
+    settings = resume.settle_for_run(adopt_graph_options(settings, graph), graph, folder)
+    if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
+        log.info("This run is already finished.")
+        return
+    resume.refuse_to_lose_the_model(graph, folder)
+    refuse_unfit_scope(graph, settings)
+    if settings.train.init_from and (folder.noted("in_earlier_train") is None or not folder.checkpoints.latest()):
+        folder.note(in_earlier_train=_warn_of_leaks(settings, graph))
+    if graph.folder != folder.prepared:
+        log.info("%s", describe_memory(graph, settings))
+    log.info("Writing to %s", folder.folder)
+    threads = engine.place_workers()
+    try:
+        # Ray sets signal handlers as it starts, so ours come after.
+        with shown_progress() as progress, engine.started(), (interruption := Interruption(progress)).handled():
+            engine.train(settings, graph.folder, folder, threads, interruption.report, interruption.is_asked)
+    except KeyboardInterrupt:
+        if step := folder.checkpoints.latest():
+            log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
+        raise
+    finally:
+        remove_folder(folder.scratch)
+
+
+def run_trials(engine: Engine, settings: Config, ledger: "Ledger") -> None:
+    """Those that the sweep still lacks."""
+    try:
+        if not ledger.has_work():
+            return
+        if settings.train.init_from:
+            _warn_of_leaks(ledger.sample_configs()[-1], ledger.graph)
+        at_once, threads = engine.place_trials(ledger)
+        interruption = Interruption(lambda event: None, "Stopping the trials.")
+        interruption.report(Unsaved(True))
+        with engine.started(is_sweep=True), interruption.handled():
+            engine.sweep(ledger, at_once, threads, interruption.is_asked)
+    except KeyboardInterrupt:
+        log.info("Stopped. The same command with --out %s resumes.", ledger.folder.folder)
+        raise
+
+
+def _warn_of_leaks(settings: Config, graph: PreparedGraph) -> dict[str, int]:
+    from kg_dist.inference.leaks import in_earlier_train
+
+    for split, count in (counts := in_earlier_train(settings, graph)).items():
+        log.warning("%s Keep its split: give train, valid and test files.", leak_caveat(split, count))
+    return counts

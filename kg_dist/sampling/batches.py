@@ -1,0 +1,115 @@
+"""The loader, which turns a step's triples into all that the step needs but the parameters."""
+
+from collections.abc import Generator, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kg_dist.config.schema import Config
+from kg_dist.core.hashing import Purpose, derived_seed
+from kg_dist.distributed.group import Group
+from kg_dist.distributed.pooled_negatives import PooledNegatives
+from kg_dist.distributed.transfer import to_device
+from kg_dist.graph.blocks import Block, Neighbours, build_block, compact
+from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.queries import Queries
+from kg_dist.graph.scope import chosen_relations
+from kg_dist.sampling.negatives import Corrupted, negative_sampler
+from kg_dist.sampling.neighbourhoods import open_sampler
+from kg_dist.sampling.prefetch import made_in_chunks, prefetched
+from kg_dist.sampling.true_negatives import known_among
+from kg_dist.store.graph import PreparedGraph, Triples
+
+
+class Batch(NamedTuple):
+    """One worker's share of a step. Entities are positions among the block's seed nodes."""
+
+    block: Block
+    anchors: Tensor
+    """[queries], as are the next two."""
+    relation_ids: Tensor
+    answers: Tensor
+    negatives: Tensor
+    """[n] if all queries share them, else [queries, n]."""
+    logq_corrections: Tensor
+    """[n] or [queries, n]: what the sampled softmax adds to the negatives' scores."""
+    weights: Tensor | None = None
+    """[queries]: the factor on each query's loss."""
+    is_known: Tensor | None = None
+    """[queries, 1 + n], with filtered negatives: whether the anchor, and each negative, is an answer in train."""
+    wanted_types: Tensor | None = None
+    """[queries], with typed negatives: the type that a query's negatives must have to count, or -1 for any."""
+    negative_types: Tensor | None = None
+    """Shaped like `negatives`."""
+    step: int = 0
+    triples_per_query: float = 1.0
+    dropout_seed: int = 0
+
+
+class BatchLoader:
+    """Batches follow from the seed and the step alone, so they may be made ahead. Only building it is collective."""
+
+    def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
+        self._config, self._graph, self._group = config, graph, group
+        self.negatives = negative_sampler(config, graph)
+        self.sampler = open_sampler(config, graph, group)
+        is_pooled = group.size > 1 and self.sampler is not None and config.train.corruption == "shared"
+        self.pool = PooledNegatives(group, self.negatives.count) if is_pooled else None
+        self._train = KnownTriples(graph, ["train"], always_index=True) if config.train.filtered_negatives else None
+        self._relation_weights = None
+        if (weight := config.train.question_weight) != 1:
+            is_chosen = chosen_relations(graph, config.eval.relations)
+            self._relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
+
+    def batches(self, triples: Iterable[Triples], first_step: int) -> Generator[Batch, None, None]:
+        """For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
+        batches = (self.batch(these, step) for step, these in enumerate(triples, start=first_step))
+        return made_in_chunks(batches) if self._group.device.type == "cpu" else prefetched(batches)
+
+    def batch(self, triples: Triples, step: int) -> Batch:
+        """triples: those of the whole step, which every worker is given. Returns this one's share, on its device."""
+        whole = self.negatives.corrupt(triples, step)
+        mine = whole.share(self._group.rank, self._group.size)
+        encoded = mine._replace(negatives=mine.negatives[self.pool.mine]) if self.pool else mine
+        entities, positions = map(torch.from_numpy, compact(encoded.entities()))
+        count, relation_ids = len(mine.queries.anchors), mine.queries.relation_ids
+        anchors, answers, negatives = positions.split([count, count, encoded.negatives.size])
+        if self.pool:
+            negatives = self.pool.positions(entities, torch.from_numpy(mine.negatives))
+        batch = Batch(
+            block=build_block(entities, self._neighbours(entities, triples, whole, step)),
+            anchors=anchors,
+            relation_ids=torch.from_numpy(relation_ids),
+            answers=answers,
+            negatives=negatives.view(mine.negatives.shape),
+            logq_corrections=self.negatives.logq_corrections(mine),
+            weights=_column(None if self._relation_weights is None else self._relation_weights[relation_ids]),
+            is_known=_column(None if self._train is None else known_among(mine, self._train)),
+            wanted_types=_column(mine.types),
+            negative_types=_column(self.negatives.types_of(mine.negatives)),
+            step=step,
+            triples_per_query=len(triples) / len(whole.queries.anchors),
+            dropout_seed=derived_seed(self._config.seed, Purpose.DROPOUT, step, self._group.rank),
+        )
+        return to_device(batch, self._group.device)
+
+    def _neighbours(self, entities: Tensor, triples: Triples, whole: Corrupted, step: int) -> Neighbours | None:
+        """Exclusions and draws follow from the whole step, so an entity has the same neighbours on every worker."""
+        if self.sampler is None:
+            return None
+        options, excluded = self._config.router, None
+        if options.exclude_batch_edges:
+            links = Queries.both_sides(self._graph.with_mirrors(triples), self._graph.relation_count)
+            excluded = self.sampler.adjacency.edges_of(links)
+        if not options.resample:
+            return self.sampler.sample(entities, None, excluded)
+        everyone = torch.from_numpy(compact(whole.entities())[0])
+        drawn = self.sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step), excluded)
+        mine = torch.searchsorted(everyone, entities)
+        return Neighbours(drawn.entities[mine], None if drawn.relation_ids is None else drawn.relation_ids[mine])
+
+
+def _column(values: np.ndarray | None) -> Tensor | None:
+    return None if values is None else torch.from_numpy(values)

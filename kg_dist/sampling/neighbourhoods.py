@@ -1,0 +1,37 @@
+"""Gives each worker a neighbour sampler over lists that its machine holds once."""
+
+import importlib.util
+import socket
+import tempfile
+from pathlib import Path
+
+from kg_dist.config.schema import Config
+from kg_dist.distributed.group import Group
+from kg_dist.graph.adjacency import map_adjacency, write_adjacency
+from kg_dist.graph.options import longest_list, needs_relations
+from kg_dist.sampling.neighbours import NeighbourSampler, TorchSampler
+from kg_dist.store.graph import PreparedGraph
+
+
+def sampler_name(config: Config) -> str:
+    return config.router.sampler or ("dgl" if importlib.util.find_spec("dgl") else "torch")
+
+
+def open_sampler(config: Config, graph: PreparedGraph, group: Group) -> NeighbourSampler | None:
+    """Collective. None for an encoder that uses no neighbours."""
+    if not config.model.encoder_traits.uses_neighbours:
+        return None
+    with tempfile.TemporaryDirectory(prefix="kg-dist-neighbours-") as mine:
+        # Containers may share a host name but not a disk, so a worker must also see the folder that it picks.
+        offers = group.gather((socket.gethostname(), mine))
+        folder = next(Path(path) for host, path in offers if host == socket.gethostname() and Path(path).is_dir())
+        if folder == Path(mine):
+            write_adjacency(graph, longest_list(graph, config), needs_relations(config), folder)
+        group.wait_for_all()
+        adjacency = map_adjacency(folder)
+        group.wait_for_all()
+    if sampler_name(config) == "torch":
+        return TorchSampler(adjacency, config.router.neighbours)
+    from kg_dist.sampling.dgl_sampler import DglSampler
+
+    return DglSampler(adjacency, config.router.neighbours)

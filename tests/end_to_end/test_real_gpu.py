@@ -1,0 +1,101 @@
+"""What only a real GPU can show.
+
+These need neither Ray, Polars nor DGL. Without those, name a small prepared graph in KG_DIST_PREPARED, and run
+`python -m pytest --noconftest tests/test_real_gpu.py`.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+from helpers import history, parameters, settled
+from kernel_cases import assert_all
+
+from kg_dist.cluster.environment import LOOPBACK_INTERFACE
+from kg_dist.config.parsing import choices
+from kg_dist.distributed.group import Group
+from kg_dist.ops.catalogue import gpu_kernels
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.run import RunFolder
+from kg_dist.training import self_check
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work, work_alone
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+# Devices draw different dropout. Under SGD and squared distances, rounding is not magnified.
+COMPARABLE = {"model.dim": 16, "router.components": 2, "model.dropout": 0, "model.relation_dropout": 0}
+COMPARABLE |= {"train.epochs": 3, "train.optimiser": "sgd", "train.lr": 0.001, "transparse.norm": 2}
+COMPARABLE |= {"cluster.precision": "float32", "cluster.threads": 1}
+
+
+@pytest.fixture
+def small(request):
+    given = os.environ.get("KG_DIST_PREPARED")
+    return PreparedGraph(Path(given).absolute()) if given else request.getfixturevalue("graph")
+
+
+def job(graph, folder, options):
+    folder.mkdir(exist_ok=True)
+    return TrainingJob(settled(graph, options), graph.folder, folder, "local")
+
+
+def trained(graph, folder, options):
+    events = []
+    work_alone(job(graph, folder, options), events.append)
+    assert not [event for event in events if getattr(event, "is_warning", False)]
+    return folder
+
+
+def mrr(folder):
+    return RunFolder(folder).metrics()["valid"]["filtered"]["mrr"]
+
+
+def assert_alike(first, second):
+    torch.testing.assert_close(parameters(first), parameters(second), rtol=1e-3, atol=1e-3)
+    assert history(second)[-1]["loss"] == pytest.approx(history(first)[-1]["loss"], rel=1e-4)
+    assert mrr(second) == pytest.approx(mrr(first), abs=0.002)
+
+
+def test_the_kernels_equal_their_formulas():
+    assert_all(gpu_kernels(), "cuda")
+
+
+@pytest.mark.parametrize("scorer", choices("model.scorer"))
+@pytest.mark.parametrize("encoder", choices("model.encoder"))
+def test_a_run_equals_that_of_plain_torch_on_the_cpu(small, tmp_path, encoder, scorer):
+    options = COMPARABLE | {"model.encoder": encoder, "model.scorer": scorer}
+    on_cpu = trained(small, tmp_path / "cpu", options | {"cluster.kernels": "eager"})
+    assert_alike(on_cpu, trained(small, tmp_path / "gpu", options | {"cluster.gpu": True}))
+
+
+def test_a_checkpoint_of_the_cpu_resumes_on_the_gpu(small, tmp_path):
+    options = COMPARABLE | {"train.optimiser": "adaptive", "train.lr_decay": 0, "cluster.kernels": "eager"}
+    trained(small, tmp_path / "moved", options | {"train.epochs": 1})
+    moved = trained(small, tmp_path / "moved", options | {"cluster.gpu": True, "cluster.kernels": "fused"})
+    assert_alike(trained(small, tmp_path / "cpu", options), moved)
+
+
+def share_the_gpu(rank, training):
+    os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
+    dist.init_process_group("gloo", f"file://{training.run.parent}/meeting", world_size=2, rank=rank)
+    work(training, Group.from_torch_distributed(torch.device("cuda:0")), lambda event: None)
+    dist.destroy_process_group()
+
+
+def test_two_workers_equal_one(small, tmp_path):
+    """Under gloo, since NCCL refuses two workers on one card."""
+    options = COMPARABLE | {"cluster.gpu": True, "train.negatives": 20}
+    torch.multiprocessing.spawn(share_the_gpu, (job(small, tmp_path / "two", options),), nprocs=2)
+    assert_alike(trained(small, tmp_path / "one", options), tmp_path / "two")
+
+
+@pytest.mark.parametrize("scorer", ["distmult", "transparse"])
+def test_the_self_check_passes_and_a_step_never_waits(small, monkeypatch, scorer):
+    monkeypatch.setattr(self_check, "TURNS", 1)
+    findings = {finding.check: finding for finding in self_check.check_device(small.folder, {"model.scorer": scorer})}
+    assert all(finding.passed is not False for finding in findings.values()), findings
+    assert findings["waits for the GPU in a step"].result == "0"

@@ -1,0 +1,177 @@
+"""Sweeps, as far as they need no Ray. `test_ray.py` runs whole ones."""
+
+import pytest
+import torch
+from helpers import history, prepare_splits, settled
+
+import kg_dist
+from kg_dist.cluster.capacity import Machine, place_trials
+from kg_dist.config.parsing import build_config, shipped
+from kg_dist.store.sweep import SweepFolder
+from kg_dist.store.tensors import read_tensors
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work_alone
+from kg_dist.tuning.ledger import Ledger
+from kg_dist.tuning.outputs import write_outputs
+from kg_dist.tuning.spaces import Choices, Range, load_space
+from kg_dist.tuning.trial import train_trial
+
+
+@pytest.fixture
+def space_of(tmp_path):
+    def call(text, options=None, recipe=None):
+        (tmp_path / "space.yaml").write_text(text)
+        return load_space(tmp_path / "space.yaml", recipe, options)
+
+    return call
+
+
+@pytest.fixture
+def ledger_of(graph, tmp_path):
+    return lambda space, data=graph: Ledger(SweepFolder(tmp_path / "sweep"), data, space)
+
+
+def play(ledger, mrr_of=lambda options: 0.5):
+    """Every trial ends at once, with the figure that its options give."""
+    while trial := ledger.next_trial():
+        ledger.validated(trial, 1, 1.0, mrr_of(trial.options), 0.0)
+        ledger.end(trial)
+    return [trial.options for trial in ledger.trials]
+
+
+def test_a_space_overrides_the_recipe_and_options_override_both(space_of):
+    text = "train: {lr: {low: 1e-3, high: 1, log: true}, epochs: 7, negatives: [8, 2]}\nmodel.dim: [8, 4, 8]\n"
+    space = space_of(text + "split.relations: [a, b]", {"train.negatives": 3}, "quick")
+    assert space.searched == {"train.lr": Range(0.001, 1.0, True), "model.dim": Choices([4, 8])}
+    assert space.fixed == {"train.epochs": 7, "train.negatives": 3, "split.relations": ["a", "b"]}
+    assert space.start == {"model.dim": 32, "train.lr": 0.03}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("train.lr: 0.1", "nothing to search"),
+        ("train.rl: [1, 2]", "Did you mean train.lr"),
+        ("train.lr: [0.1, -1]", "train.lr=-1 is not valid"),
+        ("train.lr: []", "needs a list"),
+        ("train.lr: {min: 1, max: 2}", "has min, max"),
+        ("train.lr: {low: 2, high: 1}", "cannot range from 2 to 1"),
+        ("train.margin: {low: 0, high: 1, log: true}", "cannot range from 0"),
+        ("train.loss: {low: bce, high: margin}", "not a number"),
+        ("split.valid: [0.1, 0.2]", "prepares its graph once"),
+        ("router.components: [3, 7]", "does not divide"),
+    ],
+)
+def test_a_faulty_space_is_refused(space_of, text, words):
+    with pytest.raises(kg_dist.UserError, match=words):
+        space_of(text).any_config()
+
+
+@pytest.mark.parametrize(
+    ("name", "varied"),
+    [("router", ["router.components", "router.iterations"]), ("transparse", ["transparse.theta_min", "train.margin"])],
+)
+def test_eight_trials_of_a_shipped_space_start_with_the_defaults_and_vary_the_rest(ledger_of, graph, name, varied):
+    space = load_space(name, None, {"tune.trials": 8})
+    tried, defaults = play(ledger_of(space)), settled(graph, space.fixed).flat()
+    assert name in shipped("--space") and len(tried) == 8
+    assert tried[0] == {key: defaults[key] for key in space.searched}
+    assert all(len({options[key] for options in tried}) > 2 for key in varied)
+
+
+def test_each_valid_combination_is_tried_once_and_no_other(ledger_of, space_of):
+    space = space_of("model.dim: [6, 10]\nrouter.components: [2, 3, 5]\nrouter.neighbours: [4, 65]\n")
+    tried = [tuple(options.values()) for options in play(ledger_of(space))]
+    assert tried[0] == (100, 4, 16)
+    assert sorted(tried[1:]) == [(6, 2, 4), (6, 3, 4), (10, 2, 4), (10, 5, 4)]
+    assert space.for_preparation().prepare.fanout == 65
+
+
+def test_later_trials_close_in_on_the_best(ledger_of, space_of):
+    ledger = ledger_of(space_of("train.margin: {low: 0, high: 100}", {"tune.trials": 30}))
+    margins = [options["train.margin"] for options in play(ledger, lambda o: 1 - abs(o["train.margin"] - 80) / 100)]
+    assert sum(abs(margin - 80) < 15 for margin in margins[15:]) >= 10
+
+
+def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(ledger_of, space_of):
+    first = ledger_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 2}))
+    done, begun = first.next_trial(), first.next_trial()
+    first.validated(done, 1, 1.0, 0.5, 0.0)
+    first.end(done)
+    second = ledger_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 3, "cluster.threads": 1}))
+    assert [second.next_trial(), second.next_trial().number, second.next_trial()] == [begun, 2, None]
+    with pytest.raises(kg_dist.UserError, match=r"differs in train\.lr, seed"):
+        ledger_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
+
+
+def test_a_trial_that_has_not_validated_yet_is_kept_unless_the_options_change(ledger_of, space_of):
+    begun = ledger_of(space_of("seed: [1, 2]")).next_trial()
+    assert ledger_of(space_of("seed: [1, 2]")).trials == [begun]
+    assert ledger_of(space_of("seed: [1, 3]")).trials == []
+
+
+def test_the_time_budget_counts_earlier_sittings(ledger_of, space_of):
+    ledger = ledger_of(space_of("seed: [1, 2, 3]", {"tune.minutes": 2}))
+    ledger.validated(ledger.next_trial(), 1, 0.5, 0.5, 0.0)
+    ledger.folder.note(seconds=121)
+    assert [ledger_of(space_of("seed: [1, 2, 3]", {"tune.minutes": n})).has_work() for n in (2, 30)] == [False, True]
+
+
+def test_a_sweep_needs_validation_triples_and_one_result(ledger_of, space_of, tmp_path):
+    with pytest.raises(kg_dist.UserError, match="has none"):
+        ledger_of(
+            space_of("seed: [1]"),
+            prepare_splits(tmp_path, {"split.valid": 0}, train=[("a", "r", "b")], test=[("b", "r", "a")]),
+        )
+    ledger = ledger_of(space_of("seed: [1]"))
+    ledger.end(ledger.next_trial(), "It broke.")
+    with pytest.raises(kg_dist.UserError, match="It broke"):
+        ledger.promote_best()
+
+
+def test_the_table_and_a_plot_for_each_option(ledger_of, space_of):
+    space = space_of("router.components: [2, 5]\ntrain.lr: {low: 0.001, high: 1, log: true}", {"tune.trials": 3})
+    play(ledger := ledger_of(space), lambda options: options["train.lr"])
+    table = write_outputs(ledger.folder, space, ledger.trials)
+    assert table["valid_mrr"].to_list() == sorted(table["train.lr"], reverse=True)
+    assert {file.stem for file in ledger.folder.plots.glob("*.png")} == {"router.components", "train.lr", "trials"}
+
+
+def test_trials_share_their_pretraining_and_end_as_a_run_of_their_own(graph, tmp_path):
+    sweep, trained, told = SweepFolder(tmp_path), [], []
+    base = {"model.encoder": "plain", "model.scorer": "transparse", "model.dim": 8, "train.epochs": 4}
+    base |= {"transparse.warm_epochs": 2, "eval.every": 1}
+    cases = [{"transparse.theta_min": 0}, {"transparse.matrices": "share"}, {"train.margin": 2}]
+
+    def train(job, report):
+        trained.append(job.run.parent.name)
+        work_alone(job, report)
+
+    for number, case in enumerate(cases):
+        job = TrainingJob(settled(graph, base | case), graph.folder, sweep.trial_run(number).folder, "local")
+        train_trial(job, sweep, train, lambda *figures: told.append(figures[:2]))
+    assert trained == ["warm-starts", "trials", "trials", "warm-starts", "trials"]
+    assert told == [(3, 0.5), (4, 1)] * 3
+    assert not list(tmp_path.rglob("metrics.json"))
+
+    alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=base | cases[1])
+    shared = sweep.trial_run(1)
+    assert [epoch["loss"] for epoch in shared.history()] == [epoch["loss"] for epoch in history(alone)]
+    last = shared.checkpoints.relations_file(shared.checkpoints.latest())
+    torch.testing.assert_close(read_tensors(last), read_tensors(alone.folder / last.relative_to(shared.folder)))
+
+
+@pytest.mark.parametrize(
+    ("options", "machines", "expected"),
+    [
+        ({}, [(2, 0)], (2, 1)),
+        ({"cluster.workers": 2}, [(2, 0)], (1, 1)),
+        ({"cluster.workers": 2}, [(3, 0), (4, 0)], (3, 1)),
+        ({"tune.at_once": 2}, [(8, 0)], (2, 4)),
+        ({"cluster.gpu": True}, [(16, 2)], (2, 8)),
+        ({"cluster.gpu": True, "tune.trials_per_gpu": 4}, [(16, 2)], (8, 2)),
+        ({"cluster.autoscale": True, "tune.at_once": 9}, [(2, 0)], (9, 1)),
+    ],
+)
+def test_no_more_trials_run_at_once_than_have_room_for_all_their_workers(options, machines, expected):
+    assert place_trials(build_config(options), [Machine(*m) for m in machines], "here", True, 32) == expected
