@@ -11,7 +11,7 @@ from kg_dist.cluster.engines import Engine, answer_batches, open_engine
 from kg_dist.config.parsing import build_config, gathered_options, load_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Location, Place, locate
+from kg_dist.core.paths import AnyPath, Location, locate
 from kg_dist.ingest.inputs import resolve_input
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
@@ -36,7 +36,7 @@ Options = Mapping[str, Any]
 class Run:
     """A finished run. It can be passed wherever its folder is wanted."""
 
-    folder: Place
+    folder: AnyPath
     """A `pathlib.Path`, unless it is in an object store. `str` gives its address either way."""
     metrics: dict[str, Any]
 
@@ -51,7 +51,7 @@ class Run:
 class Sweep:
     """A finished sweep. Where a run is wanted, it stands for its winner."""
 
-    folder: Place
+    folder: AnyPath
     trials: pl.DataFrame
     """As in `trials.parquet`, best first."""
     best: Run
@@ -114,7 +114,9 @@ def tune(
     return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
 
 
-def prepare(inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None) -> Place:
+def prepare(
+    inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None
+) -> AnyPath:
     """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
     settings = load_config(config, options)
     folder = output_folder(out)
@@ -149,7 +151,7 @@ def evaluate(
     return evaluate_model(locate(run), triples, options or {}, None if ranks is None else output_file(ranks))
 
 
-def report(run: Location) -> Place:
+def report(run: Location) -> AnyPath:
     """Write a finished run's `report.html` anew, and return that file."""
     from kg_dist.reporting.page import write_report
 
@@ -165,7 +167,7 @@ def load(run: Location) -> "Model":
     return Model(LoadedModel(locate(run)), Host(output_folder, answer_batches))
 
 
-def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
+def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
     """out: the folder that the user named."""
     stages.train_to_the_end(engine, settings, graph, folder, out)
     if not folder.report.exists():

@@ -1,11 +1,13 @@
 import logging
 import os
 import secrets
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from helpers import clustered_triples, write_tsv
+from helpers import CHECKOUT, clustered_triples, write_tsv
 from hypothesis import HealthCheck, settings
 from object_store import BUCKET, seaweed
 
@@ -17,6 +19,7 @@ from kg_dist.ingest.inputs import resolve_input
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.store.graph import PreparedGraph
 
+pytest.register_assert_rewrite("pair_suite")
 settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -114,6 +117,15 @@ def bucket(object_store):
     if not object_store:
         pytest.skip("needs SeaweedFS's weed on the PATH")
     return locate(f"s3://{BUCKET}/{secrets.token_hex(4)}")
+
+
+@pytest.fixture(scope="session")
+def installed_example(tmp_path_factory):
+    """A folder into which pip has installed the example's package. It is on no path yet."""
+    site = tmp_path_factory.mktemp("site")
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target"]
+    subprocess.run([*install, site, CHECKOUT / "examples" / "own-models"], check=True)
+    return site
 
 
 @pytest.fixture

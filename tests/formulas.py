@@ -39,6 +39,15 @@ def transparse(h, r, t, head_matrix, tail_matrix, norm=1):
     return transe(head_matrix @ h, r, tail_matrix @ t, norm)
 
 
+def rotate(h, r, t, norm=1, **_):
+    h, r, t = (real + 1j * imaginary for real, imaginary in (np.split(vector, 2) for vector in (h, r, t)))
+    return -(np.abs(h * np.exp(1j * np.angle(r)) - t) ** norm).sum()
+
+
+def tucker(h, r, t, core, **_):
+    return sum(weight * h[i] * r[j] * t[k] for (i, j, k), weight in np.ndenumerate(core))
+
+
 def dense_matrix(scorer, index):
     """One of a TranSparse scorer's matrices, from what it stores."""
     state = scorer.state_dict()
@@ -73,12 +82,14 @@ FORMULAS = {
     "quate": quate,
     "transe": transe,
     "transparse": transparse,
+    "rotate": rotate,
+    "tucker": tucker,
 }
 
 
 def expected_score(config, scorer, h, relation, t):
     """h, t: NumPy vectors. Without reciprocal relations, this is the score from either side."""
-    matrices = {}
+    matrices = {"core": scorer.core.double().numpy()} if config.model.scorer == "tucker" else {}
     if config.model.scorer == "transparse":
         tail_index = relation + scorer.relation_count * (config.transparse.matrices == "separate")
         matrices = {"head_matrix": dense_matrix(scorer, relation), "tail_matrix": dense_matrix(scorer, tail_index)}

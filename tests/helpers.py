@@ -5,16 +5,20 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import kg_dist
 from kg_dist.config.parsing import build_config
+from kg_dist.config.registry import ENCODERS, SCORERS
 from kg_dist.core import memory
 from kg_dist.core.paths import locate
 from kg_dist.distributed import vectors
+from kg_dist.extend import register
 from kg_dist.graph.blocks import build_block
 from kg_dist.graph.options import settle_for_graph
 from kg_dist.models.base import ModelContext
@@ -87,6 +91,17 @@ def loss_of_one_query(config, rows, negatives, kernels=EAGER, **columns):
     query = {"anchors": torch.tensor([0]), "relation_ids": torch.tensor([0]), "answers": torch.tensor([1])}
     batch = Batch(build_block(torch.arange(len(rows)), None), **query, negatives=torch.tensor(negatives), **columns)
     return Objective(config, model)(torch.tensor(rows)[:, None], batch).item()
+
+
+@contextmanager
+def registered(*models):
+    """For the length of the block, so that other tests see the built-in models only."""
+    with pytest.MonkeyPatch.context() as patch:
+        for registry in (SCORERS, ENCODERS):
+            patch.setattr(registry, "registered", {})
+        for model in models:
+            register(model)
+        yield
 
 
 def parameters(run):

@@ -157,7 +157,7 @@ def _model(run: str, links: str | None, options: dict[str, Any] | None = None) -
 
 
 def _limits(candidate_type: str | None, candidates: str | None) -> dict[str, Any]:
-    from kg_dist.ingest.questions import read_labels
+    from kg_dist.ingest.model_inputs import read_labels
 
     return {"candidate_type": candidate_type, "candidates": None if candidates is None else read_labels(candidates)}
 

@@ -15,7 +15,7 @@ from kg_dist.config import defaults
 from kg_dist.config.schema import ClusterOptions, Config
 from kg_dist.core.events import Report
 from kg_dist.core.memory import machine_memory
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.run import RunFolder
@@ -51,7 +51,7 @@ class Engine:
             return threads_per_worker(self._options, machines(), "the cluster", may_grow=True)
         return threads_per_worker(self._options, [this_machine(self._options.gpu)], "this machine")
 
-    def require_shared(self, folder: Place, others: Sequence[Place] = ()) -> None:
+    def require_shared(self, folder: AnyPath, others: Sequence[AnyPath] = ()) -> None:
         """Refuses unless every node sees what is written to `folder` here, and the `others`."""
         if self._on_cluster:
             proof = leave_proof(folder)
@@ -85,7 +85,7 @@ class Engine:
     def train(
         self,
         config: Config,
-        graph: Place,
+        graph: AnyPath,
         run: RunFolder,
         threads: int,
         report: Report,

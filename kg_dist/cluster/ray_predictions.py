@@ -11,7 +11,7 @@ from kg_dist.cluster.session import existing_ray
 from kg_dist.cluster.visibility import require_everywhere
 from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import ClusterOptions
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.inference.answers import Wanted
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import QueryBatch, predict_batch
@@ -22,7 +22,7 @@ from kg_dist.store.model import StoredModel
 def predict_on_ray(
     address: str, options: ClusterOptions, model: StoredModel, wanted: Wanted, batches: Sequence[QueryBatch]
 ) -> Iterator[pl.DataFrame]:
-    def require_shared(folder: Place) -> None:
+    def require_shared(folder: AnyPath) -> None:
         require_everywhere([folder / MANIFEST])
 
     with existing_ray(address), RayTasks("predict", options, 1, lambda event: None, False, require_shared) as tasks:
@@ -30,6 +30,6 @@ def predict_on_ray(
         yield from tasks.each(None, partial(_predict, folder, registered(model.config.flat()), wanted), batches)
 
 
-def _predict(folder: Place, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+def _predict(folder: AnyPath, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
     register_all(models)
     return predict_batch(LoadedModel(folder), wanted, batch)

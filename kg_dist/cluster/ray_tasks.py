@@ -12,7 +12,7 @@ from kg_dist.cluster.visibility import require_here
 from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.events import Report
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.preparation.tasks import Item, Result, Tasks
 
 # Results wait in this process until those before them are in, so not all tasks are handed in at once.
@@ -32,13 +32,13 @@ class RayTasks(Tasks):
         threads: int,
         report: Report,
         reads_here: bool,
-        require_shared: Callable[[Place], None],
+        require_shared: Callable[[AnyPath], None],
     ) -> None:
         """reads_here: the input lives in this process or on its disk."""
         super().__init__(threads, report)
         self._options, self._reading = options, Tasks(threads, report) if reads_here else None
         self._pending: deque[Any] = deque()
-        self._folder: Place | None = None
+        self._folder: AnyPath | None = None
         self._command, self._require_shared = command, require_shared
 
     def __exit__(self, *failure: object) -> None:
@@ -49,7 +49,7 @@ class RayTasks(Tasks):
         # Or one would write into the folder after it has been cleared.
         ray.wait(list(self._pending), num_returns=len(self._pending), timeout=10)
 
-    def begin(self, folder: Place) -> None:
+    def begin(self, folder: AnyPath) -> None:
         self._require_shared(folder)
         self._folder = folder
         self._pending.append(self._submit(abs, 0))
@@ -94,7 +94,7 @@ class RayTasks(Tasks):
 
 
 @ray.remote(num_cpus=1)
-def _run(folder: Place, task: Callable[[Any], Any], item: Any) -> Any:
+def _run(folder: AnyPath, task: Callable[[Any], Any], item: Any) -> Any:
     """A refusal is returned, because Ray would wrap a raised one in its traceback."""
     try:
         require_here(folder)  # This node may have joined after the others were asked.

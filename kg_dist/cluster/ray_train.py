@@ -13,7 +13,7 @@ from kg_dist.cluster.visibility import leave_proof, require_here
 from kg_dist.config.registry import register_all, registered
 from kg_dist.core.errors import Obstacle, UserError, explain_os_error
 from kg_dist.core.events import Event, Note, Report, Steps, Unsaved
-from kg_dist.core.paths import ObjectPath, Place
+from kg_dist.core.paths import AnyPath, ObjectPath
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
@@ -155,7 +155,7 @@ class _Supervisor:
         return None
 
 
-def storage_in(scratch: Place) -> dict[str, Any]:
+def storage_in(scratch: AnyPath) -> dict[str, Any]:
     """For a `RunConfig`. Ray would take a name that it has seen before as a run to resume."""
     path, store = (scratch.key, scratch.store) if isinstance(scratch, ObjectPath) else (scratch, None)
     return {"name": f"kg-dist-{secrets.token_hex(4)}", "storage_path": str(path), "storage_filesystem": store}

@@ -22,7 +22,7 @@ from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import Obstacle, UserError, explain_os_error
 from kg_dist.core.events import Report
-from kg_dist.core.paths import Place, remove_folder
+from kg_dist.core.paths import AnyPath, remove_folder
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder, Trial
@@ -161,7 +161,7 @@ class _Keeper(tune.Callback, tune.Stopper):
                 self.obstacle = obstacle
 
 
-def _trial(sweep: Place, graph: Place, threads: int, models: list[Any], given: dict[str, Any]) -> None:
+def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], given: dict[str, Any]) -> None:
     """When ASHA stops it, `tune.report` raises SystemExit."""
     register_all(models)
     config, folder = Config.model_validate_json(given["options"]), SweepFolder(sweep)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from kg_dist.config.registry import BY_OPTION
 from kg_dist.config.schema import FIELDS, SCOPE_KEYS, Config, flatten
 from kg_dist.core.errors import UserError, nearest
-from kg_dist.core.paths import Location, Place, locate
+from kg_dist.core.paths import AnyPath, Location, locate
 
 _PACKAGE = Path(__file__).parents[1]
 # The wheel carries these inside the package; a checkout keeps them beside the jobs' entries.
@@ -46,7 +46,7 @@ def build_config(options: Mapping[str, Any]) -> Config:
         raise UserError(_explain(error, options)) from None
 
 
-def stored_config(options: Mapping[str, Any], folder: Place) -> Config:
+def stored_config(options: Mapping[str, Any], folder: AnyPath) -> Config:
     """The options that a run or a model was saved with. They name its scorer and encoder, which must be at hand."""
     for key, registry in BY_OPTION.items():
         if isinstance(name := options.get(key), str) and name not in registry:

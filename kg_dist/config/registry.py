@@ -85,6 +85,7 @@ SCORERS = Registry(
         "complex": "products:ComplEx",
         "transe": "transe:TransE",
         "transparse": "transparse:TranSparse",
+        "rotate": "rotate:RotatE",
     },
 )
 ENCODERS = Registry("encoder", EncoderTraits, {"router": "router:Router", "plain": "encoder:PlainEncoder"})

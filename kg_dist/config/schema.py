@@ -127,9 +127,7 @@ class PrepareOptions(OptionGroup):
 class ModelOptions(OptionGroup):
     encoder: str = option("router", "How an entity gets its vector: Knowledge Router, or its plain row of the table.")
     scorer: str = option("distmult", "How a triple is scored from vectors.")
-    dim: int = option(
-        100, "Floats per vector, or per part of one: SimplE and ComplEx have two parts, QuatE four.", ge=1
-    )
+    dim: int = option(100, "Floats per part of a vector. Parts: 2 for SimplE, ComplEx and RotatE, 4 for QuatE.", ge=1)
     reciprocal: bool = automatic(True, "Learn a second vector for each relation's inverse, to answer head queries.")
     scale: float = automatic(1.0, "Factor on every score.", gt=0)
     query_bias: bool = automatic(False, "Add a learned vector per relation and direction to each query of a product.")
@@ -172,7 +170,7 @@ class TranSparseOptions(OptionGroup):
     theta_min: float = option(0.7, "θ_min, the share of zeros in the densest matrix.", ge=0, le=1)
     matrices: Literal["share", "separate"] = option("separate", "One matrix per relation, or one for each side.")
     pattern: Literal["structured", "unstructured"] = option("unstructured", "Non-zeros in a band, or scattered.")
-    norm: int = option(1, "The distance, under TransE too: 1 for L1, 2 for squared L2.", ge=1, le=2)
+    norm: int = option(1, "The distance, under TransE and RotatE too: 1 for L1, 2 for squared L2.", ge=1, le=2)
     warm_epochs: int = automatic(0, "How many of `train.epochs` are trained as TransE first: a third.", ge=0)
     penalty: float = option(0.1, "Weight of the penalty on projections longer than 1.", ge=0)
 

@@ -40,7 +40,11 @@ def _store(bucket: str) -> "FileSystem":
 
 @dataclass(frozen=True)
 class ObjectPath:
-    """As much of `pathlib.Path` as kg-dist uses. It holds no connection, so it can be sent to another node."""
+    """As much of `pathlib.Path` as kg-dist uses. It holds no connection, so it can be sent to another node.
+
+    universal-pathlib is no substitute: it reads `::` in a key as a chain of file systems and `[` as a glob, and it
+    sends a request for each entry of a listing.
+    """
 
     key: PurePosixPath
     """With the bucket as its first part."""
@@ -133,16 +137,16 @@ class ObjectPath:
             self.store.delete_file(str(self.key))
 
 
-Place = Path | ObjectPath
+AnyPath = Path | ObjectPath
 Location = str | os.PathLike[str] | ObjectPath
-"""A place as the user gives it."""
+"""A path as the user gives it."""
 
 
 def _as_listed(info: "FileInfo") -> ObjectPath:
     return ObjectPath(PurePosixPath(info.path), (info.is_file, info.size or 0))
 
 
-def locate(location: Location) -> Place:
+def locate(location: Location) -> AnyPath:
     if isinstance(location, ObjectPath):
         return location
     scheme, is_address, key = os.fspath(location).partition("://")
@@ -155,12 +159,12 @@ def locate(location: Location) -> Place:
     return ObjectPath(PurePosixPath(key))
 
 
-def full_path(place: Place) -> PurePosixPath:
-    """For comparing the names of places of either kind."""
-    return PurePosixPath("/", SCHEME, place.key) if isinstance(place, ObjectPath) else PurePosixPath(place.absolute())
+def full_path(path: AnyPath) -> PurePosixPath:
+    """For comparing the names of paths of either kind."""
+    return PurePosixPath("/", SCHEME, path.key) if isinstance(path, ObjectPath) else PurePosixPath(path.absolute())
 
 
-def open_native(file: Place, mode: Any) -> "NativeFile":
+def open_native(file: AnyPath, mode: Any) -> "NativeFile":
     """Unbuffered, and read by Arrow without Python's lock. mode: `r` or `w`."""
     if isinstance(file, Path):
         import pyarrow as pa
@@ -171,20 +175,20 @@ def open_native(file: Place, mode: Any) -> "NativeFile":
     return file.store.open_output_stream(str(file.key), compression=None)
 
 
-def size_of(file: Place) -> int:
+def size_of(file: AnyPath) -> int:
     if isinstance(file, Path):
         return file.stat().st_size
     return file.listed[1] if file.listed else file.info().size or 0
 
 
-def files_under(folder: Place) -> list[str]:
+def files_under(folder: AnyPath) -> list[str]:
     """The paths from `folder` of all the files in and below it."""
     if isinstance(folder, Path):
         return sorted(str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file())
     return sorted(info.path.removeprefix(f"{folder.key}/") for info in folder.listing(recursive=True) if info.is_file)
 
 
-def remove_folder(folder: Place) -> None:
+def remove_folder(folder: AnyPath) -> None:
     """As far as that is possible."""
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)

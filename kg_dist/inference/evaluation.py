@@ -11,12 +11,12 @@ import torch
 from kg_dist.config.parsing import inherited_options, only_these, with_defaults
 from kg_dist.config.schema import SCOPE_KEYS, flatten
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.evaluator import Evaluation, Evaluator
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
-from kg_dist.ingest.questions import read_triples
+from kg_dist.ingest.model_inputs import read_triples
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
@@ -24,7 +24,7 @@ from kg_dist.store.graph import COLUMNS, Triples
 log = logging.getLogger(__name__)
 
 
-def evaluate_model(path: Place, files: Any, options: Mapping[str, Any], ranks_file: Place | None) -> dict[str, Any]:
+def evaluate_model(path: AnyPath, files: Any, options: Mapping[str, Any], ranks_file: AnyPath | None) -> dict[str, Any]:
     asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
     model = LoadedModel(path)
     kept = inherited_options(model.config, flatten(options), ("seed", "eval.max_triples", *SCOPE_KEYS))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import for_spreadsheet
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.scoring import load_calibration
@@ -24,7 +24,7 @@ _ENTRIES = (
 )  # fmt: skip
 
 
-def export_model(model: LoadedModel, target: Place, form: str) -> Place:
+def export_model(model: LoadedModel, target: AnyPath, form: str) -> AnyPath:
     if form not in _WRITERS:
         raise UserError(f"There is no export format {form!r}. Use one of {', '.join(_WRITERS)}.")
     if not is_vacant(target, _ENTRIES):
@@ -58,7 +58,7 @@ def _as_column(values: Tensor) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(pa.array(values.numpy().ravel()), values[0].numel())
 
 
-def _parquet(model: LoadedModel, folder: Place) -> None:
+def _parquet(model: LoadedModel, folder: AnyPath) -> None:
     for part, (texts, block) in enumerate(_entity_blocks(model)):
         with durable(folder / "entities" / part_name(part, "parquet")) as stream:
             pq.write_table(pa.table({"label": texts.pop("label"), "vector": _as_column(block), **texts}), stream)
@@ -67,7 +67,7 @@ def _parquet(model: LoadedModel, folder: Place) -> None:
         pq.write_table(pa.table({"label": model.graph.relations["label"], **columns}), stream)
 
 
-def _numpy(model: LoadedModel, folder: Place) -> None:
+def _numpy(model: LoadedModel, folder: AnyPath) -> None:
     header = {"descr": "<f4", "fortran_order": False, "shape": (model.vectors.count, model.vectors.width)}
     with durable(folder / "entities.npy") as vectors, durable(folder / "entities.json") as labels:
         np.lib.format.write_array_header_1_0(vectors, header)
@@ -80,7 +80,7 @@ def _numpy(model: LoadedModel, folder: Place) -> None:
         np.savez(stream, label=np.array(model.graph.relations["label"].to_pylist()), **arrays)
 
 
-def _projector(model: LoadedModel, folder: Place) -> None:
+def _projector(model: LoadedModel, folder: AnyPath) -> None:
     with durable(folder / "vectors.tsv") as vectors, durable(folder / "metadata.tsv") as metadata:
         metadata.write(b"label\tname\ttype\n")
         for texts, block in _entity_blocks(model):
@@ -91,7 +91,7 @@ def _projector(model: LoadedModel, folder: Place) -> None:
     write_text(folder / "projector_config.pbtxt", f"embeddings {{\n  {paths}\n}}\n")
 
 
-_WRITERS: dict[str, Callable[[LoadedModel, Place], None]] = {
+_WRITERS: dict[str, Callable[[LoadedModel, AnyPath], None]] = {
     "parquet": _parquet,
     "numpy": _numpy,
     "projector": _projector,

@@ -13,7 +13,7 @@ from torch import Tensor
 from kg_dist.config.parsing import spell
 from kg_dist.config.schema import Config, InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.distributed.vectors import Vectors
@@ -50,7 +50,7 @@ class Links(NamedTuple):
 
 
 class LoadedModel:
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.stored = stored = StoredModel(path)
         self.config, self.graph = stored.config, stored.graph
         self.link_model = self._link_model(EAGER)

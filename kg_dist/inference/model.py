@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from kg_dist.config.parsing import only_these
 from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Location, Place
+from kg_dist.core.paths import AnyPath, Location
 from kg_dist.inference import explanations, predictions, scoring
 from kg_dist.inference.answers import Wanted
 from kg_dist.inference.exporting import export_model
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
-from kg_dist.ingest.questions import read_queries, read_triples
+from kg_dist.ingest.model_inputs import read_queries, read_triples
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ Options = Mapping[str, Any]
 class Host(NamedTuple):
     """What a model leaves to the layers above it, which know about Ray."""
 
-    output_folder: Callable[[Location], Place]
+    output_folder: Callable[[Location], AnyPath]
     answer_batches: Callable[
         [LoadedModel, ClusterOptions, Wanted, Iterable[predictions.QueryBatch]], Iterator[pl.DataFrame]
     ]
@@ -134,7 +134,7 @@ class Model:
         """[labels, width]: the entities' vectors as the scorer takes them, after encoding."""
         return self._loaded.vectors.gather(self._loaded.entities.known_ids(labels)).numpy()
 
-    def export(self, out: Location, *, format: str = "parquet") -> Place:
+    def export(self, out: Location, *, format: str = "parquet") -> AnyPath:
         """Write the vectors by label into a new folder, as `parquet`, `numpy` or `projector`, and return it."""
         return export_model(self._loaded, self._host.output_folder(out), format)
 

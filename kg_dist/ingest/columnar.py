@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place, full_path
+from kg_dist.core.paths import AnyPath, full_path
 from kg_dist.ingest.columns import TRIPLES, Roles
 from kg_dist.ingest.frames import frame_batches, frame_columns
 from kg_dist.ingest.pieces import Piece, Tally
@@ -113,7 +113,7 @@ class FrameReader(ColumnarReader):
             before += len(columns[0])
 
 
-def _hive_keys(file: Place) -> Iterator[tuple[str, str | None]]:
+def _hive_keys(file: AnyPath) -> Iterator[tuple[str, str | None]]:
     """Spark and Arrow move a column that they partition by into the folders' names: `relation=treats/part-0`."""
     for folder in itertools.takewhile(lambda folder: "=" in folder.name, full_path(file).parents):
         key, _, value = folder.name.partition("=")

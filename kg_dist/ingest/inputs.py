@@ -13,7 +13,7 @@ import xxhash
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError, nearest
-from kg_dist.core.paths import ObjectPath, Place, locate
+from kg_dist.core.paths import AnyPath, ObjectPath, locate
 from kg_dist.ingest.benchmarks import BENCHMARKS
 from kg_dist.ingest.builtin import builtin_links
 from kg_dist.ingest.columnar import FrameReader
@@ -116,7 +116,7 @@ def _named_sources(name: str) -> list[Source]:
     return find_sources([benchmark_folder(name)])[0]
 
 
-def _sources(items: Sequence[Any], spared: list[Place], called: str = "data frame") -> list[Source]:
+def _sources(items: Sequence[Any], spared: list[AnyPath], called: str = "data frame") -> list[Source]:
     paths = [path for item in items if not is_frame(item) for path in _existing_paths(item)]
     for path in paths:
         if kind := kind_of_results(path):
@@ -137,7 +137,7 @@ def _sources(items: Sequence[Any], spared: list[Place], called: str = "data fram
     return sources
 
 
-def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Place]) -> list[Source]:
+def _sources_by_split(inputs: Mapping[Any, Any], spared: list[AnyPath]) -> list[Source]:
     splits = [SPLIT_WORDS.get(str(key).lower()) for key in inputs]
     if None in splits or "train" not in splits:
         raise UserError(
@@ -152,12 +152,12 @@ def _sources_by_split(inputs: Mapping[Any, Any], spared: list[Place]) -> list[So
     )
 
 
-def _is_users_data(path: Place) -> bool:
+def _is_users_data(path: AnyPath) -> bool:
     """`kg-dist run umls --out umls` must still mean the benchmark when it is repeated."""
     return path.exists() and not kind_of_results(path)
 
 
-def _existing_paths(name: str, benchmarks: bool = True) -> list[Place]:
+def _existing_paths(name: str, benchmarks: bool = True) -> list[AnyPath]:
     if name and (paths := expand(name)):
         for path in paths:
             if not (path.is_file() or path.is_dir()):

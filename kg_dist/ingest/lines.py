@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place, size_of
+from kg_dist.core.paths import AnyPath, size_of
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -22,7 +22,7 @@ PIECE_BYTES = 128 * 2**20
 class TextFile:
     """Lines are numbered from the start of their piece; `place` turns that into what an editor shows."""
 
-    path: Place
+    path: AnyPath
     encoding: str
 
     def pieces(self, head_lines: int = 0) -> list[Piece]:

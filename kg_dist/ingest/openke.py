@@ -7,7 +7,7 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.columns import Roles
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
@@ -53,7 +53,7 @@ class OpenKeReader(Reader):
         self._bad_rows(tally, len(bad), lambda: f"{self._file.place(WHOLE, row['line'])}: {fault}")
 
 
-def _read_table(path: Place, encoding: str) -> pl.DataFrame:
+def _read_table(path: AnyPath, encoding: str) -> pl.DataFrame:
     """`id` and `label`, in order of id."""
     file, parts = (
         TextFile(path, encoding),

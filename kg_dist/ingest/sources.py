@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import ObjectPath, Place, full_path, locate, size_of
+from kg_dist.core.paths import AnyPath, ObjectPath, full_path, locate, size_of
 from kg_dist.ingest.lines import COMPRESSIONS
 from kg_dist.store.graph import is_prepared_graph
 from kg_dist.store.run import RunFolder
@@ -38,7 +38,7 @@ _NOT_DATA = re.compile(
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    file: Place
+    file: AnyPath
     split: str | None = None
     true: bool = True
     scope: str = ""
@@ -55,12 +55,12 @@ class Source:
         return size_of(self.file) if self.frame is None else 0
 
 
-def extension(file: Place) -> str:
+def extension(file: AnyPath) -> str:
     """The format's extension in lower case, from before that of any compression."""
     return (Path(file.stem) if file.suffix.lower() in COMPRESSIONS else file).suffix.lower()
 
 
-def expand(argument: str) -> list[Place]:
+def expand(argument: str) -> list[AnyPath]:
     """The paths that exist for one argument. A name that exists is never taken as a glob."""
     if (path := locate(argument)).exists():
         return [path]
@@ -70,13 +70,13 @@ def expand(argument: str) -> list[Place]:
     return [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
 
 
-def find_sources(paths: Sequence[Place], spared: Collection[Place] = ()) -> tuple[list[Source], list[Place]]:
+def find_sources(paths: Sequence[AnyPath], spared: Collection[AnyPath] = ()) -> tuple[list[Source], list[AnyPath]]:
     """The files to read, and those beside them that are not read. `spared` ones serve another purpose."""
     # A shell's `*` brings along markers, which are empty, and an OpenKE folder's tables.
     tables = {table for path in paths for table in openke_tables(path)}
     paths = [path for path in paths if path not in tables and not (_is_marker(path) and not size_of(path))]
     sources = _given_split(paths) if all(map(_split_of, paths)) else []
-    ignored: list[Place] = []
+    ignored: list[AnyPath] = []
     for path in [] if sources else paths:
         found = _in_folder(path) if path.is_dir() else [Source(path)]
         sources += found
@@ -99,7 +99,7 @@ def with_scopes(sources: list[Source]) -> list[Source]:
     return [replace(source, scope=scope) for source, scope in zip(sources, scopes, strict=True)]
 
 
-def openke_tables(file: Place) -> list[Place]:
+def openke_tables(file: AnyPath) -> list[AnyPath]:
     """The tables of entities and relations beside a file such as `train2id.txt`; none for any other file."""
     stem = _stem(file)
     if not stem.endswith("2id") or stem in _OPENKE_TABLES:
@@ -108,7 +108,7 @@ def openke_tables(file: Place) -> list[Place]:
     return [beside[name] for name in _OPENKE_TABLES] if set(_OPENKE_TABLES) <= set(beside) else []
 
 
-def _in_folder(folder: Place) -> list[Source]:
+def _in_folder(folder: AnyPath) -> list[Source]:
     entries = [entry for entry in _entries(folder) if entry.is_dir() or not _NOT_DATA.fullmatch(entry.name.lower())]
     if numbered := [entry for entry in entries if openke_tables(entry)]:
         named = [entry for entry in numbered if _split_of(entry)]
@@ -118,30 +118,30 @@ def _in_folder(folder: Place) -> list[Source]:
     return [source for entry in entries for source in (_in_folder(entry) if entry.is_dir() else [Source(entry)])]
 
 
-def _stem(path: Place) -> str:
+def _stem(path: AnyPath) -> str:
     name = path.name.lower().removesuffix(path.suffix.lower() if path.suffix.lower() in COMPRESSIONS else "")
     return Path(name).stem
 
 
-def _words(path: Place) -> list[str]:
+def _words(path: AnyPath) -> list[str]:
     return re.split(r"[\W_]+", _stem(path).removesuffix("2id"))
 
 
-def _split_of(path: Place) -> str | None:
+def _split_of(path: AnyPath) -> str | None:
     return next((SPLIT_WORDS[word] for word in reversed(_words(path)) if word in SPLIT_WORDS), None)
 
 
-def _is_true(path: Place) -> bool:
+def _is_true(path: AnyPath) -> bool:
     return not _FALSE_WORDS.intersection(_words(path))
 
 
-def _best_named(entries: list[Place]) -> list[Place]:
+def _best_named(entries: list[AnyPath]) -> list[AnyPath]:
     """`train.tsv` beats `train_sample.tsv`; without it, `train-0.tsv` and `train-1.tsv` are parts."""
     plain = {(_split_of(entry), True) for entry in entries if len(_words(entry)) == 1}
     return [entry for entry in entries if len(_words(entry)) == 1 or (_split_of(entry), _is_true(entry)) not in plain]
 
 
-def _given_split(entries: Sequence[Place]) -> list[Source]:
+def _given_split(entries: Sequence[AnyPath]) -> list[Source]:
     """Empty unless the names give training triples and some to hold out."""
     named = [entry for entry in entries if _split_of(entry)]
     splits = set(map(_split_of, named))
@@ -151,17 +151,17 @@ def _given_split(entries: Sequence[Place]) -> list[Source]:
     return [Source(file, _split_of(entry), _is_true(entry)) for entry, file in files]
 
 
-def _is_marker(path: Place) -> bool:
+def _is_marker(path: AnyPath) -> bool:
     """Such as `_SUCCESS`, a hidden file, or the lock file of an open spreadsheet."""
     return path.name.startswith((".", "_", "~$")) and not re.fullmatch(r"\.\.|_.*=.*", path.name)
 
 
-def _entries(folder: Place) -> list[Place]:
+def _entries(folder: AnyPath) -> list[AnyPath]:
     """Without markers, and without what kg-dist wrote there itself."""
     entries = (entry for entry in folder.iterdir() if not _is_marker(entry))
     entries = (e for e in entries if not (e.is_dir() and (is_prepared_graph(e) or RunFolder(e).exists())))
     return sorted(entries, key=full_path)
 
 
-def _files(path: Place) -> list[Place]:
+def _files(path: AnyPath) -> list[AnyPath]:
     return [file for entry in _entries(path) for file in _files(entry)] if path.is_dir() else [path]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kg_dist.models.base import ModelContext
 from kg_dist.models.scorer import Scorer
+from kg_dist.ops.reference.comparisons import squared_distances
 from kg_dist.ops.reference.row_update import within_unit_length
 
 
@@ -36,12 +37,8 @@ class TransE(Scorer):
         return self.kernels.listed_distances(queries, vectors, listed, self._norm) * -self.scale
 
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        if self._norm == 1:
-            return self.kernels.l1_distances(queries, candidates) * -self.scale
-        if len(queries) == 1:  # BLAS rounds the last rows of a matrix-vector product differently, which breaks ties.
-            return self.terms(queries[:, None], candidates[None]).sum(dim=-1) * -self.scale
-        squares = queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1)
-        return (2 * (queries @ candidates.T) - squares) * self.scale
+        distances = self.kernels.l1_distances if self._norm == 1 else squared_distances
+        return distances(queries, candidates) * -self.scale
 
     @torch.no_grad()
     def constrain(self) -> None:

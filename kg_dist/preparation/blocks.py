@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import in_bytes
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
@@ -104,7 +104,7 @@ def _weight(block: Block) -> float:
 class _Watch:
     """Reports progress, and refuses as soon as what a source has given so far shows that the disk will not do."""
 
-    def __init__(self, folder: Place, readers: Sequence[Reader], report: Callable[[int, int], None]) -> None:
+    def __init__(self, folder: AnyPath, readers: Sequence[Reader], report: Callable[[int, int], None]) -> None:
         self._folder, self._report = folder, report
         self._free = shutil.disk_usage(folder).free if isinstance(folder, Path) else None
         self._sizes = {reader: reader.source.size for reader in readers}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.core.paths import Place, open_native, remove_folder
+from kg_dist.core.paths import AnyPath, open_native, remove_folder
 
 Column = NDArray[Any]
 Columns = Mapping[str, Column | pa.Array]
@@ -22,7 +22,7 @@ def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
 
 @dataclass(frozen=True)
 class Scratch:
-    folder: Place
+    folder: AnyPath
     buckets: int = 1
 
     def save(self, name: str, index: int | str, columns: Columns | pa.Table, compression: str | None = None) -> int:
@@ -116,5 +116,5 @@ class Scratch:
     def _open(self, name: str, index: int | str, mode: str) -> pa.NativeFile:
         return open_native(self._file(name, index), mode)
 
-    def _file(self, name: str, index: int | str) -> Place:
+    def _file(self, name: str, index: int | str) -> AnyPath:
         return self.folder / name / f"{index}.arrow"

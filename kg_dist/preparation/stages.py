@@ -18,7 +18,7 @@ from kg_dist.config.defaults import TRIPLES_PER_PARTITION
 from kg_dist.config.parsing import with_defaults
 from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.core.errors import UserError, nearest
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, no_triples, warn_of_doubts
@@ -36,7 +36,7 @@ ENTITY_LIMIT = 2**31
 _LEFT_OUT = ("skipped", "comments", "literals", "triple_terms", "contradicted")
 
 
-def prepare_graph(raw: RawInput, config: Config, out: Place, tasks: Tasks) -> PreparedGraph:
+def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> PreparedGraph:
     """config: with the defaults for preparation settled. `out` must be vacant; it appears whole or not at all."""
     arranged = _with_own_split(raw, config.split) if raw.split_is_given else raw
     with staged_folder(out, (SCRATCH, *TABLES)) as stage, tasks:

@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Self, TypeVar
 
 from kg_dist.core.events import Report, Stage
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ class Tasks:
         self._stopping.set()
         self._pool.shutdown(cancel_futures=True)
 
-    def begin(self, folder: Place) -> None:
+    def begin(self, folder: AnyPath) -> None:
         """Refuses unless tasks can run, and can meet in that folder."""
 
     def for_reading(self) -> "Tasks":

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from kg_dist.cluster.environment import job_working_directory
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Location, Place, locate
+from kg_dist.core.paths import AnyPath, Location, locate
 
 log = logging.getLogger(__name__)
 
 
-def output_folder(out: Location | None, name: str = "") -> Place:
+def output_folder(out: Location | None, name: str = "") -> AnyPath:
     """An absolute path, since workers change directory; without `out`, a new one under `~/kg-dist-runs`."""
     runs = Path.home() / "kg-dist-runs"
     if out is None:
@@ -26,7 +26,7 @@ def output_folder(out: Location | None, name: str = "") -> Place:
     return folder
 
 
-def output_file(out: Location) -> Place:
+def output_file(out: Location) -> AnyPath:
     """For a Parquet table. It may replace another, but nothing else."""
     file = output_folder(out)
     if file.is_dir() or file.suffix.lower() not in (".parquet", ".pq"):

@@ -11,7 +11,7 @@ from kg_dist.config import defaults
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.events import Unsaved
-from kg_dist.core.paths import Location, Place, remove_folder
+from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.graph.options import adopt_graph_options
 from kg_dist.graph.scope import refuse_unfit_scope
 from kg_dist.ingest.inputs import RawInput, resolve_input
@@ -57,7 +57,7 @@ def opened(
             yield engine, folder, graph
 
 
-def prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> PreparedGraph:
+def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -> PreparedGraph:
     """Prepare `raw`, unless the folder already holds just that."""
     settings = defaults.for_preparation(settings)
     if is_prepared_graph(folder):
@@ -73,7 +73,7 @@ def prepared(raw: RawInput, settings: Config, folder: Place, engine: Engine) -> 
     return graph
 
 
-def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: Place) -> None:
+def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
     settings = resume.settle_for_run(adopt_graph_options(settings, graph), graph, folder)
     if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:

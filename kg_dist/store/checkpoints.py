@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.store.files import MANIFEST, read_manifest, withdraw, write_manifest
 
 _KIND = "kg-dist checkpoint"
@@ -12,16 +12,16 @@ _KEPT = 2
 
 
 class Checkpoints:
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
 
-    def folder(self, step: int) -> Place:
+    def folder(self, step: int) -> AnyPath:
         return self._folder / f"step-{step:09d}"
 
-    def rows_folder(self, step: int) -> Place:
+    def rows_folder(self, step: int) -> AnyPath:
         return self.folder(step) / "entities"
 
-    def relations_file(self, step: int) -> Place:
+    def relations_file(self, step: int) -> AnyPath:
         return self.folder(step) / "relations.safetensors"
 
     def state(self, step: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from kg_dist.core.errors import Obstacle, UserError
-from kg_dist.core.paths import ObjectPath, Place, files_under, remove_folder
+from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
 from kg_dist.store.locks import LOCK, locked, taken
 
 FORMAT_VERSION = 1
@@ -23,7 +23,7 @@ PROOF = ".seen-"
 
 
 @contextmanager
-def durable(file: Place) -> Iterator[IO[bytes]]:
+def durable(file: AnyPath) -> Iterator[IO[bytes]]:
     """A stream whose bytes are on the disk when the block ends, so that a manifest may then vouch for them."""
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def durable(file: Place) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def replacing(file: Place) -> Iterator[IO[bytes]]:
+def replacing(file: AnyPath) -> Iterator[IO[bytes]]:
     """A stream whose bytes take the file's place only if the block ends well."""
     draft = file.parent / f".{file.name}{_DRAFT}"
     try:
@@ -53,26 +53,26 @@ def replacing(file: Place) -> Iterator[IO[bytes]]:
         raise
 
 
-def write_text(file: Place, text: str) -> None:
+def write_text(file: AnyPath, text: str) -> None:
     # An object that is written in one go appears whole by itself.
     with (replacing if isinstance(file, Path) else durable)(file) as stream:
         stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
 
 
-def copy_file(source: Place, target: Place) -> None:
+def copy_file(source: AnyPath, target: AnyPath) -> None:
     with source.open("rb") as original, durable(target) as copy:
         shutil.copyfileobj(original, copy)
 
 
-def write_json(file: Place, content: dict[str, Any]) -> None:
+def write_json(file: AnyPath, content: dict[str, Any]) -> None:
     write_text(file, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def write_manifest(file: Place, kind: str, content: dict[str, Any]) -> None:
+def write_manifest(file: AnyPath, kind: str, content: dict[str, Any]) -> None:
     write_json(file, {"format_version": FORMAT_VERSION, "kind": kind, **content})
 
 
-def read_manifest(file: Place, kind: str) -> dict[str, Any] | None:
+def read_manifest(file: AnyPath, kind: str) -> dict[str, Any] | None:
     """The manifest's content; None if the file is absent, or is not ours, or describes another kind of folder."""
     try:
         content = json.loads(file.read_bytes())
@@ -85,13 +85,13 @@ def read_manifest(file: Place, kind: str) -> dict[str, Any] | None:
     return content
 
 
-def withdraw(folder: Place) -> None:
+def withdraw(folder: AnyPath) -> None:
     """Remove a folder, its manifest first, so that what a crash leaves of it is not taken for a whole one."""
     (folder / MANIFEST).unlink(missing_ok=True)
     remove_folder(folder)
 
 
-def entry_names(folder: Place) -> set[str]:
+def entry_names(folder: AnyPath) -> set[str]:
     """Without locks, and without the empty folders that an object store may list."""
     if isinstance(folder, ObjectPath):
         names = {name.partition("/")[0] for name in files_under(folder)}
@@ -100,7 +100,7 @@ def entry_names(folder: Place) -> set[str]:
     return {name for name in names if name.partition("-")[0] != LOCK}
 
 
-def is_vacant(folder: Place, leftovers: Collection[str] = ()) -> bool:
+def is_vacant(folder: AnyPath, leftovers: Collection[str] = ()) -> bool:
     """Whether writing a folder here would destroy nothing but what kg-dist itself left unfinished.
 
     leftovers: the entries that `staged_folder` may have been given before it was cut off.
@@ -117,7 +117,7 @@ def part_name(index: int, suffix: str) -> str:
     return f"part-{index:05d}.{suffix}"
 
 
-def staged_folder(target: Place, entries: Collection[str]) -> AbstractContextManager[Place]:
+def staged_folder(target: AnyPath, entries: Collection[str]) -> AbstractContextManager[AnyPath]:
     """A folder to fill, which is the vacant `target` if the block ends well, and is removed otherwise.
 
     entries: the names that it may get, the manifest aside.

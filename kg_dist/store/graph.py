@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place, files_under, open_native
+from kg_dist.core.paths import AnyPath, files_under, open_native
 from kg_dist.store.files import MANIFEST, durable, part_name, read_manifest, write_manifest
 
 Triples = NDArray[np.int64]
@@ -52,7 +52,7 @@ def _triple_folder(split: str, true: bool) -> str:
     return f"{'triples' if true else 'false_triples'}/{split}"
 
 
-def is_prepared_graph(folder: Place) -> bool:
+def is_prepared_graph(folder: AnyPath) -> bool:
     return read_manifest(folder / MANIFEST, _KIND) is not None
 
 
@@ -68,7 +68,7 @@ def even_share(count: int, index: int, shares: int) -> tuple[int, int]:
 class GraphWriter:
     """Writes a prepared graph part by part. Entity and neighbour parts cover rising ranges of ids."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self._folder = folder
 
     def entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
@@ -98,7 +98,7 @@ class GraphWriter:
 class PreparedGraph:
     """Reads a prepared graph, a part at a time."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         manifest = read_manifest(folder / MANIFEST, _KIND)
         if manifest is None:
             raise UserError(f"{folder} is not a prepared graph. Make one with `kg-dist prepare INPUT --out DIR`.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import ObjectPath, Place
+from kg_dist.core.paths import AnyPath, ObjectPath
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ RENEWAL_SECONDS = 3.0
 LEASE_SECONDS = 30.0
 
 
-def locked(folder: Place) -> AbstractContextManager[object]:
+def locked(folder: AnyPath) -> AbstractContextManager[object]:
     """The lock is an entry of the folder whose name starts with `LOCK`. It ends with its process, however that ends."""
     if not isinstance(folder, Path):
         return _leased(folder)
@@ -30,7 +30,7 @@ def locked(folder: Place) -> AbstractContextManager[object]:
         raise taken(folder) from None
 
 
-def taken(folder: Place) -> UserError:
+def taken(folder: AnyPath) -> UserError:
     return UserError(f"Another run is writing {folder}. Wait for it, or choose another --out.")
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from kg_dist.config.parsing import stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.store.files import MANIFEST, copy_file, read_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import run_in
@@ -27,7 +27,7 @@ class ModelWriter:
     An earlier model stays until then, except in an object store, which cannot rename.
     """
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self._target = folder
         self._folder = folder.with_name(f".{folder.name}.partial") if isinstance(folder, Path) else folder
 
@@ -65,7 +65,7 @@ class ModelWriter:
 
 
 class StoredModel:
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: AnyPath) -> None:
         """path: a run folder, its `model/` folder, or a sweep folder for its winner."""
         run = run_in(path)
         for folder in (run.model, path):

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place, locate, open_native
+from kg_dist.core.paths import AnyPath, locate, open_native
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.model import StoredModel
 from kg_dist.store.results import kind_of_results
 
-Origin = StoredModel | list[Place]
+Origin = StoredModel | list[AnyPath]
 
 _FORM = "Give a run, or a Parquet file with a text column `label` and a column `vector` of lists of numbers."
 _ROWS_AT_ONCE = 2**16
@@ -26,7 +26,7 @@ def open_origin(location: str) -> Origin:
     if kind_of_results(path) or (path / MANIFEST).is_file():
         return StoredModel(path)
     folder = path / "entities" if (path / "entities").is_dir() else path
-    files: list[Place] = [path] if path.is_file() else list(folder.glob("*.parquet"))
+    files: list[AnyPath] = [path] if path.is_file() else list(folder.glob("*.parquet"))
     if files:
         files.sort(key=str)
         return files
@@ -56,7 +56,7 @@ def labelled_rows(origin: Origin, width: int) -> Iterator[tuple[pa.Array, Tensor
             raise UserError(f"{file} is not a table of vectors. {_FORM}") from None
 
 
-def _checked(file: Place, batch: pa.RecordBatch, width: int) -> tuple[pa.Array, Tensor]:
+def _checked(file: AnyPath, batch: pa.RecordBatch, width: int) -> tuple[pa.Array, Tensor]:
     labels, vectors = batch["label"], batch["vector"]
     if labels.null_count or pa.types.is_floating(labels.type):
         raise UserError(f"{file} has labels that are missing, or are not text. {_FORM}")

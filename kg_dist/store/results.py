@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
 from kg_dist.store.locks import LOCK, locked
 
 RUN, SWEEP = "run", "sweep"
 
 
-def kind_of_results(folder: Place) -> str | None:
+def kind_of_results(folder: AnyPath) -> str | None:
     return next((kind for kind in (RUN, SWEEP) if read_manifest(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
 
 
 class ResultsFolder:
     kind: ClassVar[str]
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self.prepared = folder / "prepared"
         self.scratch = folder / ".scratch"

@@ -5,7 +5,7 @@ from typing import Any
 
 from kg_dist.config.parsing import as_yaml, read_options, stored_config
 from kg_dist.config.schema import Config
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.store.checkpoints import Checkpoints
 from kg_dist.store.files import FORMAT_VERSION, write_json, write_text
 from kg_dist.store.results import RUN, ResultsFolder
@@ -14,7 +14,7 @@ from kg_dist.store.results import RUN, ResultsFolder
 class RunFolder(ResultsFolder):
     kind = RUN
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         super().__init__(folder)
         self.model = folder / "model"
         self.report = folder / "report.html"

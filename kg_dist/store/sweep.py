@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from kg_dist.core.paths import Place, files_under, remove_folder
+from kg_dist.core.paths import AnyPath, files_under, remove_folder
 from kg_dist.store.files import copy_file, read_manifest, write_manifest
 from kg_dist.store.results import SWEEP, ResultsFolder
 from kg_dist.store.run import RunFolder
@@ -36,7 +36,7 @@ class Trial:
 class SweepFolder(ResultsFolder):
     kind = SWEEP
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         super().__init__(folder)
         self.best = RunFolder(folder / "best")
         self.best_config = folder / "best.yaml"
@@ -75,6 +75,6 @@ class SweepFolder(ResultsFolder):
         self.note(winner=number)
 
 
-def run_in(folder: Place) -> RunFolder:
+def run_in(folder: AnyPath) -> RunFolder:
     """The folder itself, or if it is a sweep, its winner."""
     return sweep.best if (sweep := SweepFolder(folder)).exists() else RunFolder(folder)

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from kg_dist.config.schema import Config
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 
 
 @dataclass(frozen=True)
 class TrainingJob:
     config: Config
     """With every default settled."""
-    graph: Place
-    run: Place
+    graph: AnyPath
+    run: AnyPath
     engine: str
     last_epoch: int | None = None
     """End with that epoch's checkpoint, and neither test nor save a model."""
-    pretrained: Place | None = None
+    pretrained: AnyPath | None = None
     """A run that has done this one's pre-training."""
 
 

@@ -10,7 +10,7 @@ import torch
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.events import Note, Report, Steps, Unsaved, Validated
-from kg_dist.core.paths import Place
+from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split
@@ -43,7 +43,7 @@ class TrainingLoop:
         learner: Learner,
         report: Report,
         is_stopping: Callable[[], bool],
-        pretrained: Place | None = None,
+        pretrained: AnyPath | None = None,
     ) -> None:
         self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
         self._group, self._is_stopping = learner.group, is_stopping
@@ -86,7 +86,7 @@ class TrainingLoop:
         if best_epoch and "valid_mrr" in history[-1]:
             self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
 
-    def _start(self, pretrained: Place | None) -> Progress:
+    def _start(self, pretrained: AnyPath | None) -> Progress:
         checkpoints = self._run.checkpoints
         step = self._group.gather(checkpoints.latest() if self._group.is_rank_zero else None)[0]
         if step is not None:

@@ -1,5 +1,5 @@
 # TranSparse for ranking on FB15k, at the paper's size. With 2,690 matrices an epoch takes over ten times as long
-# as one of TransE, so the warm start does most of the work.
+# as one of TransE, so the pre-training does most of the work.
 model:
   encoder: plain
   scorer: transparse

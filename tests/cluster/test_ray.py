@@ -57,11 +57,14 @@ def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
 class TestOnAHead:
     @pytest.fixture(scope="class")
     @classmethod
-    def head(cls, tmp_path_factory, object_store):
+    def head(cls, tmp_path_factory, object_store, installed_example):
         """A head started in the checkout. Gives a function that runs a command as its user, and its address."""
         home, (port, dashboard, agent) = tmp_path_factory.mktemp("head"), free_ports(3)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         environment |= quiet_settings(home) | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [str(installed_example), os.environ.get("PYTHONPATH")])
+        )
         environment["RAY_API_SERVER_ADDRESS"] = f"http://127.0.0.1:{dashboard}"
         where = {"cwd": CHECKOUT, "env": environment, "stderr": subprocess.STDOUT}
 
@@ -212,6 +215,29 @@ main()
         )
         assert result.returncode == 0, result.stdout
         assert_frame_equal(pl.read_parquet(tmp_path / "a.parquet"), kg_dist.load(trained).predict_many(queries))
+
+    def test_own_models_reach_trials_workers_and_tasks(self, head, graph, tmp_path):
+        """The encoder is installed on the nodes. The scorer exists only in the program that registers it."""
+        call, address = head
+        (tmp_path / "space.yaml").write_text("train.lr: [0.01]")
+        code = f"""
+import kg_dist
+from kg_dist.extend import ProductScorer, register
+@register
+class Mine(ProductScorer):
+    name = "mine"
+    def combine(self, anchors, relations):
+        return (anchors + relations).tanh()
+cluster = {{"cluster.address": {address!r}}}
+options = {{"model.encoder": "relational", "model.scorer": "mine", "model.dim": 8, "train.epochs": 2}}
+sweep = kg_dist.tune({str(graph.folder)!r}, space={str(tmp_path / "space.yaml")!r}, out={str(tmp_path / "sweep")!r},
+    options=options | cluster | {{"tune.trials": 1}})
+model, queries = kg_dist.load(sweep), [("thing 0.0", "in", None)]
+print(sweep.trials["state"].item(), sweep.best.metrics["engine"],
+    model.predict_many(queries, options=cluster).equals(model.predict_many(queries)))
+"""
+        result = call(sys.executable, "-c", code)
+        assert "finished ray True" in result.stdout, result.stdout
 
     @pytest.mark.parametrize(
         ("options", "words"),

@@ -12,7 +12,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from helpers import entity_labels, history, parameters, prepare_splits, settled, stream_in_small_blocks
+from helpers import entity_labels, history, parameters, prepare_splits, registered, settled, stream_in_small_blocks
+from kg_dist_example import RelationalEncoder, TuckER
 
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
@@ -27,6 +28,7 @@ BASE = {"model.dim": 16, "model.dropout": 0, "model.relation_dropout": 0, "train
 BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0}
 # A component of two floats is now and then nearly zero, and normalising it magnifies rounding.
 BASE |= {"router.components": 2}
+OWN = {"model.encoder": "relational", "model.scorer": "tucker"}
 CASES = {
     "shared negatives": {"train.negatives": 20},
     "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},
@@ -42,6 +44,10 @@ CASES = {
         "train.negatives": 20,
     },
     "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True, "train.filtered_negatives": True},
+    "own models": OWN | {"train.negatives": 20, "router.exclude_batch_edges": True, "train.relation_lr_factor": 100},
+    "own models, resampled": OWN
+    | {"router.resample": True, "router.neighbours": 3, "router.exclude_batch_edges": True},
+    "empty shards, own models": OWN | {"train.batch_size": 1},
     # Two entities and batches of one triple leave workers without rows and without queries.
     "empty shards": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
@@ -61,7 +67,7 @@ def train_all(rank, workers, meeting, jobs):
     group = Group.from_torch_distributed()
     settle_on_cpus(group, threads=1)
     for job in jobs:
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
             if job.run.name.startswith("streamed"):
                 stream_in_small_blocks(patch.setattr)
             if job.run.name.startswith("full disk") and rank == workers - 1:
@@ -71,6 +77,12 @@ def train_all(rank, workers, meeting, jobs):
             except (Stopped, UserError) as error:
                 (job.run.parent / f"{job.run.name}, worker {rank}").write_text(repr(error))
     dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_models():
+    with registered(TuckER, RelationalEncoder):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +141,11 @@ def test_several_workers_equal_one(runs, case, workers):
     assert len(json.loads((runs(case, workers) / "metrics.json").read_text())["workers"]) == (
         1 if case == "stopped" else workers
     )
+
+
+def test_the_workers_train_an_encoders_own_weights(runs):
+    """By much more than the tolerance within which they equal one worker."""
+    assert (parameters(runs("own models", 2))[1]["encoder"]["weights"] - 1).abs().max() > 0.002
 
 
 def endings(folder, workers):

@@ -1,4 +1,4 @@
-"""`stored/` has a small run in each format version, as it was written then. Add to it; never write one again."""
+"""`stored/` has a small run and sweep in each format version, as written then. Add to it; never write one again."""
 
 import shutil
 from pathlib import Path
@@ -7,11 +7,18 @@ import polars as pl
 import pytest
 
 import kg_dist
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.sweep import SweepFolder
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work_alone
+from kg_dist.tuning.ledger import Ledger
+from kg_dist.tuning.spaces import load_space
+from kg_dist.tuning.trial import train_trial
 
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.fixture(params=sorted(path.name for path in STORED.iterdir() if path.is_dir()))
+@pytest.fixture(params=sorted(path.name for path in STORED.glob("format-?")))
 def run(request, tmp_path):
     return shutil.copytree(STORED / request.param, tmp_path / request.param)
 
@@ -25,3 +32,19 @@ def test_its_model_gives_the_scores_that_it_gave(run):
 def test_it_resumes_from_its_checkpoint_and_prepared_graph(run):
     resumed = kg_dist.train(run / "prepared", out=run, config=run / "config.yaml", options={"train.epochs": 4})
     assert resumed.metrics["resumed_from_epoch"] == 3
+
+
+def test_its_sweep_answers_and_takes_another_trial_without_pretraining_again(run, tmp_path):
+    sweep = SweepFolder(shutil.copytree(STORED / f"{run.name}-sweep", tmp_path / "sweep"))
+    assert kg_dist.evaluate(sweep.folder)["filtered"] == pytest.approx(sweep.best.metrics()["test"]["filtered"])
+    graph, trained = PreparedGraph(run / "prepared"), []
+    ledger = Ledger(sweep, graph, load_space(STORED / f"{run.name}-space.yaml", None, {"tune.trials": 3}))
+    trial = ledger.next_trial()
+    job = TrainingJob(ledger.config(trial), graph.folder, sweep.trial_run(trial.number).folder, "local")
+
+    def train(job, report):
+        trained.append(job.run.name)
+        work_alone(job, report)
+
+    train_trial(job, sweep, train, lambda *figures: ledger.validated(trial, *figures, 0.0))
+    assert (trained, trial.epochs) == (["0002"], 3)

@@ -5,14 +5,16 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import prepare_splits, settled
+from helpers import prepare_splits, registered, settled
 from hypothesis import given
 from hypothesis import strategies as st
+from kg_dist_example import RelationalEncoder
 
 from kg_dist.config.parsing import build_config
 from kg_dist.distributed.group import Group
 from kg_dist.graph.adjacency import Adjacency
 from kg_dist.graph.blocks import Neighbours, build_block
+from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.negatives import NegativeSampler, bern_head_chances
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.neighbours import TorchSampler
@@ -20,6 +22,7 @@ from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.sampling.unigram import StratifiedUnigramSampler
 
 LISTS = [[5, 3, 1, 2, 4, 6], [], [0], [6, 0, 4], [3, 0], [0], [3, 0]]
+RELATIONS = 100 + torch.arange(sum(map(len, LISTS)))
 
 
 class SamplerSuite:
@@ -28,7 +31,7 @@ class SamplerSuite:
     @pytest.fixture
     def sampler(self, kind):
         offsets = torch.tensor([0, *map(len, LISTS)]).cumsum(0)
-        return kind(Adjacency(offsets, torch.tensor([entity for row in LISTS for entity in row])), 3)
+        return kind(Adjacency(offsets, torch.tensor([entity for row in LISTS for entity in row]), RELATIONS), 3)
 
     def test_without_a_seed_it_takes_the_first_in_stored_order(self, sampler):
         assert sampler.sample(torch.tensor([0, 1, 3, 4])).entities.tolist() == [
@@ -57,6 +60,40 @@ class SamplerSuite:
         draws = [[sampler.sample(everyone, seed).entities.tolist() for seed in range(10)] for _ in range(2)]
         assert draws[0] == draws[1]
         assert torch.get_num_threads() == threads
+
+    @pytest.mark.parametrize("seed", [None, 1])
+    def test_excluded_edges_leave_the_sample_and_each_relation_stays_with_its_neighbour(self, sampler, seed):
+        entities, excluded = torch.tensor([0, 1, 2, 3, 4]), [0, 1, 2, 6, 8]
+        whole, rest = (sampler.sample(entities, seed, edges) for edges in (None, torch.tensor(excluded)))
+        by_edge = [entity for row in LISTS for entity in row]
+        for before, relations, neighbours in zip(whole.relation_ids, rest.relation_ids, rest.entities, strict=True):
+            kept = [relation for relation in before.tolist() if relation >= 0 and relation - 100 not in excluded]
+            assert relations.tolist() == (kept + [-1] * 3)[:3]
+            assert neighbours.tolist() == ([by_edge[relation - 100] for relation in kept] + [-1] * 3)[:3]
+
+    @pytest.mark.parametrize("symmetric", [[], ["knows"]])
+    def test_a_batch_loses_just_its_own_links_at_both_ends(self, kind, tmp_path, symmetric):
+        rows = [(f"e{a}", "knows" if (a + b) % 3 else "likes", f"e{b}") for a in range(9) for b in range(9) if a != b]
+        graph = prepare_splits(tmp_path, {"split.symmetric": symmetric}, train=rows, test=[("e0", "likes", "e0")])
+        triples, seen = graph.triple_part("train", 0)[:20], []
+        for is_excluded in (False, True):
+            options = {"model.encoder": "relational", "router.sampler": kind.name}
+            with registered(RelationalEncoder):
+                config = settled(graph, options | {"router.exclude_batch_edges": is_excluded})
+                ids, seed_nodes, neighbours, relation_ids = BatchLoader(config, graph, Group()).batch(triples, 0).block
+            is_real = neighbours >= 0
+            edges = [
+                ids[seed_nodes, None].expand_as(neighbours)[is_real],
+                relation_ids[is_real],
+                ids[neighbours[is_real]],
+            ]
+            seen.append(set(map(tuple, torch.stack(edges, dim=1).tolist())))
+
+        def both_ways(links):
+            return {edge for h, r, t in links.tolist() for edge in ((h, r, t), (t, r + 2, h))}
+
+        assert len(seen[0]) == 9 * 8 and seen[0] <= both_ways(graph.triple_part("train", 0))
+        assert seen[1] == seen[0] - both_ways(graph.with_mirrors(triples)) != seen[0]
 
     def test_it_serves_a_prepared_graphs_lists(self, kind, graph):
         sampler = open_sampler(settled(graph, {"router.sampler": kind.name, "router.neighbours": 9}), graph, Group())

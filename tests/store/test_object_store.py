@@ -93,6 +93,11 @@ def test_a_run_stopped_inside_a_checkpoint_resumes(dump, bucket, tmp_path, monke
     assert_same_model(resumed, kg_dist.run(dump, out=tmp_path, options=QUICK))
 
 
+def test_a_key_is_taken_as_it_is_written(bucket):
+    write_text(file := bucket / "run[1]" / "Drug::treats #1?.tsv", "a")
+    assert [(found.name, found.read_bytes()) for found in locate(str(file.parent)).glob("*")] == [(file.name, b"a")]
+
+
 def test_a_table_takes_its_place_only_when_it_is_whole(bucket):
     with replacing(bucket / "table") as stream:
         stream.write(b"whole")

@@ -1,4 +1,4 @@
-# TranSparse, over both of the paper's grids. Trials with the same margin and rate share their TransE warm start.
+# TranSparse, over both of the paper's grids. Trials with the same margin and rate share their TransE pre-training.
 model.encoder: plain
 model.scorer: transparse
 transparse.theta_min: [0, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9]

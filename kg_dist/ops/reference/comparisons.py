@@ -9,6 +9,13 @@ def l1_distances(queries: Tensor, candidates: Tensor) -> Tensor:
     return torch.cdist(queries, candidates, p=1)
 
 
+def squared_distances(queries: Tensor, candidates: Tensor) -> Tensor:
+    """As `l1_distances`, in squared L2, which takes one matrix product."""
+    if len(queries) == 1:  # BLAS rounds the last rows of a matrix-vector product differently, which breaks ties.
+        return (queries[:, None] - candidates[None]).square().sum(dim=-1)
+    return queries.square().sum(dim=1, keepdim=True) + candidates.square().sum(dim=1) - 2 * (queries @ candidates.T)
+
+
 def listed_distances(queries: Tensor, vectors: Tensor, listed: Tensor, norm: int) -> Tensor:
     """queries: [queries, width]; listed: [queries, n], rows of `vectors`; returns [queries, n], L1 or squared L2."""
     gaps = queries[:, None] - torch.embedding(vectors, listed)
