@@ -23,7 +23,7 @@ class TuckER(ProductScorer):
     def exports(self) -> dict[str, Tensor]:
         """The core is folded into a matrix for each relation and direction."""
         matrix, reverse_matrix = torch.einsum("ijk,rj->rik", self.core, self.relations).chunk(2)
-        return super().exports() | {"matrix": matrix, "reverse_matrix": reverse_matrix}
+        return {"matrix": matrix, "reverse_matrix": reverse_matrix}
 
 
 class RelationalEncoder(Encoder):

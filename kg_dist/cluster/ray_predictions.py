@@ -27,7 +27,8 @@ def predict_on_ray(
 
     with existing_ray(address), RayTasks("predict", options, 1, lambda event: None, False, require_shared) as tasks:
         tasks.begin(folder := model.folder.resolve())
-        yield from tasks.each(None, partial(_predict, folder, registered(model.config.flat()), wanted), batches)
+        models = registered({model.config.model.scorer, model.config.model.encoder})
+        yield from tasks.each(None, partial(_predict, folder, models, wanted), batches)
 
 
 def _predict(folder: AnyPath, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:

@@ -50,7 +50,7 @@ def train_on_ray(job: TrainingJob, threads: int, report: Report, is_stopping: Ca
 
 def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_stopping: Callable[[], bool]) -> None:
     options = job.config.cluster
-    fitting = supervisor.fit.remote(job, threads, registered(job.config.flat()))
+    fitting = supervisor.fit.remote(job, threads, registered({job.config.model.scorer, job.config.model.encoder}))
     waiting_since: float | None = time.monotonic()
     losses, has_remarked, is_over = 0, False, False
     while not is_over:

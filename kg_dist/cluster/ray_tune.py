@@ -42,7 +42,9 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int, is_stopping: Callabl
     else:
         # Ray Train places the workers, for which a CPU held here might leave no room. Tune insists on some resource.
         resources = {"memory": 2**20}
-    trainable = partial(_trial, ledger.folder.folder, ledger.graph.folder, threads, registered())
+    trainable = partial(
+        _trial, ledger.folder.folder, ledger.graph.folder, threads, registered(ledger.space.model_names())
+    )
     keeper = _Keeper(ledger, is_stopping)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
@@ -163,9 +165,8 @@ class _Keeper(tune.Callback, tune.Stopper):
 
 def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], given: dict[str, Any]) -> None:
     """When ASHA stops it, `tune.report` raises SystemExit."""
-    register_all(models)
-    config, folder = Config.model_validate_json(given["options"]), SweepFolder(sweep)
-    run, engine = folder.trial_run(given["number"]).folder, "ray" if config.cluster.workers > 1 else "local"
+    folder = SweepFolder(sweep)
+    run = folder.trial_run(given["number"]).folder
 
     def tell(epoch: int, done: float, mrr: float) -> None:
         tune.report({"epoch": epoch, "done_share": done, "mrr": mrr})
@@ -176,6 +177,9 @@ def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], give
     try:
         for path in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
             require_here(path)
+        register_all(models)
+        config = Config.model_validate_json(given["options"])
+        engine = "ray" if config.cluster.workers > 1 else "local"
         train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
     except (Obstacle, OSError) as error:
         give_up(obstacle=explain_os_error(error) if isinstance(error, OSError) else str(error))

@@ -1,9 +1,12 @@
 """Defaults that follow from the scorer, the loss or the graph's statistics. A graph's name plays no part."""
 
 import math
+from typing import Any
 
 from kg_dist.config.parsing import with_defaults
-from kg_dist.config.schema import Config
+from kg_dist.config.schema import FIELDS, Config
+from kg_dist.config.traits import Traits
+from kg_dist.core.errors import UserError
 
 _SIMILARITY = {
     "model.reciprocal": True,
@@ -40,8 +43,10 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
     leakage: the share of the validation triples that repeat or reverse a link of train.
     """
     scorer, encoder = config.model.scorer_traits, config.model.encoder_traits
-    family = _DISTANCE if scorer.is_distance else _SIMILARITY
-    config = with_defaults(config, {**family, **scorer.defaults, **encoder.defaults})
+    family = (_DISTANCE if scorer.is_distance else _SIMILARITY) | (
+        {} if scorer.can_invert else {"model.reciprocal": True}
+    )
+    config = with_defaults(config, family | _declared_defaults(scorer) | _declared_defaults(encoder))
     config = with_defaults(config, {"train.corruption": "bern" if config.train.loss == "margin" else "shared"})
     shared = config.train.corruption == "shared"
     # Only the softmax has the logQ correction, which makes up for an uneven draw.
@@ -81,6 +86,17 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
 
 def most_trials(config: Config) -> int:
     return with_defaults(config, {"tune.trials": 10_000 if config.tune.minutes else 32}).tune.trials
+
+
+def _declared_defaults(model: type[Traits]) -> dict[str, Any]:
+    """Any other option has been acted on by now, in the checks, the preparation or the choice of workers."""
+    for key in model.defaults:
+        if key not in FIELDS or not FIELDS[key].json_schema_extra or key.startswith(("prepare.", "tune.")):
+            raise UserError(
+                f"{model.__name__}.defaults cannot set {key}, only model and training options whose default is auto. "
+                "Give it to the run instead."
+            )
+    return dict(model.defaults)
 
 
 def _neighbour_weight(is_sparse: bool, leakage: float) -> float:

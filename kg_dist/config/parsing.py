@@ -20,6 +20,8 @@ _CHOSEN_TOGETHER = {
     ("train.loss", "train.typed_negatives"): ("train.popular_negatives",),
 }
 """Naming any of the first options keeps all the second from being inherited."""
+_ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False}
+"""Each with the value that a run stored without it has."""
 
 
 def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
@@ -93,6 +95,11 @@ def inherited_options(earlier: Config, given: Mapping[str, Any], wanted: tuple[s
     """What `earlier` passes on to a command that was `given` other options. wanted: keys, or groups with their dot."""
     replaced = {key for named, keys in _CHOSEN_TOGETHER.items() if given.keys() & named for key in keys}
     return {key: value for key, value in earlier.flat().items() if key.startswith(wanted) and key not in replaced}
+
+
+def without_unused_additions(options: Mapping[str, Any]) -> dict[str, Any]:
+    """For options that are compared with, or hashed like, those that an earlier release stored."""
+    return {key: value for key, value in options.items() if _ADDED_SINCE_RELEASE_1.get(key, ...) != value}
 
 
 def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> list[str]:

@@ -5,7 +5,7 @@ A class is imported only when its traits are first needed, so that checking a na
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
@@ -98,14 +98,6 @@ def register_all(models: Iterable[Any]) -> None:
         (ENCODERS if is_encoder else SCORERS).add(model)
 
 
-def registered(options: Mapping[str, Any] | None = None) -> list[type[Traits]]:
-    """The classes that another process must be sent, since it cannot find them by name.
-
-    options: by dotted key. If given, only the classes that they choose.
-    """
-    return [
-        model
-        for key, registry in BY_OPTION.items()
-        for name, model in registry.registered.items()
-        if options is None or options[key] == name
-    ]
+def registered(names: Collection[str]) -> list[type[Traits]]:
+    """Of the classes with those names, the ones that another process must be sent, since it cannot find them."""
+    return [model for each in BY_OPTION.values() for name, model in each.registered.items() if name in names]

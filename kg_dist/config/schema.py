@@ -297,6 +297,8 @@ class Config(OptionGroup):
             yield f"model.query_bias is for product scorers, which model.scorer={model.scorer} is not. Drop it."
         if model.query_bias and not model.reciprocal:
             yield "model.query_bias gives each direction its own score, so it needs model.reciprocal=true."
+        if not model.reciprocal and not model.scorer_traits.can_invert:
+            yield f"model.scorer={model.scorer} cannot invert a relation's vector. Use model.reciprocal=true."
         if self.split.valid + self.split.test >= 1:
             yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
         symmetric = set(self.split.symmetric or ())

@@ -12,9 +12,9 @@ class Traits:
     name: ClassVar[str]
     """The value of `model.scorer` or `model.encoder` that chooses it. Stored models refer to it by this alone."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Options by dotted key, for those that the user leaves unset."""
+    """By dotted key, its own values for model and training options whose default is `auto`."""
     operations: ClassVar[tuple[str, ...]] = ()
-    """The GPU kernels that it calls. Each takes seconds to compile, so a run leaves the others out."""
+    """The kernels that it needs, beyond those of every model. Each takes seconds to compile, so others are left out."""
 
     @classmethod
     def parameter_count(cls, config: Any, relation_count: int) -> int:
@@ -29,6 +29,8 @@ class ScorerTraits(Traits):
     """Whether the score is the dot product of a query vector and the candidate's vector."""
     is_distance: ClassVar[bool] = False
     """Whether the score is minus a distance. Entity vectors are then kept no longer than 1."""
+    can_invert: ClassVar[bool] = False
+    """Whether a formula gives the inverse relations' vectors. If not, `model.reciprocal` must learn them."""
     pretrains_as: ClassVar["type[ScorerTraits] | None"] = None
     """The simpler scorer that it trains as for its first `transparse.warm_epochs`."""
 

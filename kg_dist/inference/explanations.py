@@ -27,8 +27,8 @@ def routing_weights(model: LoadedModel, entity: int) -> pl.DataFrame:
     if not (encoder := model.link_model.encoder).has_components:
         raise UserError(f"The {encoder.name} encoder has no routing weights to show. Give a triple to explain instead.")
     links = model.sampled_neighbours(entity)
-    block = links.block(entity, model.graph.relation_count)
-    weights = encoder.component_weights(model.rows.gather(block.ids.numpy()), block)[0].numpy()
+    block = model.block([entity], [links])
+    weights = encoder.component_weights(model.rows.gather(block.ids.numpy()), block)[0, : len(links.neighbours)].numpy()
     positions, parts, components = np.indices(weights.shape).reshape(3, -1)
     named = _named(model, Links(*(column[positions] for column in links)))
     names = {name: named.pop(name) for name in ["neighbour_name"] if name in named}
@@ -83,13 +83,14 @@ def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:
 def _removals(model: LoadedModel, end: int, head: int, relation: int, tail: int) -> list[dict[str, Any]]:
     """How the score changes if `end` is encoded without one of its neighbours."""
     links = model.sampled_neighbours(end)
-    count, whole = len(links.neighbours), links.block(end, model.graph.relation_count)
+    count, whole = len(links.neighbours), model.block([end], [links])
+    assert whole.relation_ids is not None
     # The first list is whole, and each of the others lacks one.
-    is_removed = torch.eye(count + 1, dtype=torch.bool)[:, 1:]
+    is_removed = torch.arange(-1, count)[:, None] == torch.arange(whole.neighbours.shape[1])
     block = whole._replace(
         seed_nodes=whole.seed_nodes.repeat(count + 1),
         neighbours=whole.neighbours.where(~is_removed, -1),
-        relation_ids=links.relation_ids(model.graph.relation_count).where(~is_removed, -1),
+        relation_ids=whole.relation_ids.where(~is_removed, -1),
     )
     varied = model.link_model.encode(model.rows.gather(block.ids.numpy()), block)
 

@@ -1,7 +1,7 @@
 """A stored model, ready to use. Its large tables stay on disk, and are read a file at a time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,14 +39,6 @@ class Links(NamedTuple):
     neighbours: Ids
     relations: Ids
     outgoing: Ids
-
-    def relation_ids(self, relation_count: int) -> Tensor:
-        return torch.from_numpy(with_inverses(self.relations, self.outgoing != 0, relation_count))
-
-    def block(self, entity: int, relation_count: int) -> Block:
-        """The entity as the one seed node. Its row comes first, and its neighbours' follow."""
-        ids = torch.tensor([entity, *self.neighbours.tolist()])
-        return Block(ids, torch.tensor([0]), torch.arange(1, len(ids))[None], self.relation_ids(relation_count)[None])
 
 
 class LoadedModel:
@@ -103,6 +95,16 @@ class LoadedModel:
         first = even_share(graph.entity_count, part, graph.partitions)[0]
         (lists,) = graph.neighbour_part(part).slice(entity - first, 1).to_pylist()
         return Links(*(np.array(lists[name][:fanout], dtype=np.int64) for name in Links._fields))
+
+    def block(self, entities: Sequence[int], lists: Sequence[Links]) -> Block:
+        """The entities' rows come first, and then those of each one's neighbours, in order."""
+        is_real = np.arange(self.config.router.neighbours) < np.array([[len(links.neighbours)] for links in lists])
+        neighbours, relations, outgoing = map(np.concatenate, zip(*lists, strict=True))
+        positions, relation_ids = np.full((2, *is_real.shape), -1)
+        positions[is_real] = len(entities) + np.arange(len(neighbours))
+        relation_ids[is_real] = with_inverses(relations, outgoing != 0, self.graph.relation_count)
+        columns = np.concatenate([entities, neighbours]), np.arange(len(entities)), positions, relation_ids
+        return Block(*map(torch.from_numpy, columns))
 
     def _link_model(self, kernels: Kernels) -> LinkModel:
         model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels))

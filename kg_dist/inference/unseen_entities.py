@@ -7,12 +7,10 @@ import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.graph.blocks import Block
 from kg_dist.graph.known import KnownTriples
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import Links, LoadedModel
@@ -57,19 +55,12 @@ def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel
 
 def _encode(model: LoadedModel, entities: range, lists: dict[int, Links]) -> tuple[Tensor, Tensor]:
     """The unseen entities' rows and their vectors, both [entities, width]."""
-    links = [lists[entity] for entity in entities]
-    neighbours = np.concatenate([each.neighbours for each in links])
-    positions = torch.arange(len(neighbours)).split([len(each.neighbours) for each in links])
-    relation_ids = [each.relation_ids(model.graph.relation_count) for each in links]
-    block = Block(
-        ids=torch.from_numpy(np.concatenate([neighbours, entities])),
-        seed_nodes=len(neighbours) + torch.arange(len(entities)),
-        neighbours=pad_sequence(list(positions), batch_first=True, padding_value=-1),
-        relation_ids=pad_sequence(relation_ids, batch_first=True, padding_value=-1),
+    block = model.block(entities, [lists[entity] for entity in entities])
+    rows = torch.cat(
+        [torch.zeros(len(entities), model.rows.width), model.rows.gather(block.ids[len(entities) :].numpy())]
     )
-    around = model.rows.gather(neighbours)
-    own = row_from_neighbours(around, block.neighbours)
-    return own, model.link_model.encode(torch.cat([around, own]), block)
+    rows[: len(entities)] = own = row_from_neighbours(rows, block.neighbours)
+    return own, model.link_model.encode(rows, block)
 
 
 def _links_to_old(triples: Triples, old_count: int, most: int) -> dict[int, Links]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kg_dist.config.schema import Config
+from kg_dist.core.errors import UserError
 from kg_dist.ops.catalogue import EAGER, Kernels
 
 RelationPairs = Sequence[tuple[int, int]]
@@ -25,7 +26,7 @@ class ModelContext(NamedTuple):
 
 class ModelModule(nn.Module):
     per_relation: ClassVar[tuple[str, ...]] = ()
-    """The parameters that have a row for each relation id, beside those that base classes name."""
+    """The parameters or submodules that have a row for each relation id, beside those that base classes name."""
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__()
@@ -42,10 +43,9 @@ class ModelModule(nn.Module):
 
     def warm_start(self, earlier: Any, pairs: RelationPairs) -> None:
         """Take over an earlier model's weights: `per_relation` ones by label, and others if their shape is the same."""
-        by_relation = {name for cls in type(self).__mro__ for name in vars(cls).get("per_relation", ())}
-        sources = earlier.warm_start_weights()
+        by_relation, sources = self._per_relation_prefixes(), earlier.warm_start_weights()
         for name, values in self.state_dict().items():
-            if name in sources and name in by_relation:
+            if name in sources and f"{name}.".startswith(by_relation):
                 # Without inverses, a parameter has rows for the first half of the ids only.
                 held = [(new, old) for new, old in pairs if new < len(values) and old < len(sources[name])]
                 values[[new for new, _ in held]] = sources[name][[old for _, old in held]]
@@ -55,3 +55,13 @@ class ModelModule(nn.Module):
     def warm_start_weights(self) -> dict[str, Tensor]:
         """What it offers to a later model's `warm_start`."""
         return self.state_dict()
+
+    def _per_relation_prefixes(self) -> tuple[str, ...]:
+        names = [name for cls in type(self).__mro__ for name in vars(cls).get("per_relation", ())]
+        # Rows that are taken for another kind would be copied by position, and so to the wrong relations.
+        if unknown := [name for name in names if not hasattr(self, name.partition(".")[0])]:
+            raise UserError(
+                f"{type(self).__name__}.per_relation names {unknown[0]!r}, which it lacks. "
+                'Give a tuple of its attributes, such as ("weights",).'
+            )
+        return tuple(f"{name}." for name in names)

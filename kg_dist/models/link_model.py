@@ -30,6 +30,8 @@ class LinkModel(nn.Module):
             # The scorer comes first, since checkpoints know the optimiser's state by each parameter's position.
             self.scorer = cast(type[Scorer], options.scorer_traits)(context)
             self.encoder = cast(type[Encoder], options.encoder_traits)(context)
+        for parameter in self.parameters():  # Fused Adam ignores strides, and a checkpoint does not keep them.
+            parameter.data = parameter.data.contiguous()
 
     def encode(self, rows: Tensor, block: Block) -> Tensor:
         """rows: [rows, width]; returns the seed nodes' vectors [n, width], after dropout if it is training."""
@@ -47,10 +49,21 @@ class LinkModel(nn.Module):
         self.encoder.constrain()
 
     def exports(self) -> dict[str, Tensor]:
-        return self.scorer.exports() | self.encoder.exports()
+        """The columns of an export's table of relations."""
+        columns = self.scorer.relation_vectors() | self.scorer.exports() | self.encoder.exports()
+        for name, values in columns.items():
+            if values.shape[:1] != (count := self.scorer.relation_count,):
+                raise UserError(
+                    f"The export's column {name!r} has the shape {tuple(values.shape)}. Give it {count} rows."
+                )
+        return columns
 
     def weights(self) -> Weights:
-        return {kind: tensors for kind, module in self._by_kind().items() if (tensors := module.state_dict())}
+        """Copies, since tied weights cannot be saved while they share memory."""
+        states = {kind: module.state_dict() for kind, module in self._by_kind().items()}
+        return {
+            kind: {name: values.clone() for name, values in state.items()} for kind, state in states.items() if state
+        }
 
     def load_weights(self, weights: Weights) -> None:
         for kind, module in self._by_kind().items():

@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from kg_dist.core.errors import UserError
 from kg_dist.models.base import ModelContext
 from kg_dist.models.hypercomplex import conjugate, with_unit_modulus
 from kg_dist.models.scorer import Scorer
@@ -19,6 +20,8 @@ class ProductScorer(Scorer):
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)
+        if self.is_distance or type(self).terms is not ProductScorer.terms:
+            raise UserError(f"{type(self).__name__}'s score is not a dot product. Subclass Scorer, not ProductScorer.")
         self.biases = nn.Parameter(torch.zeros_like(self.relations)) if context.config.model.query_bias else None
 
     def queries(self, anchors: Tensor, relation_ids: Tensor) -> Tensor:
@@ -34,9 +37,9 @@ class ProductScorer(Scorer):
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return (queries * self.scale) @ candidates.T
 
-    def exports(self) -> dict[str, Tensor]:
+    def relation_vectors(self) -> dict[str, Tensor]:
         biases = () if self.biases is None else self.biases.chunk(2)
-        return super().exports() | dict(zip(("bias", "reverse_bias"), biases, strict=False))
+        return super().relation_vectors() | dict(zip(("bias", "reverse_bias"), biases, strict=False))
 
     def _with_biases(self, queries: Tensor, relation_ids: Tensor, factor: float) -> Tensor:
         if self.biases is None:

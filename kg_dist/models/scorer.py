@@ -6,14 +6,15 @@ include inverses: with R relations, `r` asks for the tail of (anchor, r, ?), and
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from kg_dist.config.schema import Config
 from kg_dist.config.traits import ScorerTraits
-from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, normal_rows
 from kg_dist.models.base import ModelContext, ModelModule
 
@@ -36,12 +37,14 @@ class Scorer(ModelModule, ScorerTraits, ABC):
 
     per_relation = ("relations",)
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.can_invert = cls.invert is not Scorer.invert
+
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)
         options = context.config.model
         self.scale, self._reciprocal, self._dropout = options.scale, options.reciprocal, options.relation_dropout
-        if not self._reciprocal and type(self).invert is Scorer.invert:
-            raise UserError(f"model.scorer={self.name} cannot invert a relation's vector. Use model.reciprocal=true.")
         vector_count = self.relation_count * (2 if self._reciprocal else 1)
         initial = normal_rows(context.config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
         self.relations = nn.Parameter(torch.from_numpy(initial) * INITIAL_DEVIATION)
@@ -72,9 +75,14 @@ class Scorer(ModelModule, ScorerTraits, ABC):
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """queries: [queries, width]; candidates: [n, width], after their projection; returns [queries, n]."""
         pairs = max(1, (_TERMS_AT_ONCE if queries.is_cpu else _TERMS_AT_ONCE_ON_A_GPU) // self.width)
-        pieces = candidates.split(pairs)
+
+        def totals(some: Tensor, piece: Tensor) -> Tensor:
+            return self.terms(some[:, None], piece[None]).sum(dim=-1)
+
+        # Autograd would keep every pair's terms, gigabytes of them, so the backward pass works them out again.
+        compare = partial(checkpoint, totals, use_reentrant=False) if queries.requires_grad else totals
         rows = [
-            torch.cat([self.terms(some[:, None], piece[None]).sum(dim=-1) for piece in pieces], dim=1)
+            torch.cat([compare(some, piece) for piece in candidates.split(pairs)], dim=1)
             for some in queries.split(max(1, pairs // max(1, len(candidates))))
         ]
         return torch.cat(rows) * self._factor
@@ -132,12 +140,13 @@ class Scorer(ModelModule, ScorerTraits, ABC):
         ]
         return torch.stack(terms).mean(dim=0) * self._factor
 
-    def exports(self) -> dict[str, Tensor]:
+    def relation_vectors(self) -> dict[str, Tensor]:
+        """The columns that every export has, each [relations, width]."""
         return dict(zip(("vector", "reverse_vector"), self.relations_with_inverses().chunk(2), strict=True))
 
     def export_settings(self) -> dict[str, Any]:
         """What `export.json` must say for another program to score alike."""
-        return {"scorer": self.name, "dim": self.dim, "scale": self.scale, "reciprocal": self._reciprocal}
+        return {"scorer": self.name, "dim": self.dim, "scale": float(self.scale), "reciprocal": self._reciprocal}
 
     def describe_matrices(self, relation: int) -> list[dict[str, Any]]:
         """For `explain`, each sparse matrix of that relation: its θ as `value`, `side`, `pattern` and `non_zeros`."""

@@ -86,7 +86,7 @@ class TranSparse(TransE):
 
     def exports(self) -> dict[str, Tensor]:
         matrices = self.matrices.dense(torch.arange(2 * self.relation_count) % self.matrix_count)
-        return super().exports() | dict(zip(("head_matrix", "tail_matrix"), matrices.chunk(2), strict=True))
+        return dict(zip(("head_matrix", "tail_matrix"), matrices.chunk(2), strict=True))
 
     def describe_matrices(self, relation: int) -> list[dict[str, Any]]:
         sides, sizes = ["both"] if self._options.matrices == "share" else ["head", "tail"], self.matrices.offsets.diff()

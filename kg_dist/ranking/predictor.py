@@ -123,7 +123,7 @@ class Predictor:
                     if targets is not None:
                         # They join every block, so that they get the same arithmetic as the other candidates.
                         compared = torch.cat([project(ends[targets[positions]]), projected])
-                    yield _Tile(these, candidates, self.scorer.compare_all(queries, compared))
+                    yield _Tile(these, candidates, self.scorer.compare_all(queries, compared).contiguous())
 
     def _by_projection(self, relation_ids: Ids, most: int) -> Iterator[tuple[int, list[tuple[Ids, Tensor, Tensor]]]]:
         """Runs of at most so many queries: their positions, those again on the device, and their relation ids."""

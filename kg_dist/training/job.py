@@ -1,4 +1,4 @@
-"""What the workers are given. Imports no torch, so neither need the process that only hands it over."""
+"""What the workers are given."""
 
 from dataclasses import dataclass
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import as_yaml, build_config, changed_keys, spell, with_defaults
+from kg_dist.config.parsing import as_yaml, build_config, changed_keys, spell, with_defaults, without_unused_additions
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.graph.options import adopt_graph_options, settle_for_graph
@@ -26,7 +26,7 @@ _VALIDATIONS = 12
 class Ledger:
     def __init__(self, folder: SweepFolder, graph: PreparedGraph, space: Space) -> None:
         """Refuses a folder whose trials belong to another graph, space or options."""
-        self.folder, self.graph, self._space = folder, graph, space
+        self.folder, self.graph, self.space = folder, graph, space
         self.shared = space.any_config(lambda point: adopt_graph_options(space.config(point), graph))
         if not graph.triple_count("valid"):
             raise UserError("A sweep chooses on validation triples, and this graph has none. Use split.valid=0.05.")
@@ -47,7 +47,7 @@ class Ledger:
         return self._settled(trial.options)
 
     def sample_configs(self) -> list[Config]:
-        points = filter(self._is_valid, islice(self._space.draws(0), 50))
+        points = filter(self._is_valid, islice(self.space.draws(0), 50))
         return [self.shared, *map(self._settled, points)]
 
     def best_trial(self) -> Trial | None:
@@ -117,10 +117,10 @@ class Ledger:
 
     def _new_trial(self) -> Trial | None:
         """What a run would take comes first, so that the winner is no worse."""
-        if not self.trials and self._is_valid(self._space.start):
-            settled = self._settled(self._space.start).flat()
-            return Trial(0, {key: settled[key] for key in self._space.searched}, is_default=True)
-        point = propose(self._space, self.trials, self._is_valid, self.shared.seed)
+        if not self.trials and self._is_valid(self.space.start):
+            settled = self._settled(self.space.start).flat()
+            return Trial(0, {key: settled[key] for key in self.space.searched}, is_default=True)
+        point = propose(self.space, self.trials, self._is_valid, self.shared.seed)
         return None if point is None else Trial(len(self.trials), point)
 
     def _is_valid(self, point: Point) -> bool:
@@ -131,7 +131,7 @@ class Ledger:
         return True
 
     def _settled(self, point: Point) -> Config:
-        config = adopt_graph_options(self._space.config(point), self.graph)
+        config = adopt_graph_options(self.space.config(point), self.graph)
         settled = settle_for_graph(config, self.graph)
         every = max(1, (settled.train.epochs - settled.pretraining_epochs) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
@@ -139,8 +139,8 @@ class Ledger:
     def _settings(self) -> dict[str, Any]:
         """What the trials depend on, as JSON gives it back."""
         given = {key: value for key, value in self.shared.given().items() if not key.startswith(("cluster.", "tune."))}
-        searched = {key: among._asdict() for key, among in self._space.searched.items()}
-        return json.loads(json.dumps(given | searched))
+        searched = {key: among._asdict() for key, among in self.space.searched.items()}
+        return json.loads(json.dumps(without_unused_additions(given) | searched))
 
     def _refuse_changes(self) -> None:
         self.folder.refuse_other_graph(self.graph.fingerprint)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kg_dist.config.defaults import fanout_for
 from kg_dist.config.parsing import build_config, checked_value, read_options, takes_a_list, with_defaults
+from kg_dist.config.registry import BY_OPTION
 from kg_dist.config.schema import FIELDS, Config, flatten
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location
@@ -56,6 +57,12 @@ class Space:
 
     def config(self, point: Point) -> Config:
         return build_config(self.fixed | point)
+
+    def model_names(self) -> set[str]:
+        """The scorers and encoders that its options name."""
+        fixed = {name for key, name in (self.fixed | self.start).items() if key in BY_OPTION}
+        lists = (among for key, among in self.searched.items() if key in BY_OPTION and isinstance(among, Choices))
+        return fixed.union(*(among.values for among in lists))
 
     def draws(self, seed: int) -> Iterator[Point]:
         """Enough random points to meet every one of a small space."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import xxhash
 
-from kg_dist.config.parsing import build_config
+from kg_dist.config.parsing import build_config, without_unused_additions
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.events import Event, Report, Validated
@@ -39,9 +39,7 @@ def _pretrained(job: TrainingJob, sweep: SweepFolder, train: Train) -> RunFolder
     """The first trial that needs this pre-training does it, and any others wait."""
     config = build_config(job.config.given() | {f"transparse.{key}": value for key, value in _WITHOUT_MATRICES.items()})
     settings = {key: value for key, value in config.flat().items() if not key.startswith(("cluster.", "tune."))}
-    # The hash names a stored folder, so an option that release 1 lacked counts only when it is used.
-    if not config.router.exclude_batch_edges:
-        del settings["router.exclude_batch_edges"]
+    settings = without_unused_additions(settings)
     run = sweep.pretraining_run(xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode()))
     run.folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:

@@ -46,9 +46,42 @@ class Squashed(ProductScorer):
         return (3 * anchors + relations).tanh()
 
 
+class Awkward(Encoder):
+    """It has a submodule per relation, a weight per slot, a tied layer, and a parameter that is not contiguous."""
+
+    name = "awkward"
+    per_relation = ("gates",)
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.gates = torch.nn.Embedding(2 * self.relation_count, self.width)
+        self.slots = torch.nn.Parameter(torch.randn(self.width, context.config.router.neighbours).T)
+        self.first = self.second = torch.nn.Linear(self.width, self.width)
+
+    def forward(self, rows, block):
+        messages = rows[block.neighbours] * self.gates(block.relation_ids.clamp(min=0)) * self.slots
+        return self.second(self.first(rows[block.seed_nodes])) + (messages * (block.neighbours >= 0)[..., None]).amax(1)
+
+
+class Chordal(Scorer):
+    """A distance without inverses, whose scores come transposed."""
+
+    name = "chordal"
+    is_distance = True
+
+    def combine(self, anchors, relations):
+        return anchors * relations.cos()
+
+    def terms(self, queries, candidates):
+        return (queries - candidates).square()
+
+    def compare_all(self, queries, candidates):
+        return super().compare_all(candidates, queries).T
+
+
 @pytest.fixture(scope="module", autouse=True)
 def own_models():
-    with registered(TuckER, RelationalEncoder, Projected, Squashed):
+    with registered(TuckER, RelationalEncoder, Projected, Squashed, Awkward, Chordal):
         yield
 
 
@@ -140,6 +173,40 @@ def test_odd_models_follow_the_seed_and_train_alike_with_and_without_the_fused_s
     loaded, layer = LoadedModel(runs[0].folder), parameters(runs[0])[1]["encoder"]
     expected = loaded.rows.gather(np.arange(graph.entity_count)) @ layer["layer.weight"].T + layer["layer.bias"]
     assert kg_dist.load(runs[0]).vectors(entity_labels(graph)) == pytest.approx(expected.numpy(), abs=1e-5)
+
+
+def test_awkward_models_resume_warm_start_explain_and_take_unseen_entities(graph, tmp_path):
+    options = {"model.encoder": "awkward", "model.scorer": "chordal", "model.dim": 8, "train.lr_decay": 0}
+    options |= {"train.epochs": 2, "cluster.threads": 1}
+    whole = kg_dist.train(graph.folder, out=tmp_path / "whole", options=options)
+    kg_dist.train(graph.folder, out=tmp_path / "resumed", options=options | {"train.epochs": 1})
+    assert_same_model(whole, kg_dist.train(graph.folder, out=tmp_path / "resumed", options=options))
+    model = kg_dist.load(whole).with_links([("new", "in", "cluster 3")])
+    assert model.explain(head="new", relation="in", tail="cluster 3").filter(entity="new")["value"].item() != 0
+    # As many relations as before, under other ids.
+    rows = [(h, "zz" if r == "before" else r, t) for h, r, t in labelled(graph, "train")]
+    still = {"train.init_from": whole, "train.lr": 1e-12, "train.epochs": 1}
+    later = kg_dist.run(write_tsv(tmp_path / "later.tsv", rows), out=tmp_path / "later", options=still)
+    before, after = (parameters(run)[1]["encoder"]["gates.weight"] for run in (whole, later))
+    torch.testing.assert_close(after[[0, 1, 3, 4]], before[[1, 2, 4, 5]])
+
+
+@pytest.mark.parametrize(
+    ("declared", "words"),
+    [
+        ({"defaults": {"cluster.workers": 2}}, "Odd.defaults cannot set cluster.workers"),
+        ({"is_distance": True}, "Subclass Scorer, not ProductScorer"),
+        ({"terms": Chordal.terms}, "Subclass Scorer, not ProductScorer"),
+        ({"per_relation": "core"}, "Odd.per_relation names 'c'"),
+        ({"exports": lambda self: {"both": self.relations}}, "'both' has the shape .6, 4.. Give it 3 rows"),
+    ],
+)
+def test_a_declaration_that_would_mislead_is_refused(graph, tmp_path, declared, words):
+    options = {"model.scorer": "odd", "model.dim": 4, "train.epochs": 1}
+    with registered(type("Odd", (TuckER,), {"name": "odd"} | declared)), pytest.raises(kg_dist.UserError, match=words):
+        run = kg_dist.train(graph.folder, out=tmp_path / "run", options=options)
+        kg_dist.load(run).export(tmp_path / "export")
+        kg_dist.train(graph.folder, out=tmp_path / "later", options={"train.init_from": run, "train.epochs": 1})
 
 
 def test_a_stored_model_names_its_classes_and_a_missing_or_changed_one_gets_a_message(cli, run, graph):

@@ -3,10 +3,12 @@
 import pytest
 import torch
 from helpers import history, prepare_splits, settled
+from interface import STORED
 
 import kg_dist
 from kg_dist.cluster.capacity import Machine, place_trials
 from kg_dist.config.parsing import build_config, shipped
+from kg_dist.runs.warm_start import with_earlier_options
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.store.tensors import read_tensors
 from kg_dist.training.job import TrainingJob
@@ -102,6 +104,18 @@ def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(ledger_of, space_o
     assert [second.next_trial(), second.next_trial().number, second.next_trial()] == [begun, 2, None]
     with pytest.raises(kg_dist.UserError, match=r"differs in train\.lr, seed"):
         ledger_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
+
+
+def test_a_sweep_from_an_earlier_run_stores_the_settings_that_release_1_did(ledger_of, tmp_path, trained):
+    (tmp_path / "space.yaml").write_text("seed: [1, 2]")
+    space = load_space(tmp_path / "space.yaml", None, {"train.init_from": trained}, with_earlier_options)
+    released = (STORED / "interface-1.txt").read_text()
+    assert [key for key in ledger_of(space).folder.noted("settings") if f"option {key} " not in released] == []
+
+
+def test_a_space_knows_the_models_that_its_trials_may_need(space_of):
+    space = space_of("model.scorer: [quate, simple]\nseed: [1, 2]", {"model.encoder": "plain"})
+    assert space.model_names() == {"quate", "simple", "plain"}
 
 
 def test_a_trial_that_has_not_validated_yet_is_kept_unless_the_options_change(ledger_of, space_of):
