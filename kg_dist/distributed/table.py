@@ -54,6 +54,9 @@ class ShardedTable(Vectors):
     def take(self, ids: Tensor) -> Tensor:
         return self.fetch(ids)[0]
 
+    def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        return (self.rows, ids.to(self.group.device)) if self.group.size == 1 else super().lookup(ids)
+
     def fetch(self, ids: Tensor) -> tuple[Tensor, Request]:
         """ids: [n], distinct and rising; returns a copy of their rows [n, width]."""
         asked = served = [len(ids)]

@@ -31,7 +31,7 @@ class Vectors(ABC):
         """This worker's range: a first id, and [rows, width] from it on. A block may be empty."""
 
     def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """ids: of any shape and with repeats. Returns their distinct vectors, and each id's position among those."""
+        """ids: of any shape and with repeats. Returns vectors to read, each at most once, and each id's position."""
         distinct, positions = ids.to(self.group.device).unique(return_inverse=True)
         return self.take(distinct), positions
 

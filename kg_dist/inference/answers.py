@@ -39,4 +39,5 @@ def best_answers(predictor: Predictor, facts: KnownTriples, partial: Triples, mi
         top = predictor.top_answers(queries, wanted.k, None if wanted.include_known else known, wanted.allowed)
     triples = partial[top.queries]
     triples[:, missing] = top.ids
-    return Answers(top.queries, triples, top.scores, top.ranks, known.take(top.queries).contains(top.ids))
+    is_known = known.take(top.queries).contains(top.ids) if wanted.include_known else np.zeros(len(triples), dtype=bool)
+    return Answers(top.queries, triples, top.scores, top.ranks, is_known)

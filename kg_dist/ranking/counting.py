@@ -14,8 +14,6 @@ from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import matches
 from kg_dist.ops.catalogue import Kernels
 
-_HASHED_AT_ONCE = 4096
-
 
 class Candidates:
     """The vectors [n, width] of the entities from the id `first` on."""
@@ -39,8 +37,7 @@ def vector_hashes(vectors: Tensor) -> Ids:
     """[n, width] to [n]: a 64-bit hash of each vector's bits."""
     weights = splitmix64(np.arange(vectors.shape[1], dtype=np.uint64)).view(np.int64) | 1
     factors = torch.from_numpy(weights).to(vectors.device)
-    hashes = [(part.view(torch.int32) * factors).sum(dim=1) for part in vectors.split(_HASHED_AT_ONCE)]
-    return torch.cat(hashes).cpu().numpy()
+    return (vectors.view(torch.int32) * factors).sum(dim=1).cpu().numpy()
 
 
 def count_higher_ranked(

@@ -1,7 +1,8 @@
 """Scores, top answers and exact ranks. Validation, evaluation and a loaded model all get theirs here."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ class Predictor:
         """[2, queries]: the raw and the filtered rank of each query's answer. Ties share their mean rank."""
         group = self.vectors.group
         ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
-        hashes = vector_hashes(ends)[positions[1].cpu().numpy()]
+        hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
         higher = torch.zeros(2, len(hashes), dtype=torch.float64, device=group.device)
         more = 1 if group.device.type == "cpu" else _MORE_ON_A_GPU
         shape = QUERIES_AT_ONCE * more, CANDIDATES_AT_ONCE * more
@@ -113,27 +114,30 @@ class Predictor:
 
         anchors, targets: [queries], rows of `ends`.
         """
-        groups = list(self._by_projection(relation_ids, shape[0]))
+        order, groups = self._by_projection(relation_ids, shape[0])
+        sorting, asked = to_device((torch.from_numpy(order), torch.from_numpy(relation_ids[order])), ends.device)
         for candidates in self._candidates(shape[1]):
-            for projection_id, runs in groups:
+            for projection_id, runs in groups.items():
                 project = self.scorer.projection(projection_id)
                 projected = project(candidates.vectors)
-                for these, positions, asked in runs:
-                    queries, compared = self.scorer.queries(ends[anchors[positions]], asked), projected
+                for run in runs:
+                    these, compared = sorting[run], projected
+                    queries = self.scorer.queries(ends.index_select(0, anchors.index_select(0, these)), asked[run])
                     if targets is not None:
                         # They join every block, so that they get the same arithmetic as the other candidates.
-                        compared = torch.cat([project(ends[targets[positions]]), projected])
-                    yield _Tile(these, candidates, self.scorer.compare_all(queries, compared).contiguous())
+                        compared = torch.cat([project(ends[targets[these]]), projected])
+                    yield _Tile(order[run], candidates, self.scorer.compare_all(queries, compared).contiguous())
 
-    def _by_projection(self, relation_ids: Ids, most: int) -> Iterator[tuple[int, list[tuple[Ids, Tensor, Tensor]]]]:
-        """Runs of at most so many queries: their positions, those again on the device, and their relation ids."""
+    def _by_projection(self, relation_ids: Ids, most: int) -> tuple[Ids, dict[int, list[slice]]]:
+        """An order of the queries, and for each projection the runs in it, of at most so many, that use it."""
         # By relation and then side, queries that project the candidates alike stand together.
-        order = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count))
-        positions, asked = (torch.from_numpy(ids).to(self.vectors.group.device) for ids in (order, relation_ids[order]))
-        projection_ids = self.scorer.projection_ids(asked).cpu().numpy()
-        for start, stop in pairwise([*np.flatnonzero(np.diff(projection_ids, prepend=-1)).tolist(), len(order)]):
-            runs = (slice(at, min(at + most, stop)) for at in range(start, stop, most))
-            yield int(projection_ids[start]), [(order[run], positions[run], asked[run]) for run in runs]
+        order, start = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count)), 0
+        groups: dict[int, list[slice]] = defaultdict(list)
+        for projection_id, same in groupby(self.scorer.projection_ids(torch.from_numpy(relation_ids[order])).tolist()):
+            stop = start + len(list(same))
+            groups[projection_id] += [slice(at, min(at + most, stop)) for at in range(start, stop, most)]
+            start = stop
+        return order, groups
 
     def _candidates(self, most: int) -> Iterator[Candidates]:
         for first, block in self.vectors.blocks():
