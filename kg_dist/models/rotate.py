@@ -43,6 +43,13 @@ class RotatE(Scorer):
         # A number's real and imaginary part each get half of its distance.
         return ((real + imaginary).clamp(min=_LEAST_SQUARE).sqrt() / 2).tile(2)
 
+    def summed_terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        if queries.requires_grad or candidates.requires_grad:
+            return super().summed_terms(queries, candidates)
+        # Ranking needs no gradient, and takes a third of the time in place.
+        real, imaginary = (queries[:, None] - candidates[None]).chunk(2, dim=-1)
+        return real.square().addcmul_(imaginary, imaginary).sqrt_().sum(dim=-1)
+
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         if self._norm == 2:
             return squared_distances(queries, candidates) * -self.scale

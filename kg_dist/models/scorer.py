@@ -72,13 +72,14 @@ class Scorer(ModelModule, ScorerTraits, ABC):
     def _factor(self) -> float:
         return -self.scale if self.is_distance else self.scale
 
+    def summed_terms(self, queries: Tensor, candidates: Tensor) -> Tensor:
+        """queries: [queries, width]; candidates: [n, width], few enough for the cache; returns [queries, n]."""
+        return self.terms(queries[:, None], candidates[None]).sum(dim=-1)
+
     def compare_all(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """queries: [queries, width]; candidates: [n, width], after their projection; returns [queries, n]."""
         pairs = max(1, (_TERMS_AT_ONCE if queries.is_cpu else _TERMS_AT_ONCE_ON_A_GPU) // self.width)
-
-        def totals(some: Tensor, piece: Tensor) -> Tensor:
-            return self.terms(some[:, None], piece[None]).sum(dim=-1)
-
+        totals = self.summed_terms
         # Autograd would keep every pair's terms, gigabytes of them, so the backward pass works them out again.
         compare = partial(checkpoint, totals, use_reentrant=False) if queries.requires_grad else totals
         rows = [
