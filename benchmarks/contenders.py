@@ -21,6 +21,7 @@ from kg_dist.graph.options import settle_for_graph
 from kg_dist.models.base import ModelContext
 from kg_dist.models.products import DistMult
 from kg_dist.ops.catalogue import cpu_kernels
+from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
@@ -105,4 +106,4 @@ class BigGraph(Peer):
         )
         scorer.load_state_dict({"relations": torch.from_numpy(stored["relations"])})
         vectors = ShardedTable(Group(), self._graph.entity_count, torch.from_numpy(stored["entities"]))
-        return mean_reciprocal_rank(task.rank(Predictor(scorer.eval(), vectors)).filtered)
+        return mean_reciprocal_rank(task.rank(Predictor(EmbeddingRanker(scorer.eval(), vectors))).filtered)

@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/growth.py FOLDER [KEY=VALUE...]
 
-On CoDEx-S, the earlier model lacks a seeded tenth of the heads, with all their triples. FOLDER keeps the runs.
+On CoDEx-S, the earlier model lacks a seeded tenth of the heads, with all their triples. FOLDER keeps the runs,
+which have no rules unless the options say so.
 """
 
 import sys
@@ -57,4 +58,4 @@ def main(folder: Path, options: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), parse_assignments(sys.argv[2:]))
+    main(Path(sys.argv[1]), {"rules.enabled": False} | parse_assignments(sys.argv[2:]))

@@ -1,4 +1,4 @@
-"""Trains every encoder and scorer pair with default options, and prints their filtered MRR as a Markdown table.
+"""Trains every encoder and scorer pair with default options but no rules, and prints a table of their filtered MRR.
 
 Usage: python benchmarks/pairs.py INPUT [KEY=VALUE...]
 """
@@ -12,7 +12,7 @@ from kg_dist.config.parsing import choices, parse_assignments
 
 
 def main(graph: str, *assignments: str) -> None:
-    encoders, options = choices("model.encoder"), parse_assignments(assignments)
+    encoders, options = choices("model.encoder"), {"rules.enabled": False} | parse_assignments(assignments)
     print(f"| Scorer | {' | '.join(f'{encoder}, valid | {encoder}, test' for encoder in encoders)} |")
     print("|---" * (1 + 2 * len(encoders)) + "|")
     with tempfile.TemporaryDirectory() as scratch:

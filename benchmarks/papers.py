@@ -89,7 +89,9 @@ def train(runs: Path, pattern: str, options: dict[str, Any]) -> None:
     for name, case in cases():
         if fnmatch.fnmatch(name, pattern):
             out = runs / name / f"seed-{options.get('seed', 0)}"
-            kg_dist.run(case.graph, out=out, config=case.recipe, options=case.options | options)
+            kg_dist.run(
+                case.graph, out=out, config=case.recipe, options={"rules.enabled": False} | case.options | options
+            )
 
 
 def figure(runs: Path, name: str, keys: Sequence[str], paper: float = 0) -> str:
@@ -182,7 +184,7 @@ def page(runs: Path) -> None:
     )
     section(
         "Default options",
-        "Filtered MRR.",
+        "Filtered MRR of the embedding alone, with `rules.enabled=false`.",
         "Graph | Router | Plain",
         ((graph, ours(f"default-{graph}", MRR), ours(f"default-{graph}.plain", MRR)) for graph in DEFAULT_GRAPHS),
     )

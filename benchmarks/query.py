@@ -1,7 +1,7 @@
 """A loaded model's answers beside the bare product and top-k that they need, in alternating turns.
 
 Usage: python benchmarks/query.py RUN
-RUN is a finished run of a product scorer, such as `kg-dist run fb15k-237`.
+RUN is a finished run of a product scorer, such as `kg-dist run fb15k-237 rules.enabled=false`.
 """
 
 import statistics

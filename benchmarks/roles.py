@@ -64,7 +64,9 @@ if __name__ == "__main__":
     runs, mrrs = [], []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
-            run = kg_dist.run(out=folder, options={"seed": seed} | parse_assignments(sys.argv[1:]))
+            run = kg_dist.run(
+                out=folder, options={"seed": seed, "rules.enabled": False} | parse_assignments(sys.argv[1:])
+            )
             runs.append(routed_people(LoadedModel(run.folder)))
             mrrs.append(run.metrics["valid"]["filtered"]["mrr"])
     print(f"Validation MRR: {spread(mrrs)}.")

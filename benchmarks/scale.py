@@ -32,11 +32,11 @@ from kg_dist.distributed.group import Group
 from kg_dist.distributed.scheduling import settle_on_cpus
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
+from kg_dist.training.conclusion import conclude
 from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
 from kg_dist.training.memory import estimate
-from kg_dist.training.worker import conclude
 
 SMALL, LARGE, TRIPLES_PER_ENTITY = 1_000_000, 10_000_000, 4
 STEPS_PER_TURN, TURNS = 64, 16
@@ -86,7 +86,7 @@ class Run:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         # More queries would take longer, but no more memory.
-        config = build_config({"eval.max_triples": 128, **options})
+        config = build_config({"eval.max_triples": 128, "rules.enabled": False, **options})
         self._config = defaults.for_training(config, entities, self._graph.triple_count("train"))
         self._baton = torch.multiprocessing.get_context("spawn").Barrier(workers + 1, timeout=LONGEST_WAIT)
         job = TrainingJob(self._config, self._graph.folder, self._folder, "local")

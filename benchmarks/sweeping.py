@@ -1,7 +1,7 @@
 """What a sweep costs, in runs with the default options, and what it gains over them.
 
 Usage: python benchmarks/sweeping.py INPUT SPACE [KEY=VALUE...]
-Both are timed as commands, from start-up to their results, with all of this machine's cores.
+Both are timed as commands, from start-up to their results, with all of this machine's cores, and without rules.
 """
 
 import json
@@ -37,4 +37,4 @@ def main(folder: Path, source: str, space: str, *options: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), *sys.argv[1:])
+        main(Path(scratch), *sys.argv[1:], "rules.enabled=false")

@@ -139,16 +139,24 @@ def train(
 
 
 def evaluate(
-    run: Location, triples: Inputs | None = None, *, options: Options | None = None, ranks: Location | None = None
+    run: Location,
+    triples: Inputs | None = None,
+    *,
+    options: Options | None = None,
+    ranks: Location | None = None,
+    links: Inputs | None = None,
+    graph: Inputs | None = None,
 ) -> dict[str, Any]:
     """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
 
-    options: `eval.max_triples`, another evaluation scope, and the `input.` options for reading `triples`.
+    options: `eval.max_triples`, another evaluation scope, and the `input.` options for reading triples and facts.
     ranks: a Parquet file to write each triple's ranks to.
+    links: facts to add to the graph first. graph: facts to take its place, whose entities are then the candidates.
     """
     from kg_dist.inference.evaluation import evaluate_model
 
-    return evaluate_model(locate(run), triples, options or {}, None if ranks is None else output_file(ranks))
+    ranks_file = None if ranks is None else output_file(ranks)
+    return evaluate_model(locate(run), triples, options or {}, ranks_file, links, graph)
 
 
 def report(run: Location) -> AnyPath:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from helpers import CHECKOUT, clustered_triples, write_tsv
+from helpers import CHECKOUT, TOWN_OPTIONS, clustered_triples, prepare_splits, town_splits, write_tsv
 from hypothesis import HealthCheck, settings
 from object_store import BUCKET, seaweed
 
@@ -103,6 +103,13 @@ def graph(dump, tmp_path_factory):
 def trained(graph, tmp_path_factory):
     options = {"model.dim": 16, "train.epochs": 6, "train.lr": 0.05}
     return kg_dist.train(graph.folder, out=tmp_path_factory.mktemp("trained"), options=options)
+
+
+@pytest.fixture(scope="session")
+def towns(tmp_path_factory):
+    """A run whose rules do much better than its embedding."""
+    graph = prepare_splits(folder := tmp_path_factory.mktemp("towns"), **town_splits())
+    return kg_dist.train(graph.folder, out=folder / "run", options=TOWN_OPTIONS)
 
 
 @pytest.fixture(scope="session")

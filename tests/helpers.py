@@ -31,6 +31,8 @@ from kg_dist.training import encoded
 from kg_dist.training.objective import Objective
 
 CHECKOUT = Path(__file__).parent.parent
+# A shortlist that leaves most entities out, as on a real graph.
+TOWN_OPTIONS = {"model.dim": 16, "train.epochs": 3, "rules.length": 3, "rules.shortlist": 24}
 
 
 def clustered_triples(clusters=10, size=6):
@@ -42,6 +44,26 @@ def clustered_triples(clusters=10, size=6):
         for heads, tails in zip(members, members[step:], strict=False):
             rows += [(head, relation, tail) for head in heads for tail in tails if draw() < 0.9]
     return rows
+
+
+def town_triples(people=160, prefix="", seed=0):
+    """Most people are citizens of their town's country, and know others in their town. Paths predict both."""
+    random_, rows = random.Random(seed), []
+    town_of = {f"Person::{prefix}{index}": index % (people // 4) for index in range(people)}
+    for person, town in town_of.items():
+        country = town % 8 if random_.random() < 0.9 else random_.randrange(8)
+        rows += [(person, "lives in", f"Town::{prefix}{town}"), (person, "citizen of", f"Country::{prefix}{country}")]
+        near = [other for other in town_of if other != person and town_of[other] == town]
+        rows += [(person, "knows", other) for other in near if random_.random() < 0.6]
+    towns = [(f"Town::{prefix}{town}", "lies in", f"Country::{prefix}{town % 8}") for town in range(people // 4)]
+    return rows + towns
+
+
+def town_splits():
+    rows = town_triples()
+    random.Random(0).shuffle(rows)
+    held = [row for row in rows if row[1] in ("citizen of", "knows")][:150]
+    return {"train": [row for row in rows if row not in held], "valid": held[:100], "test": held[100:]}
 
 
 def write_tsv(file, rows):

@@ -19,6 +19,10 @@ OutOption = Annotated[
     str | None, typer.Option(metavar="DIR", help="The run folder. Default: a new one under ~/kg-dist-runs.")
 ]
 ConfigOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A recipe, or a YAML file of options.")]
+LinksOption = Annotated[str | None, typer.Option(metavar="FILE", help="Facts to add, of new entities or known ones.")]
+GraphOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Facts to answer on, in place of the run's graph.")
+]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print results.")]
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kg_dist
-from kg_dist.cli.arguments import FormatOption, RunArgument, split_arguments
+from kg_dist.cli.arguments import FormatOption, GraphOption, LinksOption, RunArgument, split_arguments
 from kg_dist.cli.tables import Format, print_frame, refuse_binary_on_terminal
-from kg_dist.config.parsing import parse_assignments
+from kg_dist.config.parsing import only_these, parse_assignments
 from kg_dist.core.errors import UserError
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ Tail = Annotated[str | None, typer.Option(metavar="LABEL", help="The tail's labe
 Count = Annotated[int, typer.Option("-k", help="How many answers.")]
 CandidateType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only entities of this type.")]
 Candidates = Annotated[str | None, typer.Option(metavar="FILE", help="Only these entities, one label on each line.")]
-Links = Annotated[str | None, typer.Option(metavar="FILE", help="Triples that link new entities to known ones.")]
+Layout = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="input. options for files of facts.")]
+_PATHS_EXPLAINED = 5
 
 
 class ExportFormat(StrEnum):
@@ -52,7 +53,9 @@ def predict(
     include_known: Annotated[bool, typer.Option("--include-known", help="Also list the graph's own triples.")] = False,
     candidate_type: CandidateType = None,
     candidates: Candidates = None,
-    links: Links = None,
+    why: Annotated[bool, typer.Option("--why", help="Add each answer's best path, and the embedding's score.")] = False,
+    links: LinksOption = None,
+    graph: GraphOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the answers to this Parquet file.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -61,14 +64,14 @@ def predict(
     options = parse_assignments(arguments or [])
     if queries is not None and (head, relation, tail) != (None, None, None):
         raise UserError("Give either --queries, or two of --head, --relation and --tail.")
-    if queries is None and links is None and options:
-        raise UserError(f"{next(iter(options))} has no effect without --queries or --links. Drop it.")
+    if (queries, links, graph) == (None, None, None) and options:
+        raise UserError(f"{next(iter(options))} has no effect without --queries, --links or --graph. Drop it.")
     import polars as pl
 
     from kg_dist.runs.destinations import output_file
 
-    file, model = None if out is None else output_file(out), _model(run, links, options)
-    wanted = {"k": k, "include_known": include_known, **_limits(candidate_type, candidates)}
+    file, model = None if out is None else output_file(out), _model(run, links, options, graph)
+    wanted = {"k": k, "include_known": include_known, "why": why, **_limits(candidate_type, candidates)}
     if queries is None:
         answers = iter([model.predict(head=head, relation=relation, tail=tail, **wanted)])
     else:
@@ -83,7 +86,7 @@ def predict(
 def score(
     run: RunArgument,
     arguments: Annotated[list[str], typer.Argument(metavar="FILE KEY=VALUE...", help="Triples, and input. options.")],
-    links: Links = None,
+    links: LinksOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Score the triples in FILE, and say how likely each is."""
@@ -95,38 +98,82 @@ def score(
 
 
 @app.command()
+def paths(
+    run: RunArgument,
+    head: Annotated[str, typer.Option(metavar="LABEL", help="The head's label or display name.")],
+    relation: Annotated[str, typer.Option(metavar="LABEL", help="The relation's label.")],
+    tail: Annotated[str, typer.Option(metavar="LABEL", help="The tail's label or display name.")],
+    arguments: Layout = None,
+    k: Annotated[int, typer.Option("-k", help="How many paths.")] = 10,
+    links: LinksOption = None,
+    graph: GraphOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the chains of known facts that support a triple."""
+    refuse_binary_on_terminal(form)
+    model = _model(run, links, _layout(arguments, links or graph), graph)
+    found = model._paths_in_words(head, relation, tail, k) if form == Format.TABLE else None
+    if found is None:
+        found = model.paths(head=head, relation=relation, tail=tail, k=k)
+    if not len(found):
+        log.info("No path supports this triple.")
+    if len(found) or form != Format.TABLE:
+        print_frame(found, form)
+
+
+@app.command()
+def rules(run: RunArgument, relation: Relation = None, form: FormatOption = Format.TABLE) -> None:
+    """List the mined rules, the most confident of each relation first."""
+    refuse_binary_on_terminal(form)
+    found = kg_dist.load(run).rules(relation)
+    print_frame(found.drop("body") if form == Format.TABLE else found, form)
+
+
+@app.command()
 def similar(
     run: RunArgument,
     entity: Annotated[str, typer.Argument(metavar="ENTITY", help="A label or a display name.")],
+    arguments: Layout = None,
     k: Count = 10,
     candidate_type: CandidateType = None,
     candidates: Candidates = None,
-    links: Links = None,
+    links: LinksOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the entities whose vectors are most like this one's."""
     refuse_binary_on_terminal(form)
-    print_frame(_model(run, links).similar(entity, k, **_limits(candidate_type, candidates)), form)
+    print_frame(
+        _model(run, links, _layout(arguments, links)).similar(entity, k, **_limits(candidate_type, candidates)), form
+    )
 
 
 @app.command()
 def explain(
     run: RunArgument,
     entity: Annotated[str | None, typer.Argument(metavar="[ENTITY]", help="A label or a display name.")] = None,
+    arguments: Layout = None,
     head: Head = None,
     relation: Relation = None,
     tail: Tail = None,
-    links: Links = None,
+    links: LinksOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show how an entity's neighbours were routed, or where a triple's score comes from."""
+    """Show how an entity's neighbours were routed, or the paths that support a triple and the parts of its score."""
     refuse_binary_on_terminal(form)
-    explanation = _model(run, links).explain(entity, head=head, relation=relation, tail=tail)
+    if entity is not None and head is not None and entity.startswith("input."):
+        arguments = [entity, *(arguments or [])]
+        entity = None
+    model = _model(run, links, _layout(arguments, links))
+    explanation = model.explain(entity, head=head, relation=relation, tail=tail)
     if form != Format.TABLE:
         return print_frame(explanation, form)
     from kg_dist.cli.sections import entity_sections, triple_sections
 
-    for title, table in (triple_sections if entity is None else entity_sections)(explanation):
+    if head is not None and relation is not None and tail is not None:
+        sections = triple_sections(explanation, model._paths_in_words(head, relation, tail, _PATHS_EXPLAINED))
+    else:
+        sections = entity_sections(explanation)
+    for title, table in sections:
         print(f"{title}\n")
         if table is not None:
             print_frame(table, form)
@@ -138,11 +185,12 @@ def explain(
 def export(
     run: RunArgument,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder.")],
-    links: Links = None,
+    arguments: Layout = None,
+    links: LinksOption = None,
     form: Annotated[ExportFormat, typer.Option("--format", help="For which program.")] = ExportFormat.PARQUET,
 ) -> None:
     """Write the vectors by label, with all that scoring needs."""
-    log.info("The vectors are in %s", _model(run, links).export(out, format=form.value))
+    log.info("The vectors are in %s", _model(run, links, _layout(arguments, links)).export(out, format=form.value))
 
 
 @app.command()
@@ -151,9 +199,17 @@ def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A finished ru
     log.info("The report is %s", kg_dist.report(run))
 
 
-def _model(run: str, links: str | None, options: dict[str, Any] | None = None) -> "Model":
-    layout = {key: value for key, value in (options or {}).items() if not key.startswith("cluster.")}
-    return kg_dist.load(run) if links is None else kg_dist.load(run).with_links(links, options=layout)
+def _model(run: str, links: str | None, options: dict[str, Any], graph: str | None = None) -> "Model":
+    layout = {key: value for key, value in options.items() if not key.startswith("cluster.")}
+    model = kg_dist.load(run) if graph is None else kg_dist.load(run).on_graph(graph, options=layout)
+    return model if links is None else model.with_links(links, options=layout)
+
+
+def _layout(arguments: list[str] | None, facts: str | None) -> dict[str, Any]:
+    only_these(options := parse_assignments(arguments or []), "input.")
+    if options and facts is None:
+        raise UserError(f"{next(iter(options))} has no effect without a file of facts, as with --links. Drop it.")
+    return options
 
 
 def _limits(candidate_type: str | None, candidates: str | None) -> dict[str, Any]:

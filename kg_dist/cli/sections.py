@@ -18,12 +18,22 @@ def entity_sections(weights: pl.DataFrame) -> Iterator[Section]:
         yield f"Component {keys[-1]}{f' of table {keys[0]}' * bool(tables)}:", rows
 
 
-def triple_sections(explanation: pl.DataFrame) -> Iterator[Section]:
+def triple_sections(explanation: pl.DataFrame, paths: pl.DataFrame | None) -> Iterator[Section]:
+    """paths: None for a model without rules."""
+    if paths is not None and len(paths):
+        yield "The paths that support it, each with its rule's confidence and support:", paths
+    elif paths is not None:
+        yield "No path supports this triple.", None
     kinds = {kind: rows for (kind,), rows in explanation.partition_by("kind", as_dict=True, include_key=False).items()}
-    yield f"The score is {kinds.pop('score')['value'].item():.4f}.", None
+    score, parts = kinds.pop("score")["value"].item(), ""
+    if "rules" in kinds:
+        added = kinds.pop("rules")["value"].item()
+        parts = f": the embedding's score is {score - added:.4f}, and re-ranking with the evidence adds {added:.4f}"
+    yield f"The score is {score:.4f}{parts}.", None
+    whole = "the embedding's score" if parts else "it"
     titles = {
-        "component": ("Each component's part in it:", "part"),
-        "neighbour": ("The neighbours whose removal changes it most:", "change"),
+        "component": (f"Each component's part in {whole}:", "part"),
+        "neighbour": (f"The neighbours whose removal changes {whole} most:", "change"),
         "matrix": ("The relation's matrices:", "theta"),
     }
     for kind, rows in kinds.items():

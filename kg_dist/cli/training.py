@@ -10,7 +10,9 @@ from kg_dist.cli.arguments import (
     OPTIONS_HELP,
     ConfigOption,
     FormatOption,
+    GraphOption,
     InputArguments,
+    LinksOption,
     OutOption,
     RunArgument,
     paths_and_options,
@@ -102,12 +104,14 @@ def evaluate(
     ranks: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write each triple's ranks to this Parquet file.")
     ] = None,
+    links: LinksOption = None,
+    graph: GraphOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Rank the run's test split, or the triples in FILE."""
     refuse_binary_on_terminal(form)
     files, options = split_arguments(arguments, None)
-    figures = kg_dist.evaluate(run, files or None, options=options, ranks=ranks)
+    figures = kg_dist.evaluate(run, files or None, options=options, ranks=ranks, links=links, graph=graph)
     _print_metrics({"file" if files else "test": figures}, form, True)
 
 

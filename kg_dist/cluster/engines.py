@@ -125,8 +125,8 @@ class Engine:
 def answer_batches(
     model: "LoadedModel", options: ClusterOptions, wanted: "Wanted", batches: "Iterable[QueryBatch]"
 ) -> "Iterator[pl.DataFrame]":
-    """As Ray tasks if there is a cluster, unless the model has added links, which the other nodes would not know."""
-    if (address := cluster_address(options)) and not len(model.added_triples):
+    """As Ray tasks if there is a cluster, unless the model has other facts, which the other nodes would not know."""
+    if (address := cluster_address(options)) and model.facts is model.graph:
         from kg_dist.cluster.ray_predictions import predict_on_ray
 
         return predict_on_ray(address, options, model.stored, wanted, list(batches))

@@ -25,6 +25,7 @@ _DISTANCE = {
 
 TRIPLES_PER_PARTITION = 1_000_000
 _FEWEST_STEPS = 2_000
+_PATHS_PER_ANCHOR = 30_000
 _SCORES_PER_EVALUATION = 20_000_000_000
 
 
@@ -82,6 +83,20 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
         },
     )
+
+
+def for_rules(config: Config, branching: float, relation_count: int) -> Config:
+    """branching: the neighbours of the entity that an average step leads to."""
+    # A rule's body and its relation are the digits of one 63-bit number.
+    longest = next(
+        length for length in range(8, 0, -1) if length == 1 or (2 * relation_count + 1) ** (length + 1) < 2**63
+    )
+    if "rules.length" in config.given() and config.rules.length > longest:
+        raise UserError(
+            f"With {relation_count:,} relations, paths can have {longest} steps. Use rules.length={longest}."
+        )
+    length = _clamp(int(math.log(_PATHS_PER_ANCHOR, max(2.0, branching))), 2, 5)
+    return with_defaults(config, {"rules.length": min(length, longest)})
 
 
 def most_trials(config: Config) -> int:

@@ -20,7 +20,7 @@ _CHOSEN_TOGETHER = {
     ("train.loss", "train.typed_negatives"): ("train.popular_negatives",),
 }
 """Naming any of the first options keeps all the second from being inherited."""
-_ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False}
+_ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False, "rules.enabled": False}
 """Each with the value that a run stored without it has."""
 
 
@@ -56,7 +56,7 @@ def stored_config(options: Mapping[str, Any], folder: AnyPath) -> Config:
                 f"{folder} needs the {registry.kind} {name!r}, which is not installed. Install the package that "
                 "provides it, or pass its class to kg_dist.extend.register first."
             )
-    return build_config(options)
+    return build_config(_ADDED_SINCE_RELEASE_1 | dict(options))
 
 
 def checked_value(key: str, value: Any) -> Any:

@@ -207,6 +207,14 @@ class TrainOptions(OptionGroup):
     _paths = field_validator("init_from", mode="before")(_path_as_text)
 
 
+class RulesOptions(OptionGroup):
+    enabled: bool = option(True, "Mine path rules, re-rank the embedding's answers with them, and give reasons.")
+    length: int = automatic(2, "The longest path: from 2 on a dense graph to 5 on a sparse one.", ge=1, le=8)
+    shortlist: int = option(128, "Candidates re-ranked per query; the rules propose a third of them.", ge=3, le=4096)
+    budget: int = option(32768, "Most paths of each length that one query follows.", ge=16, le=2**24)
+    direct_links: bool = option(True, "Take it as evidence that two entities are already linked by another triple.")
+
+
 class EvalOptions(OptionGroup):
     max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
     monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
@@ -255,6 +263,7 @@ class Config(OptionGroup):
     router: RouterOptions = RouterOptions()
     transparse: TranSparseOptions = TranSparseOptions()
     train: TrainOptions = TrainOptions()
+    rules: RulesOptions = RulesOptions()
     eval: EvalOptions = EvalOptions()
     tune: TuneOptions = TuneOptions()
     cluster: ClusterOptions = ClusterOptions()

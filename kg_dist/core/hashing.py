@@ -26,6 +26,8 @@ class Purpose(IntEnum):
     EVALUATION_SAMPLE = 12
     FALSE_TRIPLES = 13
     MODEL_WEIGHTS = 14
+    FOLDS = 15
+    RERANKER = 16
 
 
 def splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

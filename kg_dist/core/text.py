@@ -1,5 +1,6 @@
 """Values and users' labels as text that is safe in a terminal, a page or a spreadsheet."""
 
+import json
 import re
 from typing import Any
 
@@ -17,6 +18,8 @@ def inert(text: str) -> str:
 def for_spreadsheet(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
     if not isinstance(value, str):
         return value
     # A spreadsheet would run these as formulas.

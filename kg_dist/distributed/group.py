@@ -1,6 +1,11 @@
 """The workers of one run. A lone worker runs the same code, with collectives that return at once."""
 
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -39,6 +44,26 @@ class Group:
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def gather_at_rank_zero(self, value: Any) -> list[Any]:
+        """As `gather`, for large values. The other workers get an empty list."""
+        values = [value] * self.size * self.is_rank_zero
+        if self.size > 1:
+            dist.gather_object(value, values if self.is_rank_zero else None)
+        return values
+
+    @contextmanager
+    def folder_of_machine(self, prefix: str, fill: Callable[[Path], None]) -> Iterator[Path]:
+        """A temporary folder that one worker of each machine fills, for all of them to map."""
+        with tempfile.TemporaryDirectory(prefix=prefix) as mine:
+            # Containers may share a host name but not a disk, so a worker must also see the folder that it picks.
+            offers = self.gather((socket.gethostname(), mine))
+            folder = next(Path(path) for host, path in offers if host == socket.gethostname() and Path(path).is_dir())
+            if folder == Path(mine):
+                fill(folder)
+            self.wait_for_all()
+            yield folder
+            self.wait_for_all()
 
     def exchange(self, tensor: Tensor, sending: list[int], receiving: list[int]) -> Tensor:
         """Send `sending[w]` rows to each worker w in turn, and return the `receiving[w]` rows that came from each."""

@@ -1,9 +1,12 @@
 """From a triple's score to its chance of being true, among validation data's true and false triples."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
 from kg_dist.graph.queries import Ids
@@ -20,6 +23,13 @@ class Calibration(NamedTuple):
     thresholds: Floats
     slopes: Floats
     intercepts: Floats
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(*(tensors[name].numpy() for name in cls._fields))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.from_numpy(values) for name, values in self._asdict().items()}
 
     def chances(self, relations: Ids, scores: Floats) -> Floats:
         return _logistic(self.slopes[relations] * scores + self.intercepts[relations])

@@ -14,7 +14,7 @@ from kg_dist.evaluation.false_triples import generate_false_triples
 from kg_dist.evaluation.metrics import RankArray, by_group, by_side, rank_metrics
 from kg_dist.evaluation.ranks import RankingTask, Ranks
 from kg_dist.evaluation.samples import sample_split, sample_triples
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import PreparedGraph, Triples, join_triples
@@ -30,16 +30,28 @@ class Evaluation(NamedTuple):
     in_train: NDArray[np.bool_]
 
 
+class _Examples(NamedTuple):
+    """True and false triples to tell apart."""
+
+    triples: Triples
+    truths: NDArray[np.bool_]
+    are_generated: bool
+
+    def with_scores(self, scores: NDArray[np.float64]) -> LabelledScores | None:
+        return LabelledScores(self.triples[:, 1], scores, self.truths) if len(scores) else None
+
+
 class Evaluator:
     """Its methods are collective, and give every worker the same result."""
 
-    def __init__(self, config: Config, graph: PreparedGraph, predictor: Predictor) -> None:
-        self._graph, self._predictor = graph, predictor
-        self._most, self._seed, self._scope = (
-            config.eval.max_triples,
-            config.seed,
-            EvaluationScope(graph, config.eval),
-        )
+    def __init__(
+        self, config: Config, graph: PreparedGraph, predictor: Predictor, thresholds: NDArray[np.float64] | None = None
+    ) -> None:
+        """thresholds: [relations], if they are not to be fitted on the graph's validation triples."""
+        self._graph, self._predictor, self._given_thresholds = graph, predictor, thresholds
+        self._most, self._seed = config.eval.max_triples, config.seed
+        self._scope = EvaluationScope(graph, config.eval)
+        self._validation_scores: NDArray[np.float64] | None = None
 
     def split(self, split: str) -> Evaluation | None:
         """None if the split has nothing within the evaluation scope."""
@@ -50,31 +62,51 @@ class Evaluator:
         if not available:
             return None
         true, false = self._sample(*(graph.triple_parts(split, true=truth) for truth in (True, False)))
-        is_whole_validation = split == "valid" and not is_limited
-        labelled = self._validation if is_whole_validation else self._score(true, false, _NO_TRIPLES)
-        return self._rank(true, available, _NO_TRIPLES, self._classify(labelled, not len(false)))
+        if split != "valid":
+            return self._rank(self._predictor, true, available, self._examples(true, false, KnownTriples(graph)))
+        examples = self._examples(true, false, KnownTriples(graph, WITHOUT_TEST)) if is_limited else self._validation
+        return self._rank(self._predictor.held_out(), true, available, examples)
 
     def other_triples(self, true: Triples, false: Triples) -> Evaluation | None:
         """Triples from outside the graph's splits. The true ones join the filter."""
         if not (available := len(self._scope.among(true))):
             return None
         (sample, false), also_true = self._sample([true], [false]), self._graph.with_mirrors(true)
-        return self._rank(
-            sample, available, also_true, self._classify(self._score(sample, false, also_true), not len(false))
-        )
+        examples = self._examples(sample, false, KnownTriples(self._graph, added=also_true))
+        return self._rank(self._predictor, sample, available, examples, also_true)
 
     def calibration(self) -> Calibration:
-        return calibrate(self._validation, self._graph.relation_count)
+        return calibrate(self._scored_validation(), self._graph.relation_count)
+
+    def embedding_calibration(self) -> Calibration:
+        """For the first stage's scores, which are those that exported vectors give."""
+        triples = self._validation.triples
+        scored = self._validation.with_scores(self._predictor.first.score_triples(triples)) if len(triples) else None
+        return calibrate(scored, self._graph.relation_count)
+
+    def thresholds(self) -> NDArray[np.float64]:
+        """[relations]. NaN without validation data."""
+        if self._given_thresholds is not None:
+            return self._given_thresholds
+        scored, count = self._scored_validation(), self._graph.relation_count
+        return np.full(count, np.nan) if scored is None else fit_thresholds(scored, count)
 
     def _sample(self, *kinds: Iterable[Triples]) -> list[Triples]:
         return [sample_triples(map(self._scope.among, parts), self._most, self._seed) for parts in kinds]
 
     def _rank(
-        self, triples: Triples, available: int, also_true: Triples, classification: dict[str, Any] | None
+        self,
+        predictor: Predictor,
+        triples: Triples,
+        available: int,
+        examples: _Examples,
+        also_true: Triples = _NO_TRIPLES,
     ) -> Evaluation:
         graph = self._graph
-        task = RankingTask(graph, triples, self._predictor.vectors.group, also_true, self._scope)
-        ranks, popular = task.rank(self._predictor), task.by_popularity()
+        task = RankingTask(graph, triples, predictor.first.vectors.group, also_true, self._scope)
+        (ranks, by_stage, scores), popular = task.rank_and_score(predictor, examples.triples), task.by_popularity()
+        if predictor.is_held_out and not self._scope.described():
+            self._validation_scores = scores
         in_train = KnownTriples(graph, ["train"]).contains(triples)
         relations, both = graph.relations.take(triples[:, 1]), (ranks.filtered, popular.filtered)
         figures = {
@@ -86,10 +118,14 @@ class Evaluator:
             "filtered": rank_metrics(*both),
             "raw": rank_metrics(ranks.raw, popular.raw),
             "novel": rank_metrics(*(each[~in_train] for each in both)),
+            "by_stage": {
+                stage: rank_metrics(by_stage[stage], popular.filtered) if stage in by_stage else None
+                for stage in ("embedding", "rules")
+            },
             "by_side": by_side(*both),
             "by_relation": by_group(*both, relations["label"].to_pylist()),
             "by_category": by_group(*both, relations["category"].fill_null("unseen").to_pylist()),
-            "classification": classification,
+            "classification": self._classify(examples, scores),
         }
         return Evaluation(figures, triples, ranks, popular.filtered, in_train)
 
@@ -100,29 +136,33 @@ class Evaluator:
             trained[part[:, ::2]] = True
         return ~trained[triples[:, ::2]].all(axis=1) | (self._graph.relation_counts()[triples[:, 1], 0] == 0)
 
-    def _classify(self, labelled: LabelledScores | None, generated: bool) -> dict[str, Any] | None:
-        """None without validation data to fit thresholds on, or without false triples."""
-        if labelled is None or self._validation is None:
+    def _classify(self, examples: _Examples, scores: NDArray[np.float64]) -> dict[str, Any] | None:
+        """None without thresholds, or without false triples."""
+        labelled = examples.with_scores(scores)
+        if labelled is None or np.isnan((thresholds := self.thresholds())[labelled.relations]).any():
             return None
         return {
-            "accuracy": accuracy(labelled, fit_thresholds(self._validation, self._graph.relation_count)),
+            "accuracy": accuracy(labelled, thresholds),
             "true": int(labelled.truths.sum()),
             "false": int((~labelled.truths).sum()),
-            "false_triples": "generated" if generated else "given",
+            "false_triples": "generated" if examples.are_generated else "given",
         }
 
     @cached_property
-    def _validation(self) -> LabelledScores | None:
+    def _validation(self) -> _Examples:
         """Of all relations, whatever the scope."""
         true, false = (sample_split(self._graph, "valid", self._most, self._seed, truth) for truth in (True, False))
-        return self._score(true, false, _NO_TRIPLES) if len(true) else None
+        return self._examples(true, false, KnownTriples(self._graph, WITHOUT_TEST))
 
-    def _score(self, true: Triples, false: Triples, also_true: Triples) -> LabelledScores | None:
-        if not len(false):
-            true, false = generate_false_triples(self._graph, true, also_true, self._seed)
-        if not len(false):
-            return None
-        triples = np.concatenate([true, false])
-        return LabelledScores(
-            triples[:, 1], self._predictor.score_triples(triples), np.arange(len(triples)) < len(true)
-        )
+    def _scored_validation(self) -> LabelledScores | None:
+        triples = self._validation.triples
+        if self._validation_scores is None:
+            self._validation_scores = self._predictor.held_out().score_triples(triples) if len(triples) else np.empty(0)
+        return self._validation.with_scores(self._validation_scores)
+
+    def _examples(self, true: Triples, false: Triples, facts: KnownTriples) -> _Examples:
+        """Empty unless there are both kinds. facts: what generated false triples are drawn from, and must not be."""
+        if are_generated := bool(len(true) and not len(false)):
+            true, false = generate_false_triples(self._graph, true, facts, self._seed)
+        triples = np.concatenate([true, false]) if len(true) else _NO_TRIPLES
+        return _Examples(triples, np.arange(len(triples)) < len(true), are_generated)

@@ -12,15 +12,14 @@ _LARGEST_POOL, _SMALLEST_POOL, _ALL_POOLS = 10_000, 64, 2**20
 
 
 def generate_false_triples(
-    graph: PreparedGraph, triples: Triples, also_true: Triples, seed: int
+    graph: PreparedGraph, triples: Triples, facts: KnownTriples, seed: int
 ) -> tuple[Triples, Triples]:
-    """Swap each triple's head or tail for an entity seen in that place of that relation, never making a known triple.
+    """Swap each triple's head or tail for an entity seen in that place of that relation, never making one of `facts`.
 
     Returns the true triples for which that worked, and a false one for each. In a relation that links nearly all its
     heads to nearly all its tails it may not work; leaving those out keeps true and false in balance.
     """
     queries = Queries.both_sides(triples, graph.relation_count)
-    facts = KnownTriples(graph, added=also_true)
     pools = _pools(graph, np.unique(queries.relation_ids), facts, seed)
     starts = np.searchsorted(pools, queries.relation_ids * graph.entity_count)
     sizes = np.searchsorted(pools, (queries.relation_ids + 1) * graph.entity_count) - starts

@@ -1,5 +1,6 @@
 """The ranks of some triples' heads and tails, by a model and by popularity."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 
 from kg_dist.distributed.group import Group
 from kg_dist.evaluation.popularity import count_more_popular
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.known import WITHOUT_TEST, KnownAnswers, KnownTriples
 from kg_dist.graph.queries import Queries
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.store.graph import PreparedGraph, Triples, even_share
+from kg_dist.store.graph import PreparedGraph, Triples, even_share, join_triples
 
 
 class Ranks(NamedTuple):
@@ -20,6 +21,13 @@ class Ranks(NamedTuple):
 
     raw: NDArray[np.float64]
     filtered: NDArray[np.float64]
+
+
+class Outcome(NamedTuple):
+    ranks: Ranks
+    by_stage: dict[str, NDArray[np.float64]]
+    """Filtered, and laid out like those."""
+    scores: NDArray[np.float64]
 
 
 class RankingTask:
@@ -42,14 +50,31 @@ class RankingTask:
 
     def rank(self, predictor: Predictor) -> Ranks:
         """Collective."""
-        return self._by_triple(predictor.ranks(self._queries, self._known, self._allowed))
+        return self.rank_and_score(predictor, join_triples([])).ranks
+
+    def rank_and_score(self, predictor: Predictor, triples: Triples) -> Outcome:
+        """Collective. Also scores those triples."""
+        found = predictor.rank(self._queries, self._known, self._allowed, triples)
+        by_stage = {stage: self._by_triple(ranks) for stage, ranks in found.by_stage.items()}
+        return Outcome(Ranks(self._by_triple(found.raw), self._by_triple(found.filtered)), by_stage, found.scores)
+
+    def with_and_without_test(self, predictor: Predictor) -> NDArray[np.float64]:
+        """Collective. [2, triples, 2]: the embedding's filtered ranks, and those that leave the test triples in."""
+        filters = [self._known, self._known_without_test]
+        return self._by_triple(predictor.first.ranks(self._queries, filters, self._allowed)[1:])
 
     def by_popularity(self) -> Ranks:
         """Collective. The ranks of a guess by popularity."""
         higher = count_more_popular(self._graph, self._queries, self._known, self._shard, self._allowed)
-        return self._by_triple(1 + self._group.sum(torch.from_numpy(higher).to(self._group.device)).cpu().numpy())
+        total = self._group.sum(torch.from_numpy(higher).to(self._group.device)).cpu().numpy()
+        return Ranks(*self._by_triple(1 + total))
 
-    def _by_triple(self, by_query: NDArray[np.float64]) -> Ranks:
-        ranks = np.full((2, *self._is_asked.shape), np.nan)
-        ranks[:, self._is_asked] = by_query
-        return Ranks(*ranks)
+    @cached_property
+    def _known_without_test(self) -> KnownAnswers:
+        return KnownTriples(self._graph, WITHOUT_TEST).answers(self._queries, self._shard)
+
+    def _by_triple(self, by_query: NDArray[np.float64]) -> NDArray[np.float64]:
+        """[..., queries] to [..., triples, 2]."""
+        ranks = np.full((*by_query.shape[:-1], *self._is_asked.shape), np.nan)
+        ranks[..., self._is_asked] = by_query
+        return ranks

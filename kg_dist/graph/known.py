@@ -12,6 +12,8 @@ from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import find, matches
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
 
+WITHOUT_TEST = ("train", "valid")
+"""The splits that may shape a model."""
 _BYTES_PER_TRIPLE = 3 * 16
 _ALL_IDS = (0, 2**32)
 
@@ -30,6 +32,11 @@ class KnownAnswers(NamedTuple):
     def contains(self, answers: Ids) -> NDArray[np.bool_]:
         """answers: [..., queries]; whether each is a known answer to its query."""
         return find(self.entries, self.lists << 32 | answers)[1]
+
+    def counts(self, allowed: NDArray[np.bool_] | None) -> Ids:
+        """[queries]: how many of its answers are allowed. allowed: [entities], or None for all."""
+        entries = self.entries if allowed is None else self.entries[allowed[self.entries & (2**32 - 1)]]
+        return entries.searchsorted((self.lists + 1) << 32) - entries.searchsorted(self.lists << 32)
 
     def pairs(self, within: tuple[int, int] = _ALL_IDS) -> tuple[Ids, Ids]:
         """Every known answer in a range of ids: its query's position, rising, and the answer."""

@@ -19,6 +19,11 @@ def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
     valid = graph.manifest["held_out"]["valid"]
     leakage = max(valid["also_in_train"], valid["reverse_link_in_train"]) / max(1, graph.triple_count("valid"))
+    lists = graph.manifest["neighbour_lists"]
+    branching = sum(length**2 * count for length, count in lists) / max(
+        1, sum(length * count for length, count in lists)
+    )
+    config = defaults.for_rules(config, branching, graph.relation_count)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), leakage)
 
 

@@ -36,5 +36,10 @@ class Queries(NamedTuple):
         """[queries]: equal where queries ask the same, whatever their answers."""
         return self.relation_ids << 32 | self.anchors
 
+    def distinct(self) -> tuple[Self, Ids]:
+        """One of each that asks the same, by anchor, and every query's position among those."""
+        _, firsts, positions = np.unique(self.anchors << 32 | self.relation_ids, return_index=True, return_inverse=True)
+        return self.take(firsts), positions
+
     def take(self, which: slice | Ids) -> Self:
         return type(self)(*(column[which] for column in self))

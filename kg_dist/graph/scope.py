@@ -27,6 +27,10 @@ class EvaluationScope:
         asked = self.relations[triples[:, 1], None] & self._sides
         return asked if self.candidates is None else asked & self.candidates[triples[:, ::-2]]
 
+    def relation_ids(self) -> NDArray[np.bool_]:
+        """[relation ids]: those whose queries it asks."""
+        return (self._sides[:, None] & self.relations).ravel()
+
     def among(self, triples: Triples) -> Triples:
         return triples[self.asked(triples).any(axis=1)] if self.described() else triples
 

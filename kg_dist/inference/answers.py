@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.predictor import Allowed, Predictor
+from kg_dist.ranking.embedding import Allowed
+from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import Triples
 
 
@@ -16,6 +17,7 @@ class Wanted(NamedTuple):
     include_known: bool
     allowed: Allowed = None
     """It does not limit relations."""
+    why: bool = False
 
 
 class Answers(NamedTuple):
@@ -26,6 +28,8 @@ class Answers(NamedTuple):
     scores: NDArray[np.float32]
     ranks: Ids
     known: NDArray[np.bool_]
+    missing: int
+    """The column that was asked for."""
 
 
 def best_answers(predictor: Predictor, facts: KnownTriples, partial: Triples, missing: int, wanted: Wanted) -> Answers:
@@ -34,10 +38,10 @@ def best_answers(predictor: Predictor, facts: KnownTriples, partial: Triples, mi
         known = facts.relations(heads := partial[:, 0], tails := partial[:, 2])
         top = predictor.top_relations(heads, tails, wanted.k, None if wanted.include_known else known)
     else:
-        queries = Queries.one_side(partial, predictor.scorer.relation_count, ask_head=missing == 0)
+        queries = Queries.one_side(partial, predictor.first.scorer.relation_count, ask_head=missing == 0)
         known = facts.answers(queries)
         top = predictor.top_answers(queries, wanted.k, None if wanted.include_known else known, wanted.allowed)
     triples = partial[top.queries]
     triples[:, missing] = top.ids
     is_known = known.take(top.queries).contains(top.ids) if wanted.include_known else np.zeros(len(triples), dtype=bool)
-    return Answers(top.queries, triples, top.scores, top.ranks, is_known)
+    return Answers(top.queries, triples, top.scores, top.ranks, is_known, missing)

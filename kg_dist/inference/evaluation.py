@@ -16,6 +16,7 @@ from kg_dist.evaluation.evaluator import Evaluation, Evaluator
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
+from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_triples
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.store.files import replacing
@@ -24,13 +25,28 @@ from kg_dist.store.graph import COLUMNS, Triples
 log = logging.getLogger(__name__)
 
 
-def evaluate_model(path: AnyPath, files: Any, options: Mapping[str, Any], ranks_file: AnyPath | None) -> dict[str, Any]:
+def evaluate_model(
+    path: AnyPath,
+    files: Any,
+    options: Mapping[str, Any],
+    ranks_file: AnyPath | None,
+    links: Any = None,
+    graph: Any = None,
+) -> dict[str, Any]:
     asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
+    if graph is not None and files is None:
+        raise UserError("The run's test triples are not about another graph. Give a file of triples to evaluate on it.")
     model = LoadedModel(path)
     kept = inherited_options(model.config, flatten(options), ("seed", "eval.max_triples", *SCOPE_KEYS))
     config = with_defaults(asked, kept)
+    if graph is not None:
+        from kg_dist.inference.unseen_graph import on_unseen_graph
+
+        model = on_unseen_graph(model, read_triples(graph, model.input_options(asked), true_only=True))
+    if links is not None:
+        model = with_unseen_entities(model, read_triples(links, model.input_options(asked), true_only=True))
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
-    evaluator = Evaluator(config, model.graph, model.predictor(kernels))
+    evaluator = Evaluator(config, model.facts, model.predictor(kernels), model.thresholds())
     if files is None:
         evaluation, more = evaluator.split("test"), {}
         if model.config.train.init_from:

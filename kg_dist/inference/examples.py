@@ -1,12 +1,14 @@
 """A few predictions to show at the end of a run."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
 from kg_dist.evaluation.samples import sample_triples
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.inference.answers import Wanted, best_answers
+from kg_dist.inference.answers import Answers, Wanted, best_answers
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import answers_table
 from kg_dist.store.graph import Triples
@@ -28,11 +30,17 @@ def example_triples(model: LoadedModel) -> Triples:
     return triples[np.argsort(is_repeat, kind="stable")[:_QUERIES]]
 
 
-def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
-    """The best answers outside train; `held_out` marks those known to be true."""
-    scope, train, tables = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"]), []
+def example_answers(model: LoadedModel) -> Iterator[Answers]:
+    """The best answers outside train, for each example. They are `known` if they were held out."""
+    scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"])
     for triple in example_triples(model)[:, None]:
         missing = 2 if scope.asked(triple)[0, 0] else 0
         answers = best_answers(model.predictor(), train, triple, missing, Wanted(_ANSWERS, False, scope.candidates))
-        tables.append(answers_table(model, answers._replace(known=model.known.contains(answers.triples))))
-    return pl.concat(tables).drop("rank").rename({"known": "held_out"}) if tables else None
+        yield answers._replace(known=model.known.contains(answers.triples))
+
+
+def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
+    tables = [answers_table(model, answers, model.has_rules) for answers in example_answers(model)]
+    if not tables:
+        return None
+    return pl.concat(tables).drop("rank", "embedding_score", strict=False).rename({"known": "held_out"})

@@ -36,14 +36,19 @@ def routing_weights(model: LoadedModel, entity: int) -> pl.DataFrame:
     return pl.DataFrame(named | figures | names)
 
 
+def are_nearly_uniform(model: LoadedModel, weights: pl.DataFrame) -> bool:
+    return bool((np.abs(weights["weight"].to_numpy() * model.config.router.components - 1) <= NEARLY_UNIFORM).all())
+
+
 def remarks(model: LoadedModel, entity: int, weights: pl.DataFrame) -> Iterator[str]:
     """What a reader of those weights should know."""
-    linked = KnownTriples(model.graph, ["train"], model.added_triples if entity in model.added_links else None)
+    linked = KnownTriples(model.facts if entity in model.added_links else model.graph, ["train"])
     sampled, components = len(model.sampled_neighbours(entity).neighbours), model.config.router.components
     yield f"The router sampled {sampled:,} of this entity's {linked.neighbour_count(entity):,} neighbours in train."
     if sampled and not model.config.router.neighbour_weight:
         yield "With router.neighbour_weight=0, they have no effect on its vector."
-    elif sampled and np.abs((values := weights["weight"].to_numpy()) * components - 1).max() <= NEARLY_UNIFORM:
+    elif sampled and are_nearly_uniform(model, weights):
+        values = weights["weight"].to_numpy()
         yield (
             f"The weights are nearly uniform: all lie between {values.min():.3f} and "
             f"{values.max():.3f}, where averaging gives {1 / components:.3f}. Read little into their order."
@@ -51,17 +56,29 @@ def remarks(model: LoadedModel, entity: int, weights: pl.DataFrame) -> Iterator[
 
 
 def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> pl.DataFrame:
-    """Rows of four kinds: the `score`, each `component`'s part in it, each `neighbour`'s effect, each `matrix`."""
+    """Rows of several kinds: the `score`, the parts in it of each `component` and of the `rules`, each `neighbour`'s
+    effect on the embedding's score, and each `matrix`.
+    """
     scorer, encoder = model.link_model.scorer, model.link_model.encoder
     heads, tails = model.vectors.gather([head, tail])[:, None]
     terms = scorer.triple_terms(heads, torch.tensor([relation]), tails)[0].double()
-    records: list[dict[str, Any]] = [{"kind": "score", "value": (score := terms.sum().item())}]
+    score = by_embedding = terms.sum().item()
+    if model.has_rules:
+        score = model.predictor().score_triples(np.array([[head, relation, tail]])).item()
+    records: list[dict[str, Any]] = [{"kind": "score", "value": score}]
     if encoder.has_components:
         values = terms.view(scorer.parts, model.config.router.components, -1).sum(dim=(0, 2)).tolist()
         records += [
-            {"kind": "component", "value": value, "component": component, "share": value / score if score else None}
+            {
+                "kind": "component",
+                "value": value,
+                "component": component,
+                "share": value / by_embedding if by_embedding else None,
+            }
             for component, value in enumerate(values)
         ]
+    if model.has_rules:
+        records.append({"kind": "rules", "value": score - by_embedding})
     if encoder.uses_neighbours:
         removals = (row for end in dict.fromkeys([head, tail]) for row in _removals(model, end, head, relation, tail))
         records += sorted(removals, key=lambda row: -abs(row["value"]))

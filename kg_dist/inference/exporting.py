@@ -13,9 +13,10 @@ from torch import Tensor
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import for_spreadsheet
+from kg_dist.evaluation.calibration import Calibration
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.inference.scoring import load_calibration
 from kg_dist.store.files import durable, is_vacant, part_name, staged_folder, write_manifest, write_text
+from kg_dist.store.model import CALIBRATION
 
 _DESCRIPTION = "export.json"
 _ENTRIES = (
@@ -47,9 +48,9 @@ def _entity_blocks(model: LoadedModel) -> Iterator[tuple[dict[str, Any], Tensor]
 
 
 def _relation_arrays(model: LoadedModel) -> dict[str, Tensor]:
-    """Each [relations, ...]."""
-    calibration = zip(("threshold", "slope", "intercept"), map(torch.from_numpy, load_calibration(model)), strict=True)
-    return model.link_model.exports() | dict(calibration)
+    """Each [relations, ...]. The calibration is that of the embedding's scores, which are all that vectors give."""
+    calibration = map(torch.from_numpy, Calibration.from_tensors(model.stored.part(CALIBRATION)))
+    return model.link_model.exports() | dict(zip(("threshold", "slope", "intercept"), calibration, strict=True))
 
 
 def _as_column(values: Tensor) -> pa.Array:

@@ -41,6 +41,10 @@ class Labels:
             False,
         )
 
+    @classmethod
+    def of_these(cls, labels: pl.Series) -> Self:
+        return cls("entity", [0, len(labels)], lambda _: labels.to_frame("label").with_columns(_NO_NAME), False)
+
     def followed_by(self, labels: pl.Series) -> Self:
         def read(part: int) -> pl.DataFrame:
             return self._read(part) if part < len(self._starts) else labels.to_frame("label").with_columns(_NO_NAME)
@@ -88,6 +92,11 @@ class Labels:
         parts = np.searchsorted(self._starts, ids, side="right") - 1
         found = [self._read(n)[column].gather(ids[parts == n] - self._starts[n]) for n in np.unique(parts).tolist()]
         return pl.concat([pl.Series(dtype=pl.String), *found]).gather(np.argsort(np.argsort(parts, kind="stable")))
+
+    def shown(self, ids: ArrayLike) -> list[str]:
+        """Display names, or labels where there are none."""
+        labels = self.of(ids)
+        return (self.of(ids, "name").fill_null(labels) if self.has_names else labels).to_list()
 
     def names_of(self, **ids: ArrayLike) -> dict[str, pl.Series]:
         """Columns of display names, to follow a table's others. None if the graph has no names."""

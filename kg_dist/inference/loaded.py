@@ -1,34 +1,49 @@
 """A stored model, ready to use. Its large tables stay on disk, and are read a file at a time."""
 
+import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from kg_dist.config.parsing import spell
 from kg_dist.config.schema import Config, InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.distributed.group import Group
-from kg_dist.distributed.table import ShardedTable
+from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
+from kg_dist.evaluation.calibration import Calibration
 from kg_dist.graph.adjacency import with_inverses
 from kg_dist.graph.blocks import Block
+from kg_dist.graph.extended import Types
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Ids
+from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.labels import Labels
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
+from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.store.graph import even_share, join_triples
-from kg_dist.store.model import ROWS, VECTORS, StoredModel
-from kg_dist.store.tensors import RowFiles
+from kg_dist.store.graph import PreparedGraph, even_share
+from kg_dist.store.model import (
+    CALIBRATION,
+    MINED_RULES,
+    RERANKER,
+    ROWS,
+    RULES,
+    RULES_CALIBRATION,
+    THRESHOLDS,
+    VECTORS,
+    StoredModel,
+)
+
+if TYPE_CHECKING:
+    from kg_dist.rules.evidence import Reasoner
 
 log = logging.getLogger(__name__)
 
@@ -42,32 +57,67 @@ class Links(NamedTuple):
 
 
 class LoadedModel:
+    has_vectors = True
+
     def __init__(self, path: AnyPath) -> None:
         self.stored = stored = StoredModel(path)
         self.config, self.graph = stored.config, stored.graph
         self.link_model = self._link_model(EAGER)
         self.entities, self.relations = Labels.of_entities(self.graph), Labels.of_relations(self.graph)
-        self.known = KnownTriples(self.graph)
-        self.added_triples = join_triples([])
+        self.facts: PreparedGraph = self.graph
+        """The graph that queries are answered on. It differs from the stored one once facts were added."""
+        self.known = KnownTriples(self.facts)
         self.added_links: dict[int, Links] = {}
         """Of the unseen entities that were given a vector after training. Their ids follow the graph's."""
+        self._predictors: dict[bool, Predictor] = {}
+
+    def changed(self, facts: PreparedGraph, entities: Labels) -> Self:
+        """A copy that answers on those facts."""
+        model = copy.copy(self)
+        model.facts, model.known, model.entities, model._predictors = facts, KnownTriples(facts), entities, {}
+        return model
 
     def predictor(self, kernels: Kernels = EAGER) -> Predictor:
-        return Predictor((self.link_model if kernels is EAGER else self._link_model(kernels)).scorer, self.vectors)
+        if (is_eager := kernels is EAGER) not in self._predictors:
+            self._predictors[is_eager] = self._predictor(kernels)
+        return self._predictors[is_eager]
+
+    def calibration(self) -> Calibration:
+        """For the scores that its predictor gives."""
+        return Calibration.from_tensors(self.stored.part(RULES_CALIBRATION if self.has_rules else CALIBRATION))
+
+    def thresholds(self) -> NDArray[np.float64] | None:
+        """[relations], to measure accuracy with. None if they are to be fitted again."""
+        return self.stored.part(RULES_CALIBRATION)[THRESHOLDS].numpy() if self.has_rules else None
+
+    @property
+    def has_rules(self) -> bool:
+        return self.config.rules.enabled
+
+    @cached_property
+    def reasoner(self) -> "Reasoner":
+        if not self.has_rules:
+            raise UserError("This model has no rules. Repeat its run's command with rules.enabled=true to add them.")
+        from kg_dist.rules.evidence import Reasoner
+        from kg_dist.rules.graph import PathGraph
+        from kg_dist.rules.table import Rules
+
+        rules = Rules.from_tensors(self.stored.part(MINED_RULES))
+        return Reasoner(PathGraph.mapped(self.stored.folder / RULES, self.graph), rules, self.config.rules)
 
     @cached_property
     def vectors(self) -> Vectors:
-        vectors = _StoredVectors(self.stored.vector_files, VECTORS, self.graph.entity_count, self.config.model.width)
-        return ShardedTable.holding(vectors) if vectors.is_small else vectors
+        stored = StoredVectors(self.stored.vector_files, VECTORS, self.graph.entity_count, self.config.model.width)
+        return stored.in_memory_if_small()
 
     @cached_property
     def rows(self) -> Vectors:
         """What the encoder was given."""
-        return _StoredVectors(self.stored.row_files, ROWS, self.graph.entity_count, self.config.model.width)
+        return StoredVectors(self.stored.row_files, ROWS, self.graph.entity_count, self.config.model.width)
 
-    @cached_property
-    def types(self) -> tuple[list[str], NDArray[np.int32]]:
-        return self.graph.entity_types
+    @property
+    def types(self) -> Types:
+        return self.facts.entity_types
 
     def input_options(self, config: Config) -> InputOptions:
         """For a file that is put to the model. It need not look like the dump, but may well do so."""
@@ -106,19 +156,22 @@ class LoadedModel:
         columns = np.concatenate([entities, neighbours]), np.arange(len(entities)), positions, relation_ids
         return Block(*map(torch.from_numpy, columns))
 
+    def _predictor(self, kernels: Kernels) -> Predictor:
+        first = EmbeddingRanker(
+            (self.link_model if kernels is EAGER else self._link_model(kernels)).scorer, self.vectors
+        )
+        if not self.has_rules:
+            return Predictor(first)
+        from kg_dist.ranking.shortlists import SecondStage
+        from kg_dist.rules.reranker import Reranker
+
+        reranker, scope = (
+            Reranker.from_tensors(self.stored.part(RERANKER)),
+            EvaluationScope(self.facts, self.config.eval),
+        )
+        return Predictor(first, SecondStage(first, self.reasoner, reranker, scope))
+
     def _link_model(self, kernels: Kernels) -> LinkModel:
         model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels))
         model.load_weights(self.stored.weights())
         return model.eval().requires_grad_(False)
-
-
-class _StoredVectors(Vectors):
-    def __init__(self, files: RowFiles, name: str, count: int, width: int) -> None:
-        super().__init__(Group(), count, width)
-        self._files, self._name = files, name
-
-    def take(self, ids: Tensor) -> Tensor:
-        return self._files.take(self._name, ids) if len(ids) else torch.empty(0, self.width)
-
-    def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        return ((first, tensors[self._name]) for first, tensors in self._files.blocks(0, self.count))

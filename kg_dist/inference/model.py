@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,9 @@ from kg_dist.inference.exporting import export_model
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_queries, read_triples
+
+if TYPE_CHECKING:
+    from kg_dist.rules.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +59,15 @@ class Model:
         include_known: bool = False,
         candidate_type: str | None = None,
         candidates: Iterable[str] | None = None,
+        why: bool = False,
     ) -> pl.DataFrame:
         """Given two parts of a triple, the `k` likeliest third ones, best first.
 
         Columns: head, relation, tail, score, rank, known. Known triples are the true ones of train, valid and test.
         candidate_type, candidates: only entities of that type, or with those labels, may be answers.
+        why: add the columns embedding_score and reason, which is the answer's best path in words, or null.
         """
-        wanted = predictions.wanted_answers(self._loaded, k, include_known, candidate_type, candidates)
+        wanted = predictions.wanted_answers(self._loaded, k, include_known, candidate_type, candidates, why)
         return predictions.predict_one(self._loaded, (head, relation, tail), wanted)
 
     def predict_many(self, queries: Any, **arguments: Any) -> pl.DataFrame:
@@ -77,6 +82,7 @@ class Model:
         include_known: bool = False,
         candidate_type: str | None = None,
         candidates: Iterable[str] | None = None,
+        why: bool = False,
         options: Options | None = None,
     ) -> Iterator[pl.DataFrame]:
         """`predict` for each row of a file, a frame or a list of triples, in which one part is empty or `?`.
@@ -85,7 +91,7 @@ class Model:
         """
         model = self._loaded
         config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
-        wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates)
+        wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates, why)
         batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
         return self._host.answer_batches(model, config.cluster, wanted, batches)
 
@@ -96,6 +102,21 @@ class Model:
         """
         layout = self._loaded.input_options(only_these(options, "input."))
         return scoring.score_triples(self._loaded, read_triples(triples, layout.model_copy(update={"marks": False})))
+
+    def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:
+        """The `k` best chains of training facts that support the triple, without using it.
+
+        Columns: rule, confidence, support, and facts: a list of head, relation and tail, in the path's order.
+        """
+        from kg_dist.inference import reasons
+
+        return reasons.paths_table(self._loaded, self._reasons(head, relation, tail, k))
+
+    def rules(self, relation: str | None = None) -> pl.DataFrame:
+        """Columns: relation, rule, confidence, support, and body: a list of relation and inverse."""
+        from kg_dist.inference import reasons
+
+        return reasons.rules_table(self._loaded, None if relation is None else self._loaded.relations.id_of(relation))
 
     def similar(
         self, entity: str, k: int = 10, *, candidate_type: str | None = None, candidates: Iterable[str] | None = None
@@ -114,8 +135,8 @@ class Model:
     ) -> pl.DataFrame:
         """For an entity, its routing weights: neighbour, relation, direction, component, weight.
 
-        For a triple, a `value` in rows of each `kind`: its score, a component's part in that, the change without a
-        neighbour, and a TranSparse matrix's θ.
+        For a triple, a `value` in rows of each `kind`: its score, a component's or the rules' part in that, the change
+        without a neighbour, and a TranSparse matrix's θ.
         """
         model = self._loaded
         if entity is None and head is not None and relation is not None and tail is not None:
@@ -141,7 +162,34 @@ class Model:
     def with_links(self, links: Any, *, options: Options | None = None) -> Self:
         """A model that also knows these triples, and has encoded each new entity in them from its known neighbours.
 
-        Nothing is trained or stored, and no other vector changes.
+        Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
         triples = read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True)
         return type(self)(with_unseen_entities(self._loaded, triples), self._host)
+
+    def on_graph(self, facts: Any, *, options: Options | None = None) -> Self:
+        """A model that applies its rules to these triples in place of its own graph. Only their entities exist."""
+        from kg_dist.inference.unseen_graph import on_unseen_graph
+
+        triples = read_triples(facts, self._loaded.input_options(only_these(options, "input.")), true_only=True)
+        return type(self)(on_unseen_graph(self._loaded, triples), self._host)
+
+    def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
+        """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""
+        if not self._loaded.has_rules:
+            return None
+        from kg_dist.inference import reasons
+
+        found = self._reasons(head, relation, tail, k)
+        words = pl.Series(reasons.in_words(self._loaded, found), dtype=pl.String)
+        return reasons.paths_table(self._loaded, found).select(
+            pl.lit(words).alias("path"), "confidence", "support", "rule"
+        )
+
+    def _reasons(self, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
+        from kg_dist.inference.reasons import reasons_for
+
+        predictions.require_answers(k)
+        model = self._loaded
+        ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
+        return reasons_for(model, np.array([ids]), k)[0]

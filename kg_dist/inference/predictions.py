@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from kg_dist.core.errors import UserError
-from kg_dist.graph.queries import Ids
+from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import of_type
 from kg_dist.inference.answers import Answers, Wanted, best_answers
 from kg_dist.inference.labels import ids_of_triples
@@ -27,18 +27,29 @@ _MOST_ANSWERS_AT_ONCE = 2**21
 _QUERIES_WORTH_COMPILING = 1000
 
 
-def wanted_answers(
-    model: LoadedModel, k: int, include_known: bool, candidate_type: str | None, candidates: Iterable[str] | None
-) -> Wanted:
+def require_answers(k: int) -> None:
     if k < 1:
         raise UserError(f"k={k} asks for no answers. Use 1 or more.")
+
+
+def wanted_answers(
+    model: LoadedModel,
+    k: int,
+    include_known: bool,
+    candidate_type: str | None,
+    candidates: Iterable[str] | None,
+    why: bool = False,
+) -> Wanted:
+    require_answers(k)
+    if why and not model.has_rules:
+        log.warning("This model has no rules, so it gives no reasons. Repeat its run with rules.enabled=true.")
     if candidate_type is None and candidates is None:
-        return Wanted(k, include_known)
+        return Wanted(k, include_known, None, why)
     allowed = np.full(model.entities.count, candidates is None)
     allowed[model.entities.known_ids(candidates if candidates is not None else [])] = True
     if candidate_type is not None:
         allowed &= of_type(model.types, candidate_type)
-    return Wanted(k, include_known, allowed)
+    return Wanted(k, include_known, allowed, why)
 
 
 def predict_one(model: LoadedModel, given: tuple[str | None, ...], wanted: Wanted) -> pl.DataFrame:
@@ -47,7 +58,9 @@ def predict_one(model: LoadedModel, given: tuple[str | None, ...], wanted: Wante
     parts = zip((model.entities, model.relations, model.entities), given, strict=True)
     query = np.array([[MISSING if label is None else labels.id_of(label) for labels, label in parts]])
     _refuse_limits_on_relations(query, wanted)
-    return answers_table(model, best_answers(model.predictor(), model.known, query, given.index(None), wanted))
+    return answers_table(
+        model, best_answers(model.predictor(), model.known, query, given.index(None), wanted), wanted.why
+    )
 
 
 def batches_of(model: LoadedModel, queries: pl.DataFrame, wanted: Wanted) -> Iterator[QueryBatch]:
@@ -70,7 +83,7 @@ def predict_batch(model: LoadedModel, wanted: Wanted, batch: QueryBatch) -> pl.D
         these = np.flatnonzero(queries[:, missing] == MISSING)
         if len(these):
             answers = best_answers(predictor, model.known, queries[these], missing, wanted)
-            found.append(answers_table(model, answers, query=positions[these][answers.queries]))
+            found.append(answers_table(model, answers, wanted.why, query=positions[these][answers.queries]))
     return pl.concat(found).sort("query", maintain_order=True)
 
 
@@ -94,7 +107,7 @@ def _refuse_limits_on_relations(queries: Triples, wanted: Wanted) -> None:
         raise UserError("A type or a list of candidates limits entities, but here the relation is missing. Drop it.")
 
 
-def answers_table(model: LoadedModel, answers: Answers, **more: Any) -> pl.DataFrame:
+def answers_table(model: LoadedModel, answers: Answers, why: bool, **more: Any) -> pl.DataFrame:
     heads, relations, tails = answers.triples.T
     labels = {
         "head": model.entities.of(heads),
@@ -103,8 +116,26 @@ def answers_table(model: LoadedModel, answers: Answers, **more: Any) -> pl.DataF
     }
     figures = {"score": answers.scores, "rank": answers.ranks, "known": answers.known}
     names = model.entities.names_of(head_name=heads, tail_name=tails)
+    reasons = _reasons(model, answers) if why else []
     head, relation, tail, *named = (column.alias(name) for name, column in (labels | names).items())
-    return pl.DataFrame([head, relation, tail, *_columns(figures), *named, *_columns(more)])
+    return pl.DataFrame([head, relation, tail, *_columns(figures), *named, *reasons, *_columns(more)])
+
+
+def _reasons(model: LoadedModel, answers: Answers) -> list[pl.Series]:
+    """The embedding's own score for each answer, and its best path. Null where the model has none."""
+    triples, first, scores, words = answers.triples, model.predictor().first, None, None
+    if model.has_vectors and len(triples):
+        queries = Queries.one_side(triples, model.relations.count, ask_head=answers.missing == 0)
+        scores = first.score_triples(triples) if answers.missing == 1 else first.score_answers(queries)
+    if model.has_rules:
+        from kg_dist.inference.reasons import in_words, reasons_for
+
+        words = in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+    nulls = [None] * len(triples)
+    return [
+        pl.Series("embedding_score", nulls if scores is None else scores, pl.Float32),
+        pl.Series("reason", words or nulls, pl.String),
+    ]
 
 
 def _columns(arrays: dict[str, Any]) -> list[pl.Series]:

@@ -3,25 +3,21 @@
 import numpy as np
 import polars as pl
 
-from kg_dist.evaluation.calibration import Calibration
 from kg_dist.inference.answers import Wanted
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
+from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.store.graph import COLUMNS
 
 _TRIPLES_AT_ONCE = 2**18
-
-
-def load_calibration(model: LoadedModel) -> Calibration:
-    return Calibration(**{name: tensor.numpy() for name, tensor in model.stored.calibration().items()})
 
 
 def score_triples(model: LoadedModel, labelled: pl.DataFrame) -> pl.DataFrame:
     """Every row stays, in its order. One with a label that the model lacks gets nulls."""
     ids = ids_of_triples(model.entities, model.relations, labelled)
     is_known = known_rows(model, labelled, ids, "triples")
-    triples, calibration = ids.filter(is_known).cast(pl.Int64).to_numpy(writable=True), load_calibration(model)
+    triples, calibration = ids.filter(is_known).cast(pl.Int64).to_numpy(writable=True), model.calibration()
     pieces = (triples[at : at + _TRIPLES_AT_ONCE] for at in range(0, len(triples), _TRIPLES_AT_ONCE))
     scores = np.concatenate([model.predictor().score_triples(piece) for piece in pieces])
     thresholds = pl.Series(calibration.thresholds[triples[:, 1]], nan_to_null=True)
@@ -37,6 +33,8 @@ def score_triples(model: LoadedModel, labelled: pl.DataFrame) -> pl.DataFrame:
 
 def similar_entities(model: LoadedModel, label: str, wanted: Wanted) -> pl.DataFrame:
     """By the cosine of the vectors, without the entity itself."""
-    top = model.predictor().most_similar(model.entities.id_of(label), wanted.k, wanted.allowed)
+    top = EmbeddingRanker(model.link_model.scorer, model.vectors).most_similar(
+        model.entities.id_of(label), wanted.k, wanted.allowed
+    )
     found = {"entity": model.entities.of(top.ids), "similarity": top.scores}
     return pl.DataFrame(found | model.entities.names_of(name=top.ids))

@@ -1,6 +1,5 @@
 """Gives entities that a model has never seen a vector from their links, without training."""
 
-import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.extended import ExtendedGraph, Types
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import Links, LoadedModel
 from kg_dist.models.encoder import row_from_neighbours
@@ -21,15 +20,23 @@ _AT_ONCE = 2048
 
 
 def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel:
-    """links: triples by label. All become known; only those between a new entity and an old one shape a vector."""
-    model.require_neighbours("give a new entity a vector")
+    """links: triples by label. All become known, and paths go through them.
+
+    Only those between a new entity and an old one shape a vector.
+    """
     old_count = model.entities.count
     model.relations.known_ids(links["relation"].unique(maintain_order=True))
     ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
     labels = ends.filter(model.entities.ids_of(ends).is_null())
-    grown = copy.copy(model)
-    grown.entities = model.entities.followed_by(labels)
-    triples = ids_of_triples(grown.entities, model.relations, links).to_numpy().astype(np.int64)
+    entities = model.entities.followed_by(labels)
+    triples = ids_of_triples(entities, model.relations, links).to_numpy().astype(np.int64)
+    types = with_types_of(labels, model.types, model.config.input.type_separator)
+    grown = model.changed(ExtendedGraph(model.facts, triples, types, keeps_triples=True), entities)
+    if model.has_rules and len(triples):
+        grown.reasoner = model.reasoner.on(model.reasoner.graph.with_triples(triples, entities.count))
+    if not len(labels) or not model.has_vectors:
+        return grown
+    model.require_neighbours("give a new entity a vector")
     lists = _links_to_old(triples, old_count, model.config.router.neighbours)
     if lonely := [label for index, label in enumerate(labels) if old_count + index not in lists]:
         raise UserError(
@@ -38,19 +45,20 @@ def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel
 
     rows, vectors = torch.empty(2, len(labels), model.config.model.width)
     for first in range(0, len(labels), _AT_ONCE):
-        entities = range(old_count + first, old_count + min(first + _AT_ONCE, len(labels)))
-        rows[first : first + _AT_ONCE], vectors[first : first + _AT_ONCE] = _encode(model, entities, lists)
+        these = range(old_count + first, old_count + min(first + _AT_ONCE, len(labels)))
+        rows[first : first + _AT_ONCE], vectors[first : first + _AT_ONCE] = _encode(model, these, lists)
     grown.rows, grown.vectors = _Longer(model.rows, rows), _Longer(model.vectors, vectors)
-    (names, codes), separator = model.types, model.config.input.type_separator
-    prefixes = [label.partition(separator)[0] if separator and separator in label else None for label in labels]
-    grown.types = (
-        names,
-        np.append(codes, [1 + names.index(name) if name in names else 0 for name in prefixes]).astype(np.int32),
-    )
     grown.added_links = model.added_links | lists
-    grown.added_triples = np.concatenate([model.added_triples, model.graph.with_mirrors(triples)])
-    grown.known = KnownTriples(model.graph, added=grown.added_triples)
     return grown
+
+
+def with_types_of(labels: pl.Series, types: Types, separator: str) -> Types:
+    """Appends the types that those labels' prefixes name."""
+    halves = [label.partition(separator) if separator else (label, "", "") for label in labels]
+    prefixes = [prefix if prefix and rest else None for prefix, _, rest in halves]
+    names = [*types[0], *sorted({name for name in prefixes if name} - set(types[0]))]
+    codes: dict[str | None, int] = {name: 1 + at for at, name in enumerate(names)}
+    return names, np.append(types[1], [codes.get(prefix, 0) for prefix in prefixes]).astype(np.int32)
 
 
 def _encode(model: LoadedModel, entities: range, lists: dict[int, Links]) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Counts the candidates that rank higher than each query's target, in one block of scores."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -45,12 +46,13 @@ def count_higher_ranked(
     scores: Tensor,
     candidates: Candidates,
     targets: tuple[Ids, Ids],
-    known: KnownAnswers,
+    filters: Sequence[KnownAnswers],
     allowed: NDArray[np.bool_] | None,
 ) -> Tensor:
     """scores: [queries, their targets and then the candidates], which are used up. targets: their ids and hashes.
 
-    Returns [2, queries]: the candidates that beat the target, a tie counting half; all, then the unknown ones.
+    Returns [1 + filters, queries]: the candidates that beat the target, a tie counting half. First all of them, then
+    those that each filter leaves.
     """
     (count, row_length), (target_ids, target_hashes) = scores.shape, targets
     first, size, lowest = candidates.first, len(candidates.vectors), torch.finfo(scores.dtype).min
@@ -71,7 +73,10 @@ def count_higher_ranked(
         scores[:, count:].masked_fill_(is_barred, lowest)
     raw = (kernels.higher_minus_lower(scores, count, target_scores).double() + size) / 2
 
-    rows, answers = known.pairs((first, candidates.stop))
-    queries, known_cells = cells(rows, answers - first)
-    outcomes = (flat.index_select(0, known_cells) - target_scores.index_select(0, queries)).sign()
-    return torch.stack([raw, raw.index_add(0, queries, (outcomes.double() + 1) / -2)])
+    counts = [raw]
+    for known in filters:
+        rows, answers = known.pairs((first, candidates.stop))
+        queries, known_cells = cells(rows, answers - first)
+        outcomes = (flat.index_select(0, known_cells) - target_scores.index_select(0, queries)).sign()
+        counts.append(raw.index_add(0, queries, (outcomes.double() + 1) / -2))
+    return torch.stack(counts)

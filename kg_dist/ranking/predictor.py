@@ -1,144 +1,110 @@
 """Scores, top answers and exact ranks. Validation, evaluation and a loaded model all get theirs here."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import groupby
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.functional import normalize
 
-from kg_dist.core.errors import UserError
-from kg_dist.distributed.transfer import to_device
-from kg_dist.distributed.vectors import Vectors
+from kg_dist.distributed.group import Group
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.models.scorer import Scorer
-from kg_dist.ranking.counting import Candidates, count_higher_ranked, vector_hashes
-from kg_dist.ranking.top import Top, TopK
-from kg_dist.store.graph import Triples
+from kg_dist.ranking.embedding import Allowed, EmbeddingRanker
+from kg_dist.ranking.top import Top, best_of_each
+from kg_dist.store.graph import Triples, join_triples
 
-Allowed = NDArray[np.bool_] | None
-"""[entities]: those that may be answers. None for all."""
+# The second stage is imported only where there is one, so that a model without rules answers without Numba.
+if TYPE_CHECKING:
+    from kg_dist.ranking.shortlists import SecondStage
 
-# For ranks, a CPU wants scores that stay in its cache, and a GPU few launches.
-QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
-# For top answers, long rows spare merging.
-SCORES_AT_ONCE = 2**22
-_TRIPLES_AT_ONCE = 8192
-_NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
+Floats = NDArray[np.float64]
 
-
-class _Tile(NamedTuple):
-    queries: Ids
-    """Their positions among all the queries."""
-    candidates: Candidates
-    scores: Tensor
-    """[queries, candidates]. For ranks, the queries' own targets come first: [queries, queries + candidates]."""
+MOST_RELATIONS = 256
+"""Each relation between two entities costs two queries, so only so many of the first stage's best are scored."""
+_NO_TRIPLES = join_triples([])
 
 
+class Ranked(NamedTuple):
+    """Ranks are [queries]. Ties share their mean rank."""
+
+    raw: Floats
+    filtered: Floats
+    by_stage: dict[str, Floats]
+    """The filtered ranks by the `embedding` alone and the `rules` alone, where the model has them."""
+    scores: Floats
+    """Of the triples that were given too."""
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """A scorer in evaluation mode, over every entity's vector. Each method passes over the candidates once.
+    """The first stage ranks all candidates. The second, if there is one, re-ranks a shortlist with the rules' evidence.
 
-    `ranks` and `score_triples` are collective: every worker scores its own shard, and all get the same result. The
-    others are for one process that holds all the vectors.
+    Without a second stage, the workers divide the candidates. With one, each sees all vectors and they divide the
+    queries. Either way `rank` and `score_triples` are collective, and the other methods are for a lone process.
     """
 
-    def __init__(self, scorer: Scorer, vectors: Vectors) -> None:
-        self.scorer, self.vectors = scorer, vectors
+    first: EmbeddingRanker
+    second: "SecondStage | None" = None
+    workers: Group = field(default_factory=Group)
+    """Those that divide the queries."""
+    is_held_out: bool = False
 
-    @torch.no_grad()
-    def score_triples(self, triples: Triples) -> NDArray[np.float64]:
-        ids = torch.from_numpy(triples).to(self.vectors.group.device)
-        ends, positions = self.vectors.lookup(ids[:, ::2])
-        pieces = zip(positions.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
-        found = [self.scorer.whole_triples(ends[at[:, 0]], relations, ends[at[:, 1]]) for at, relations in pieces]
-        if not np.isfinite(scores := torch.cat(found).double().cpu().numpy()).all():
-            raise UserError(_NOT_FINITE)
-        return scores
+    def held_out(self) -> Self:
+        """For validation triples, on which the re-ranker was fitted: each is scored by the fold that left it out."""
+        return replace(self, is_held_out=True)
 
-    @torch.no_grad()
-    def ranks(self, queries: Queries, known: KnownAnswers, allowed: Allowed = None) -> NDArray[np.float64]:
-        """[2, queries]: the raw and the filtered rank of each query's answer. Ties share their mean rank."""
-        group = self.vectors.group
-        ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
-        hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
-        higher = torch.zeros(2, len(hashes), dtype=torch.float64, device=group.device)
-        more = 1 if group.device.type == "cpu" else _MORE_ON_A_GPU
-        shape = QUERIES_AT_ONCE * more, CANDIDATES_AT_ONCE * more
-        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
-            targets = queries.answers[these], hashes[these]
-            counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known.take(these), allowed)
-            higher.index_add_(1, *to_device((torch.from_numpy(these),), group.device), counts)
-        if group.sum(higher).isnan().any():
-            raise UserError(_NOT_FINITE)
-        return 1 + higher.cpu().numpy()
+    def score_triples(self, triples: Triples) -> Floats:
+        """The mean of the tail's score and the head's."""
+        if self.second is None:
+            return self.first.score_triples(triples)
+        return self._assess(self._both_sides(triples), None, None)[0].reshape(-1, 2).mean(axis=1)
 
-    @torch.no_grad()
+    def rank(
+        self, queries: Queries, known: KnownAnswers, allowed: Allowed = None, triples: Triples = _NO_TRIPLES
+    ) -> Ranked:
+        """triples: to score as well. Their queries are mostly the same, so that then costs little."""
+        if self.second is None:
+            raw, filtered = self.first.ranks(queries, [known], allowed)
+            scores = self.first.score_triples(triples) if len(triples) else np.empty(0)
+            return Ranked(raw, filtered, {"embedding": filtered}, scores)
+        count, everything = len(queries.answers), Queries(*np.hstack([queries, self._both_sides(triples)]))
+        scores, *ranks = self._assess(everything, known, allowed)
+        raw, filtered, by_first_stage, by_rules = (each[:count] for each in ranks)
+        by_stage = {"embedding": by_first_stage, "rules": by_rules} if self.second.has_vectors else {"rules": by_rules}
+        return Ranked(raw, filtered, by_stage, scores[count:].reshape(-1, 2).mean(axis=1))
+
     def top_answers(self, queries: Queries, k: int, excluded: KnownAnswers | None, allowed: Allowed = None) -> Top:
         """The best `k` entities for each query, whose own `answers` are ignored."""
-        top = TopK(len(queries.anchors), min(k, self.vectors.count), excluded, allowed)
-        longest = min(self.vectors.count, self.vectors.block_rows)
-        shape = max(1, SCORES_AT_ONCE // longest), longest
-        ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
-        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, positions):
-            top.add(these, candidates.first, scores)
-        return top.result()
+        if self.second is None:
+            return self.first.top_answers(queries, k, excluded, allowed)
+        from kg_dist.ranking.merging import merged_top
 
-    @torch.no_grad()
+        return merged_top(self.second, queries, k, excluded, allowed)
+
     def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None) -> Top:
         """The best `k` relations from each head to its tail."""
-        count, ends = self.scorer.relation_count, self.vectors.gather(np.column_stack([heads, tails]))
-        top = TopK(len(ends), min(k, count), excluded, None)
-        for these in torch.arange(len(ends)).split(max(1, SCORES_AT_ONCE // (count * self.scorer.width))):
-            pairs = ends[these].repeat_interleave(count, dim=0)
-            scores = self.scorer.whole_triples(pairs[:, 0], torch.arange(len(pairs)) % count, pairs[:, 1])
-            top.add(these.numpy(), 0, scores.view(-1, count))
-        return top.result()
+        if self.second is None:
+            return self.first.top_relations(heads, tails, k, excluded)
+        pairs, relations, _, _ = self.first.top_relations(heads, tails, max(k, MOST_RELATIONS), excluded)
+        scores = self.score_triples(np.column_stack([heads[pairs], relations, tails[pairs]]))
+        return best_of_each(pairs, relations, scores, np.lexsort([-scores, pairs]), k)
 
-    def most_similar(self, entity: int, k: int, allowed: Allowed = None) -> Top:
-        """The `k` other entities whose vectors have the highest cosine with its own."""
-        (direction,), only = normalize(self.vectors.gather([entity])), np.zeros(1, dtype=np.int64)
-        top = TopK(1, min(k, self.vectors.count), KnownAnswers(np.array([entity]), only), allowed)
-        for candidates in self._candidates(self.vectors.block_rows):
-            top.add(only, candidates.first, (normalize(candidates.vectors) @ direction).clamp(-1, 1)[None])
-        return top.result()
+    def _both_sides(self, triples: Triples) -> Queries:
+        return Queries.both_sides(triples, self.first.scorer.relation_count)
 
-    def _tiles(
-        self, relation_ids: Ids, shape: tuple[int, int], ends: Tensor, anchors: Tensor, targets: Tensor | None = None
-    ) -> Iterator[_Tile]:
-        """Every query's scores for this worker's candidates, in tiles of at most that shape.
+    def _assess(self, queries: Queries, known: KnownAnswers | None, allowed: Allowed) -> Floats:
+        """As `Assessment.run`. known: of the first queries, which are the ones to rank."""
+        from kg_dist.ranking.assessment import Assessment, Ranking
 
-        anchors, targets: [queries], rows of `ends`.
-        """
-        order, groups = self._by_projection(relation_ids, shape[0])
-        sorting, asked = to_device((torch.from_numpy(order), torch.from_numpy(relation_ids[order])), ends.device)
-        for candidates in self._candidates(shape[1]):
-            for projection_id, runs in groups.items():
-                project = self.scorer.projection(projection_id)
-                projected = project(candidates.vectors)
-                for run in runs:
-                    these, compared = sorting[run], projected
-                    queries = self.scorer.queries(ends.index_select(0, anchors.index_select(0, these)), asked[run])
-                    if targets is not None:
-                        # They join every block, so that they get the same arithmetic as the other candidates.
-                        compared = torch.cat([project(ends[targets[these]]), projected])
-                    yield _Tile(order[run], candidates, self.scorer.compare_all(queries, compared).contiguous())
-
-    def _by_projection(self, relation_ids: Ids, most: int) -> tuple[Ids, dict[int, list[slice]]]:
-        """An order of the queries, and for each projection the runs in it, of at most so many, that use it."""
-        # By relation and then side, queries that project the candidates alike stand together.
-        order, start = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count)), 0
-        groups: dict[int, list[slice]] = defaultdict(list)
-        for projection_id, same in groupby(self.scorer.projection_ids(torch.from_numpy(relation_ids[order])).tolist()):
-            stop = start + len(list(same))
-            groups[projection_id] += [slice(at, min(at + most, stop)) for at in range(start, stop, most)]
-            start = stop
-        return order, groups
-
-    def _candidates(self, most: int) -> Iterator[Candidates]:
-        for first, block in self.vectors.blocks():
-            yield from (Candidates(first + at, block[at : at + most]) for at in range(0, len(block), most))
+        assert self.second is not None
+        mine = np.flatnonzero(queries.anchors % self.workers.size == self.workers.rank)
+        ranking = None if known is None else Ranking(known.take(mine[mine < len(known.lists)]), allowed)
+        own = (
+            Assessment(self.second, queries.take(mine), ranking, self.is_held_out).run()
+            if len(mine)
+            else np.empty((5, 0))
+        )
+        found = np.empty((5, len(queries.answers)))
+        for positions, values in self.workers.gather((mine, own)):
+            found[:, positions] = values
+        return found

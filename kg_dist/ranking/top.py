@@ -19,6 +19,13 @@ class Top(NamedTuple):
     ranks: Ids
 
 
+def best_of_each(queries: Ids, ids: Ids, scores: NDArray[np.floating], order: Ids, k: int) -> Top:
+    """order: of the rows, by query and then best first."""
+    ranks = 1 + np.arange(len(order)) - queries[order].searchsorted(queries[order])
+    kept = order[ranks <= k]
+    return Top(queries[kept], ids[kept], scores[kept].astype(np.float32), ranks[ranks <= k])
+
+
 class TopK:
     def __init__(self, count: int, k: int, excluded: KnownAnswers | None, allowed: NDArray[np.bool_] | None) -> None:
         """count: of the queries. allowed: [candidates], or None for all."""
@@ -39,6 +46,10 @@ class TopK:
             best = np.argsort(-scores, axis=1, kind="stable")[:, : self._k]
             scores, ids = np.take_along_axis(scores, best, axis=1), np.take_along_axis(ids, best, axis=1)
         self._scores[queries, : scores.shape[1]], self._ids[queries, : scores.shape[1]] = scores, ids
+
+    def ids(self) -> Ids:
+        """[queries, k], with -1 for none."""
+        return np.where(self._scores > -np.inf, self._ids, -1)
 
     def result(self) -> Top:
         rows, columns = np.nonzero(self._scores > -np.inf)

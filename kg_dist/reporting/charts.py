@@ -26,6 +26,25 @@ def learning_curve(history: list[dict[str, Any]], key: str, title: str, kept_epo
     return _as_address(axes)
 
 
+def stages(result: dict[str, Any]) -> str:
+    """result: one split's figures. Bars of the MRR, with its interval where that is known."""
+    by_stage, whole = result.get("by_stage", {}), result["filtered"]
+    bars = {"Popularity": {"mrr": whole["popularity_mrr"]}}
+    if by_stage.get("rules"):
+        bars |= {"Rules alone": by_stage["rules"], "Embedding alone": by_stage["embedding"]}
+    bars["Whole model"] = whole
+    axes = Figure((7, 0.7 + 0.4 * len(bars)), layout="constrained").subplots()
+    for name, figures in bars.items():
+        mrr, (low, high) = figures["mrr"], (figures.get(key, figures["mrr"]) for key in ("mrr_low", "mrr_high"))
+        colour = "tab:blue" if figures is whole else "#aab4c2"
+        drawn = axes.barh(name, mrr, xerr=[[mrr - low], [high - mrr]], color=colour, ecolor="#1c2430")
+        axes.bar_label(drawn, [f"{mrr:.3f}"], padding=4)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.set(xlabel="Filtered MRR")
+    return _as_address(axes)
+
+
 def sparse_degrees_by_size(graph: PreparedGraph, config: Config) -> str:
     counts = graph.relation_counts()
     degrees, axes = sparse_degrees(counts, config.transparse.theta_min), Figure(_SIZE).subplots()
@@ -37,8 +56,9 @@ def sparse_degrees_by_size(graph: PreparedGraph, config: Config) -> str:
 
 
 def _as_address(axes: Any) -> str:
-    axes.legend(frameon=False)
+    if not axes.figure.get_layout_engine():
+        axes.legend(frameon=False)
+        axes.figure.subplots_adjust(left=0.17, right=0.97, bottom=0.18, top=0.96)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.figure.subplots_adjust(left=0.17, right=0.97, bottom=0.18, top=0.96)
     axes.figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"

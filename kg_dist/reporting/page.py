@@ -8,12 +8,13 @@ import polars as pl
 from kg_dist.config.parsing import spell
 from kg_dist.core.errors import UserError
 from kg_dist.core.text import for_people, inert
-from kg_dist.inference.examples import example_predictions, example_triples
-from kg_dist.inference.explanations import remarks, routing_weights
+from kg_dist.inference.examples import example_answers, example_triples
+from kg_dist.inference.explanations import are_nearly_uniform, remarks, routing_weights
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.preparation.summary import describe_data
 from kg_dist.reporting import charts
 from kg_dist.reporting.figures import caveats, metric_records, readable
+from kg_dist.reporting.reasons import predictions_with_paths, strongest_rules
 from kg_dist.store.files import write_text
 from kg_dist.store.run import RunFolder
 
@@ -41,7 +42,7 @@ def _contents(run: RunFolder) -> dict[str, Any]:
     detailed = metric_records(last, results[last], True) if last else []
     groups = {group: [row for row in detailed if row["group"] == group] for group in ("side", "category", "relation")}
     groups["relation"] = sorted(groups["relation"], key=lambda row: -row["triples"])[:_MOST_RELATIONS]
-    examples, titles = example_predictions(model), {"loss": "Loss per triple", "valid_mrr": "Validation MRR"}
+    titles = {"loss": "Loss per triple", "valid_mrr": "Validation MRR"}
     curves = {title: charts.learning_curve(history, key, title, metrics["best_epoch"]) for key, title in titles.items()}
     return {
         "name": model.graph.manifest["name"],
@@ -56,7 +57,11 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "curves": {title: address for title, address in curves.items() if address},
         "sparsity": charts.sparse_degrees_by_size(model.graph, model.config),
         "has_matrices": bool(model.link_model.scorer.describe_matrices(0)),
-        "examples": [] if examples is None else examples.to_dicts(),
+        "stages": charts.stages(results[last]) if last else None,
+        "examples": [
+            predictions_with_paths(model, answers) for answers in example_answers(model) if len(answers.triples)
+        ],
+        "rules": strongest_rules(model) if model.has_rules else None,
         "heat_maps": _heat_maps(model) if model.link_model.encoder.has_components else [],
     }
 
@@ -73,6 +78,7 @@ def _heat_maps(model: LoadedModel) -> list[dict[str, Any]]:
                 "name": model.entities.of([entity], "name")[0] or model.entities.of([entity])[0],
                 "rows": rows.sort(pl.col("weight").list.arg_max(), maintain_order=True).to_dicts(),
                 "remarks": list(remarks(model, entity, weights)),
+                "is_uniform": are_nearly_uniform(model, weights),
                 "is_first_table": shown is not weights,
             }
         )

@@ -9,8 +9,16 @@ from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 
-# These change how long and where a run trains, but not what it is.
-_FREE_ON_RESUME = ("cluster.", "tune.", "train.epochs", "train.checkpoint_minutes", "eval.every", "router.sampler")
+# These change how long and where a run trains, or what follows its training, but not what it trains.
+_FREE_ON_RESUME = (
+    "cluster.",
+    "tune.",
+    "rules.",
+    "train.epochs",
+    "train.checkpoint_minutes",
+    "eval.every",
+    "router.sampler",
+)
 
 
 def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) -> None:
@@ -33,6 +41,7 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
     before = run.config()
     # Its default follows the number of epochs, which may grow.
     config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
+    config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
     config = settle_for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
     if changes := describe_changes(before.flat(), config.flat(), fixed):
@@ -43,6 +52,17 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
             f"Use train.epochs={trained_epochs} or more, or choose another --out."
         )
     return config
+
+
+def is_finished_with(config: Config, run: RunFolder) -> bool:
+    """config: from `settle_for_run`. Other `rules.` options are applied to the embedding that the run has."""
+    if not run.is_finished():
+        return False
+    before = run.config()
+    has_same_rules = before.rules.model_dump() == config.rules.model_dump() or not (
+        before.rules.enabled or config.rules.enabled
+    )
+    return before.train.epochs == config.train.epochs and has_same_rules
 
 
 def refuse_to_lose_the_model(graph: PreparedGraph, run: RunFolder) -> None:

@@ -75,8 +75,14 @@ def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -
 
 def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
+    if not folder.checkpoints.latest():
+        folder.inherited.unlink(missing_ok=True)
+        if settings.train.init_from and not graph.triple_count("valid"):
+            from kg_dist.runs.final_model import inherit_fitted_parts
+
+            settings = inherit_fitted_parts(settings, graph, folder)
     settings = resume.settle_for_run(adopt_graph_options(settings, graph), graph, folder)
-    if folder.is_finished() and folder.config().train.epochs == settings.train.epochs:
+    if resume.is_finished_with(settings, folder):
         log.info("This run is already finished.")
         return
     resume.refuse_to_lose_the_model(graph, folder)

@@ -8,7 +8,7 @@ from kg_dist.config.schema import SCOPE_KEYS, Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import locate
 
-_INHERITED = ("model.", "router.", "transparse.", "train.", *SCOPE_KEYS)
+_INHERITED = ("model.", "router.", "transparse.", "train.", "rules.", *SCOPE_KEYS)
 _NOT_INHERITED = ("router.sampler", "train.epochs", "train.batch_size", "train.checkpoint_minutes")
 
 
@@ -39,6 +39,10 @@ def with_earlier_options(options: Mapping[str, Any], resumed: Config | None = No
 
 
 def _inherited(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    # A run of release 1 had no rules to choose, and what it leaves open gets the default.
+    left_open = _NOT_INHERITED if "rules.length" in config.given() else (*_NOT_INHERITED, "rules.")
     return {
-        key: value for key, value in inherited_options(config, given, _INHERITED).items() if key not in _NOT_INHERITED
+        key: value
+        for key, value in inherited_options(config, given, _INHERITED).items()
+        if not key.startswith(left_open)
     }

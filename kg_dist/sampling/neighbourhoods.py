@@ -1,9 +1,7 @@
 """Gives each worker a neighbour sampler over lists that its machine holds once."""
 
 import importlib.util
-import socket
-import tempfile
-from pathlib import Path
+from functools import partial
 
 from kg_dist.config.schema import Config
 from kg_dist.distributed.group import Group
@@ -21,15 +19,9 @@ def open_sampler(config: Config, graph: PreparedGraph, group: Group) -> Neighbou
     """Collective. None for an encoder that uses no neighbours."""
     if not config.model.encoder_traits.uses_neighbours:
         return None
-    with tempfile.TemporaryDirectory(prefix="kg-dist-neighbours-") as mine:
-        # Containers may share a host name but not a disk, so a worker must also see the folder that it picks.
-        offers = group.gather((socket.gethostname(), mine))
-        folder = next(Path(path) for host, path in offers if host == socket.gethostname() and Path(path).is_dir())
-        if folder == Path(mine):
-            write_adjacency(graph, longest_list(graph, config), needs_relations(config), folder)
-        group.wait_for_all()
+    write = partial(write_adjacency, graph, longest_list(graph, config), needs_relations(config))
+    with group.folder_of_machine("kg-dist-neighbours-", write) as folder:
         adjacency = map_adjacency(folder)
-        group.wait_for_all()
     if sampler_name(config) == "torch":
         return TorchSampler(adjacency, config.router.neighbours)
     from kg_dist.sampling.dgl_sampler import DglSampler

@@ -24,6 +24,10 @@ class Checkpoints:
     def relations_file(self, step: int) -> AnyPath:
         return self.folder(step) / "relations.safetensors"
 
+    def rules_file(self, step: int, length: int, budget: int) -> AnyPath:
+        """The rules that were mined after that step, so that a run that is cut off later does not mine again."""
+        return self.folder(step) / f"rules-{length}-{budget}.safetensors"
+
     def state(self, step: int) -> dict[str, Any]:
         """What `commit` recorded."""
         if state := read_manifest(self.folder(step) / MANIFEST, _KIND):

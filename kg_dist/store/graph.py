@@ -137,10 +137,14 @@ class PreparedGraph:
 
     def with_mirrors(self, triples: Triples) -> Triples:
         """Adds the reverse of each triple whose relation is declared symmetric."""
-        if not (symmetric := self.options["split.symmetric"]):
+        if not self.options["split.symmetric"]:
             return triples
-        is_symmetric = pc.is_in(self.relations["label"], pa.array(symmetric)).to_numpy()
-        return np.concatenate([triples, triples[is_symmetric[triples[:, 1]], ::-1]])
+        return np.concatenate([triples, triples[self.is_symmetric()[triples[:, 1]], ::-1]])
+
+    def is_symmetric(self) -> NDArray[np.bool_]:
+        """[relations]: whether each is declared so."""
+        declared = pa.array(self.options["split.symmetric"] or [], pa.large_string())
+        return pc.is_in(self.relations["label"], declared).to_numpy()
 
     def entity_parts(self) -> Iterator[pa.Table]:
         """`id`, `label`, `name` and `type`, in order of id."""

@@ -18,7 +18,14 @@ VECTORS, ROWS = "vectors", "rows"
 """The tables: the encoder's output, and unless that is the same, the rows that it was given."""
 _KIND = "kg-dist model"
 _GRAPH = "graph"
-_CALIBRATION = "calibration.safetensors"
+CALIBRATION, RULES = "calibration", "rules"
+RERANKER, PRIOR_RERANKER, RULES_CALIBRATION = (
+    f"{RULES}/{name}" for name in ("reranker", "prior_reranker", CALIBRATION)
+)
+"""What is fitted on validation triples. The first calibration is the embedding's, and the last the whole model's."""
+THRESHOLDS = "thresholds_of_all"
+"""In the last: those that accuracy is measured with, which relations with few validation triples have too."""
+MINED_RULES = f"{RULES}/rules"
 
 
 class ModelWriter:
@@ -45,8 +52,12 @@ class ModelWriter:
         for name in graph.files()[rank::workers]:
             copy_file(graph.folder / name, self._folder / _GRAPH / name)
 
-    def calibration(self, by_relation: Mapping[str, Tensor]) -> None:
-        write_tensors(self._folder / _CALIBRATION, by_relation)
+    def part(self, name: str, tensors: Mapping[str, Tensor]) -> None:
+        write_tensors(self._folder / f"{name}.safetensors", tensors)
+
+    def path_graph(self, files: Iterable[Path]) -> None:
+        for file in files:
+            copy_file(file, self._folder / RULES / file.name)
 
     def finish(
         self,
@@ -57,7 +68,7 @@ class ModelWriter:
     ) -> None:
         """weights: of the `scorer`, and of the `encoder` if it has any. files: for each table, what `table` gave."""
         for module, tensors in weights.items():
-            write_tensors(self._folder / f"{module}.safetensors", tensors)
+            self.part(module, tensors)
         write_manifest(self._folder / MANIFEST, _KIND, {"epoch": epoch, "options": config.flat(), "files": files})
         if isinstance(self._folder, Path) and isinstance(self._target, Path):
             self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
@@ -86,7 +97,11 @@ class StoredModel:
     def weights(self) -> dict[str, Tensors]:
         """As they were given to `ModelWriter.finish`."""
         modules = ["scorer", "encoder"] if (self.folder / "encoder.safetensors").exists() else ["scorer"]
-        return {module: read_tensors(self.folder / f"{module}.safetensors") for module in modules}
+        return {module: self.part(module) for module in modules}
 
-    def calibration(self) -> dict[str, Tensor]:
-        return read_tensors(self.folder / _CALIBRATION)
+    def part(self, name: str) -> Tensors:
+        return read_tensors(self.folder / f"{name}.safetensors")
+
+    def fitted_parts(self) -> dict[str, Tensors]:
+        names = [CALIBRATION, *[RERANKER, PRIOR_RERANKER, RULES_CALIBRATION] * self.config.rules.enabled]
+        return {name: self.part(name) for name in names}

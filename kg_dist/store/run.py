@@ -18,6 +18,7 @@ class RunFolder(ResultsFolder):
         super().__init__(folder)
         self.model = folder / "model"
         self.report = folder / "report.html"
+        self.inherited = folder / "inherited.safetensors"
         self.checkpoints = Checkpoints(folder / "checkpoints")
         self._config = folder / "config.yaml"
         self._history = folder / "history.jsonl"

@@ -12,14 +12,15 @@ from torch import Tensor
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.store.files import durable
+from kg_dist.store.files import durable, replacing
 
 Tensors = dict[str, Tensor]
 
 
-def write_tensors(file: AnyPath, tensors: Mapping[str, Tensor]) -> None:
+def write_tensors(file: AnyPath, tensors: Mapping[str, Tensor], has_manifest: bool = True) -> None:
+    """has_manifest: another file will say that this one is whole. If not, it appears only once it is."""
     content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
-    with durable(file) as stream:
+    with (durable if has_manifest else replacing)(file) as stream:
         stream.write(content)
 
 

@@ -15,6 +15,7 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.ops.choice import choose_kernels, choose_precision
 from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
+from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.sampling.batches import Batch, BatchLoader
 from kg_dist.store.graph import PreparedGraph
@@ -87,4 +88,4 @@ class Learner:
         if not self.model.encoder.is_identity:
             vectors = EncodedVectors(self.table, self.loader.sampler, self.model)
             vectors = ShardedTable.holding(vectors) if vectors.is_small else vectors
-        return Predictor(self.model.scorer, vectors)
+        return Predictor(EmbeddingRanker(self.model.scorer, vectors))

@@ -149,11 +149,12 @@ class TrainingLoop:
         simpler = self._learner.model.scorer.pretrains_as if epoch <= self._config.pretraining_epochs else None
         line = f"Epoch {epoch}/{epochs}{f' (as {simpler.__name__})' if simpler else ''}: loss {loss:.4f}"
         if self._monitor is not None:
-            ranks = self._monitor.rank(self._learner.predictor())
-            record["valid_mrr"] = mean_reciprocal_rank(ranks.filtered)
+            ranks = self._monitor.with_and_without_test(self._learner.predictor())
+            record["valid_mrr"], record["selection_mrr"] = map(mean_reciprocal_rank, ranks)
             line += f", validation MRR {record['valid_mrr']:.4f}"
-            best = progress.history[progress.best_epoch - 1]["valid_mrr"] if progress.best_epoch else 0.0
-            if not simpler and record["valid_mrr"] >= best:
+            best = progress.history[progress.best_epoch - 1] if progress.best_epoch else record
+            figure = "selection_mrr" if "selection_mrr" in best else "valid_mrr"  # Release 1 recorded only that.
+            if not simpler and record[figure] >= best[figure]:
                 progress.best_epoch, progress.best_step = epoch, progress.step
         self._report(Note(line))
 

@@ -13,6 +13,9 @@ from kg_dist.store.graph import PreparedGraph
 _PROCESS_BYTES = 900_000_000
 # The peak for each training triple, while they are sorted for filtered negatives.
 _FILTER_BYTES = 160
+MOST_FITTED_TRIPLES = 20_000
+# The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
+_EVIDENCE_BYTES = 300
 
 
 class Need(NamedTuple):
@@ -23,7 +26,7 @@ class Need(NamedTuple):
     each: int
     """What every worker holds besides."""
     neighbours: int
-    """The lists, which the workers of a machine map from one file. The system may page them out."""
+    """The lists and the paths' edges, which a machine's workers map from one copy. The system may page them out."""
     is_encoded: bool
 
     def per_worker(self, workers: int) -> int:
@@ -47,6 +50,10 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
     )
     if config.train.filtered_negatives:
         each += _FILTER_BYTES * graph.triple_count("train")
+    if config.rules.enabled:
+        fitted = min(graph.triple_count("valid"), config.eval.max_triples, MOST_FITTED_TRIPLES)
+        each += _EVIDENCE_BYTES * config.rules.shortlist * fitted
+        neighbours += 8 * (graph.entity_count + 2 * graph.triple_count("train"))
     return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
 
 

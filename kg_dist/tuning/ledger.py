@@ -16,7 +16,7 @@ from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.search import propose
-from kg_dist.tuning.spaces import Point, Space
+from kg_dist.tuning.spaces import OUTSIDE_TRIALS, Point, Space
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +138,7 @@ class Ledger:
 
     def _settings(self) -> dict[str, Any]:
         """What the trials depend on, as JSON gives it back."""
-        given = {key: value for key, value in self.shared.given().items() if not key.startswith(("cluster.", "tune."))}
+        given = {key: value for key, value in self.shared.given().items() if not key.startswith(OUTSIDE_TRIALS)}
         searched = {key: among._asdict() for key, among in self.space.searched.items()}
         return json.loads(json.dumps(without_unused_additions(given) | searched))
 

@@ -16,11 +16,14 @@ from kg_dist.core.paths import Location
 Point = dict[str, Any]
 """A value for each searched option."""
 
+OUTSIDE_TRIALS = ("cluster.", "tune.", "rules.")
+"""The options that no trial's result depends on."""
 _FIXED_BECAUSE = {
     ("input.", "split.", "prepare."): "a sweep prepares its graph once",
     ("train.init_from",): "it brings options of its own",
     ("eval.",): "all trials must be measured alike",
     ("cluster.", "tune."): "it sets how the sweep runs, not the model",
+    ("rules.",): "a sweep compares embeddings, and adds rules to the winner only",
 }
 _DRAWS = 2000
 

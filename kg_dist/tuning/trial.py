@@ -16,6 +16,7 @@ from kg_dist.store.locks import locked
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.training.job import TrainingJob
+from kg_dist.tuning.spaces import OUTSIDE_TRIALS
 
 Train = Callable[[TrainingJob, Report], None]
 
@@ -38,7 +39,7 @@ def train_trial(job: TrainingJob, sweep: SweepFolder, train: Train, tell: Callab
 def _pretrained(job: TrainingJob, sweep: SweepFolder, train: Train) -> RunFolder:
     """The first trial that needs this pre-training does it, and any others wait."""
     config = build_config(job.config.given() | {f"transparse.{key}": value for key, value in _WITHOUT_MATRICES.items()})
-    settings = {key: value for key, value in config.flat().items() if not key.startswith(("cluster.", "tune."))}
+    settings = {key: value for key, value in config.flat().items() if not key.startswith(OUTSIDE_TRIALS)}
     settings = without_unused_additions(settings)
     run = sweep.pretraining_run(xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode()))
     run.folder.mkdir(parents=True, exist_ok=True)

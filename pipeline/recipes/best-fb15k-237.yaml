@@ -16,3 +16,5 @@ train:
 eval:
   monitor_triples: 2000
   every: 10
+rules:
+  enabled: false

@@ -16,3 +16,5 @@ train:
   own_negative: false
   lr: 0.01
   lr_decay: 0
+rules:
+  enabled: false

@@ -20,3 +20,5 @@ train:
   lr_decay: 0
 eval:
   every: 300
+rules:
+  enabled: false

@@ -19,3 +19,5 @@ train:
   epochs: 10
 eval:
   monitor_triples: 2000
+rules:
+  enabled: false

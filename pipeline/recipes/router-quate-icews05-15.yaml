@@ -24,3 +24,5 @@ train:
   epochs: 30
 eval:
   monitor_triples: 1000
+rules:
+  enabled: false

@@ -22,3 +22,5 @@ train:
   relation_lr_factor: 0.5
 eval:
   monitor_triples: 1000
+rules:
+  enabled: false

@@ -20,3 +20,5 @@ train:
   relation_lr_factor: 0.3
 eval:
   monitor_triples: 2000
+rules:
+  enabled: false

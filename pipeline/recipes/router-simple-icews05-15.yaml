@@ -22,3 +22,5 @@ train:
   epochs: 6
 eval:
   monitor_triples: 1000
+rules:
+  enabled: false

@@ -20,3 +20,5 @@ train:
   epochs: 25
 eval:
   monitor_triples: 1000
+rules:
+  enabled: false

@@ -21,3 +21,5 @@ train:
   epochs: 40
 eval:
   monitor_triples: 500
+rules:
+  enabled: false

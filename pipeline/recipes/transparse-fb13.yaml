@@ -23,3 +23,5 @@ train:
   relation_lr_factor: 5
 eval:
   every: 8
+rules:
+  enabled: false

@@ -22,3 +22,5 @@ train:
 eval:
   monitor_triples: 1000
   every: 10
+rules:
+  enabled: false

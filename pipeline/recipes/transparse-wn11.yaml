@@ -22,3 +22,5 @@ train:
   relation_lr_factor: 0.1
 eval:
   every: 80
+rules:
+  enabled: false

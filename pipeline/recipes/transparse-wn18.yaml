@@ -24,3 +24,5 @@ train:
 eval:
   monitor_triples: 100
   every: 40
+rules:
+  enabled: false

@@ -1,0 +1,81 @@
+"""What rules gain, where `kg-dist run` alone does not show it.
+
+Usage: python benchmarks/rules_quality.py tutorial FOLDER FILE   the tutorial's question on five splits of its FILE
+       python benchmarks/rules_quality.py unseen RUN FOLDER      on FOLDER's graph of other entities
+       python benchmarks/rules_quality.py reversed RUN RELATION  how many of its triples pass when they are reversed
+"""
+
+import statistics
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import polars as pl
+
+import kg_dist
+from kg_dist.inference.labels import labels_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.store.graph import SPLITS, join_triples
+
+TUTORIAL = {
+    "split.relations": "CtD", "split.valid": 0.15, "split.test": 0.15,
+    "eval.relations": "CtD", "eval.side": "head", "eval.candidate_type": "Compound",
+    "train.typed_negatives": 0.5, "train.question_weight": 4,
+}  # fmt: skip
+
+
+def triples_of(run: Path, *splits: str) -> pl.DataFrame:
+    model = LoadedModel(run)
+    return labels_of_triples(model.entities, model.relations, join_triples(model.graph.triple_parts(*splits)))
+
+
+def same_class_mrr(run: Path) -> float:
+    """Ranks a compound by the drugs that share a pharmacologic class with it and treat the disease in train."""
+    train, everything = triples_of(run, "train"), triples_of(run, *SPLITS)
+    compounds = {
+        label for label in pl.concat([everything["head"], everything["tail"]]) if label.startswith("Compound::")
+    }
+    classes, alike = defaultdict(set), defaultdict(set)
+    for group, _, compound in train.filter(relation="PCiC").rows():
+        classes[group].add(compound)
+    for members in classes.values():
+        for compound in members:
+            alike[compound] |= members - {compound}
+    reciprocals = []
+    for answer, _, disease in triples_of(run, "test").rows():
+        treating, known = (set(each.filter(relation="CtD", tail=disease)["head"]) for each in (train, everything))
+        scores = Counter(other for drug in treating for other in alike[drug])
+        beaten = sum((scores[c] > scores[answer]) + (scores[c] == scores[answer]) / 2 for c in compounds - known)
+        reciprocals.append(1 / (1 + beaten))
+    return statistics.mean(reciprocals)
+
+
+def tutorial(folder: Path, file: str) -> None:
+    print("| Seed | Same class | Embedding | Rules | Whole model |\n" + "|---" * 5 + "|")
+    rows = []
+    for seed in range(5):
+        run = kg_dist.run(file, out=folder / f"seed-{seed}", options=TUTORIAL | {"seed": seed})
+        test = run.metrics["test"]
+        stages = [test["by_stage"]["embedding"], test["by_stage"]["rules"], test["filtered"]]
+        rows.append([same_class_mrr(run.folder), *(stage["mrr"] for stage in stages)])
+        print(f"| {seed} | {' | '.join(f'{mrr:.3f}' for mrr in rows[-1])} |", flush=True)
+    print(f"| Mean | {' | '.join(f'{statistics.mean(column):.3f}' for column in zip(*rows, strict=True))} |")
+
+
+def unseen(run: Path, folder: str) -> None:
+    """The folder's train file has the facts, and its other two the triples to predict."""
+    facts, *asked = (next(Path(folder).glob(f"{split}.*")) for split in SPLITS)
+    figures = kg_dist.evaluate(run, asked, graph=facts)
+    print(f"MRR {figures['filtered']['mrr']:.3f}; by the strongest rule {figures['by_stage']['rules']['mrr']:.3f}.")
+
+
+def reversed_triples(run: Path, relation: str) -> None:
+    model = kg_dist.load(run)
+    for split in ("train", "test"):
+        true = triples_of(run, split).filter(relation=relation)
+        shares = [model.score(each)["above_threshold"].mean() for each in (true, [row[::-1] for row in true.rows()])]
+        print(f"Of {len(true):,} in {split}, {shares[0]:.1%} pass as they are, and {shares[1]:.1%} reversed.")
+
+
+if __name__ == "__main__":
+    {"tutorial": tutorial, "unseen": unseen, "reversed": reversed_triples}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])

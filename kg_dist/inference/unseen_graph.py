@@ -1,0 +1,67 @@
+"""A model on a graph of entities that training never saw. They have no vectors, so the rules answer alone."""
+
+from typing import NoReturn
+
+import numpy as np
+import polars as pl
+
+from kg_dist.core.errors import UserError
+from kg_dist.evaluation.calibration import Calibration
+from kg_dist.graph.extended import ExtendedGraph
+from kg_dist.inference.labels import Labels, ids_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.predictions import known_rows
+from kg_dist.inference.unseen_entities import with_types_of
+from kg_dist.ops.catalogue import Kernels
+from kg_dist.preparation.ids import hash_labels
+from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.shortlists import SecondStage
+from kg_dist.ranking.type_prior import type_prior
+from kg_dist.rules.graph import PathGraph
+from kg_dist.rules.kernels import Floats
+from kg_dist.rules.reranker import Reranker
+from kg_dist.store.model import PRIOR_RERANKER
+
+
+def on_unseen_graph(model: LoadedModel, facts: pl.DataFrame) -> LoadedModel:
+    """facts: triples by label. Those of a relation that the model lacks are left out, with a warning."""
+    reasoner = model.reasoner
+    if not len(facts):
+        raise UserError("The graph has no true triple. Give the facts to answer on.")
+    only_relations = facts.with_columns(
+        head=pl.lit(0), relation=model.relations.ids_of(facts["relation"]), tail=pl.lit(0)
+    )
+    facts = facts.filter(known_rows(model, facts, only_relations, "graph's facts"))
+    labels = pl.concat([facts["head"], facts["tail"]]).unique().sort()
+    # As in a prepared graph, ids follow the labels' hashes, so that the first edges of a run are a random sample.
+    labels = labels.gather(np.argsort(hash_labels(labels.to_arrow(), 0), kind="stable"))
+    entities = Labels.of_these(labels)
+    triples = ids_of_triples(entities, model.relations, facts).to_numpy().astype(np.int64)
+    types = with_types_of(labels, ([], np.empty(0, np.int32)), model.config.input.type_separator)
+    moved = _WithoutVectors(model).changed(ExtendedGraph(model.graph, triples, types, keeps_triples=False), entities)
+    moved.reasoner = reasoner.on(PathGraph.of_triples(triples, entities.count, reasoner.graph.inverses))
+    return moved
+
+
+class _WithoutVectors(LoadedModel):
+    has_vectors = False
+
+    def __init__(self, model: LoadedModel) -> None:
+        vars(self).update(vars(model))
+
+    @property
+    def vectors(self) -> NoReturn:
+        raise UserError("The entities of another graph have no vectors. It can be asked for predictions and paths.")
+
+    def require_neighbours(self, purpose: str) -> None:
+        _ = self.vectors
+
+    def calibration(self) -> Calibration:
+        return Calibration(*np.full((3, self.graph.relation_count), np.nan))
+
+    def thresholds(self) -> Floats:
+        return self.calibration().thresholds
+
+    def _predictor(self, kernels: Kernels) -> Predictor:
+        first, reranker = type_prior(self.reasoner), Reranker.from_tensors(self.stored.part(PRIOR_RERANKER))
+        return Predictor(first, SecondStage(first, self.reasoner, reranker, has_vectors=False))

@@ -1,0 +1,129 @@
+"""What the path kernels share: how they are compiled, how they read edges, and a hash table of ids.
+
+A kernel allocates nothing and holds no lock, so threads run several side by side, each on buffers of its own.
+Numba's cache does not notice a change to this file from the files that use it: delete `__pycache__` after one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from kg_dist.graph.queries import Ids
+
+Floats = NDArray[np.float64]
+Features = NDArray[np.float32]
+
+kernel = njit(cache=True, error_model="numpy", nogil=True, _nrt=False)
+helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+
+
+class Edges(NamedTuple):
+    """Every entity's edges, in both directions, as compressed sparse rows. A row is sorted by `edge_key`."""
+
+    offsets: Ids
+    keys: Ids
+    changed: Ids
+    """Rising: the entities that gained edges after training. Their whole rows follow, and replace the stored ones."""
+    changed_offsets: Ids
+    changed_keys: Ids
+
+
+def edge_key(relation_ids: Ids, ends: Ids, is_mirrored: NDArray[np.bool_] | bool = False) -> Ids:
+    """is_mirrored: the edge follows a triple of a symmetric relation from its tail to its head."""
+    return relation_ids << 32 | ends << 1 | is_mirrored
+
+
+@helper
+def end_of(key: int) -> int:
+    return (key & 0xFFFFFFFF) >> 1
+
+
+@helper
+def lower_bound(values: Ids, start: int, stop: int, wanted: int) -> int:
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if values[middle] < wanted else (start, middle)
+    return start
+
+
+@helper
+def position_in(values: Ids, start: int, stop: int, wanted: int) -> int:
+    """Among sorted values; -1 if it is not there."""
+    at = lower_bound(values, start, stop, wanted)
+    return at if at < stop and values[at] == wanted else -1
+
+
+@helper
+def row_of(edges: Edges, entity: int) -> tuple[int, int]:
+    """The range of its edges' numbers, for `key_at`."""
+    at = position_in(edges.changed, 0, len(edges.changed), entity)
+    if at >= 0:
+        return len(edges.keys) + edges.changed_offsets[at], len(edges.keys) + edges.changed_offsets[at + 1]
+    return edges.offsets[entity], edges.offsets[entity + 1]
+
+
+@helper
+def key_at(edges: Edges, edge: int) -> int:
+    return edges.keys[edge] if edge < len(edges.keys) else edges.changed_keys[edge - len(edges.keys)]
+
+
+@helper
+def first_from(edges: Edges, start: int, stop: int, key: int) -> int:
+    """The first edge of that range whose key is no lower. It gallops, since the edge is usually near the start."""
+    step = 1
+    while start + step <= stop and key_at(edges, start + step - 1) < key:
+        start, step = start + step, 2 * step
+    stop = min(stop, start + step - 1)
+    while start < stop:
+        middle = (start + stop) >> 1
+        start, stop = (middle + 1, stop) if key_at(edges, middle) < key else (start, middle)
+    return start
+
+
+@helper
+def run_end(edges: Edges, start: int, stop: int) -> int:
+    """A run is the edges of one row that have the same relation id. This one begins at `start`."""
+    return first_from(edges, start + 1, stop, ((key_at(edges, start) >> 32) + 1) << 32)
+
+
+@helper
+def run_of(edges: Edges, entity: int, relation_id: int) -> tuple[int, int]:
+    """The edges that lead to the known answers of that query."""
+    start, stop = row_of(edges, entity)
+    start = first_from(edges, start, stop, relation_id << 32)
+    return start, first_from(edges, start, stop, (relation_id + 1) << 32)
+
+
+@helper
+def leads_to(edges: Edges, start: int, stop: int, entity: int) -> int:
+    """The edge of that run that ends at the entity, or -1."""
+    if start == stop:
+        return -1
+    edge = first_from(edges, start, stop, key_at(edges, start) >> 32 << 32 | entity << 1)
+    return edge if edge < stop and end_of(key_at(edges, edge)) == entity else -1
+
+
+@helper
+def emptied(table: Ids, entries: int) -> int:
+    """Clears enough of a hash table for that many entries, and returns the mask of that part."""
+    size = 16
+    while size < 2 * entries:
+        size *= 2
+    for cell in range(size):
+        table[cell] = -1
+    return size - 1
+
+
+@helper
+def cell_of(table: Ids, mask: int, values: Ids, wanted: int) -> int:
+    """The table holds positions in `values`. Returns the cell that holds the wanted one's, or else the -1 for it."""
+    cell = ((wanted * 0x2545F4914F6CDD1D) >> 36) & mask
+    while table[cell] >= 0 and values[table[cell]] != wanted:
+        cell = (cell + 1) & mask
+    return cell
+
+
+def new_table(entries: int) -> Ids:
+    return np.empty(16 + 4 * entries, np.int64)

@@ -1,0 +1,201 @@
+"""Finds the rules, by walking from a sample of anchors twice: to count each rule's support, and then its pairs.
+
+Anchors are taken in rounds until a fixed amount of work is done. Counts are whole numbers and the rounds do not depend
+on the workers, so any number of them finds the same rules.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from kg_dist.distributed.group import Group
+from kg_dist.graph.queries import Ids
+from kg_dist.rules.bodies import code_base
+from kg_dist.rules.graph import PathGraph
+from kg_dist.rules.kernels import Edges, cell_of, end_of, kernel, key_at, leads_to, lower_bound, row_of, run_end
+from kg_dist.rules.sharing import on_threads
+from kg_dist.rules.table import UNSEEN_PAIRS, Rules
+from kg_dist.rules.walks import Reach, Walker
+
+LEAST_SUPPORT = 2
+MOST_ANCHORS, MOST_CANDIDATE_RULES = 100_000, 8_000_000
+# Exact counts are worth more work than a larger sample would be.
+EXACT_PATHS, SAMPLED_PATHS = 600_000_000, 150_000_000
+_MOST_RULES, _FEWEST_KEPT_PER_RELATION = 1_000_000, 200
+_USUAL_BUDGET, _BUDGET_FOR_EVERYTHING, _PILOT_ANCHORS = 2**15, 2**21, 256
+_FIRST_ROUND, _LARGEST_ROUND = 8, 4096
+_RELATIONS_PER_ANCHOR = 64
+
+
+class _Tally(NamedTuple):
+    supports: Ids
+    """[2, n]: sorted keys, body * base + relation id, and their counts."""
+    cooccurrences: Ids
+    paths: int
+    cut: int
+
+
+def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: Callable[[int, int], None]) -> Rules:
+    """Collective. tell: takes the steps done and the most there can be."""
+    anchors, linked, has_loops = _choose_anchors(graph)
+    most_paths = SAMPLED_PATHS * max(1, budget / _USUAL_BUDGET)
+    if len(anchors) == linked and _can_walk_everything(graph, length, anchors):
+        budget, most_paths = max(budget, _BUDGET_FOR_EVERYTHING), math.inf
+    total, rounds = _merged([]), []
+    for these in _rounds(anchors):
+        mine = these[group.rank :: group.size]
+        tallies = on_threads(partial(_count_supports, graph, length, budget, mine), len(mine))
+        total = _merged([total, *group.gather(_merged(tallies))])
+        rounds.append(these)
+        tell(sum(map(len, rounds)), 2 * len(anchors))
+        if total.paths > most_paths or total.supports.shape[1] > MOST_CANDIDATE_RULES:
+            break
+
+    keys, supports = total.supports.compress(total.supports[1] >= LEAST_SUPPORT, axis=1)
+    pairs, walked, done = np.zeros((2, len(keys)), np.int64), sum(map(len, rounds)), 0
+    for these in rounds:
+        mine = these[group.rank :: group.size]
+        pairs += sum(on_threads(partial(_count_pairs, graph, length, budget, keys, mine), len(mine)))
+        tell(walked + (done := done + len(these)), 2 * walked)
+    pairs = sum(group.gather(pairs), np.zeros_like(pairs))
+
+    bodies, relation_ids = np.divmod(keys, code_base(graph.inverses))
+    kept = _most_confident(relation_ids, bodies, supports / (UNSEEN_PAIRS + pairs[0]), len(graph.inverses))
+    columns = relation_ids[kept], bodies[kept], supports[kept], pairs[0, kept], pairs[1, kept]
+    return Rules(*columns, total.cooccurrences, has_loops, np.array([walked, total.cut, linked]))
+
+
+def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
+    """In an order that gives every relation id its turn, so that rare ones get rules too.
+
+    Also returns the number of entities that have an edge, and which relation ids have loops.
+    """
+    turns = np.full(graph.entity_count, graph.entity_count)
+    seen, has_loops = np.zeros((2, len(graph.inverses)), np.int64)
+    _take_turns(graph.edges, turns, seen, has_loops)
+    linked = int((turns < graph.entity_count).sum())
+    return np.argsort(turns, kind="stable")[: min(linked, MOST_ANCHORS)], linked, has_loops
+
+
+def _can_walk_everything(graph: PathGraph, length: int, anchors: Ids) -> bool:
+    """Judged by the paths of a few anchors."""
+    pilots, walker = anchors[:: -(-len(anchors) // _PILOT_ANCHORS)], Walker(graph, length, _BUDGET_FOR_EVERYTHING)
+    totals = accumulate(int(walker.walk(anchor)[0].starts[-1]) for anchor in pilots.tolist())
+    return all(total * len(anchors) <= EXACT_PATHS * len(pilots) for total in totals)
+
+
+def _rounds(anchors: Ids) -> Iterator[Ids]:
+    first = 0
+    while first < len(anchors):
+        size = min(max(_FIRST_ROUND, first // 2), _LARGEST_ROUND)
+        yield anchors[first : first + size]
+        first += size
+
+
+def _merged(tallies: list[_Tally]) -> _Tally:
+    return _Tally(
+        _summed(tally.supports for tally in tallies),
+        _summed(tally.cooccurrences for tally in tallies),
+        sum(tally.paths for tally in tallies),
+        sum(tally.cut for tally in tallies),
+    )
+
+
+def _summed(counted: Iterable[Ids]) -> Ids:
+    """Arrays [2, n] of keys and counts, as one with each key once."""
+    keys, counts = np.concatenate([np.empty((2, 0), np.int64), *counted], axis=1)
+    order = np.argsort(keys, kind="stable")
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return np.stack([keys[order[firsts]], np.add.reduceat(counts[order], firsts)])
+
+
+def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, positions: range) -> _Tally:
+    walker, counters = Walker(graph, length, budget), np.zeros_like(graph.inverses)
+    found = np.empty((2, budget + len(counters)), np.int64)
+    supports, cooccurrences, paths_walked, cut = [], [], 0, 0
+    for anchor in anchors[positions].tolist():
+        paths, is_whole = walker.walk(anchor)
+        reach, row = walker.reach(paths), graph.row(anchor)
+        count, has_room = _supports(reach, row, np.full(len(reach.entities), -1), np.empty_like(row), counters, found)
+        supports.append(found[:, :count].copy())
+        own = np.unique(row >> 32)
+        given = own if len(own) <= _RELATIONS_PER_ANCHOR else np.roll(own, anchor)[:_RELATIONS_PER_ANCHOR]
+        cooccurrences.append((own[:, None] << 32 | given).ravel())
+        paths_walked, cut = paths_walked + int(paths.starts[-1]), cut + (not (is_whole and has_room))
+    both = np.unique(np.concatenate([np.empty(0, np.int64), *cooccurrences]), return_counts=True)
+    return _Tally(_summed(supports), np.stack(both), paths_walked, cut)
+
+
+def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors: Ids, positions: range) -> Ids:
+    """[2, rules]: the pairs reached from anchors that have an answer, and from all."""
+    walker, pairs = Walker(graph, length, budget), np.zeros((2, len(keys)), np.int64)
+    owners = np.full(len(graph.inverses), -1)
+    for anchor in anchors[positions].tolist():
+        owners[graph.row(anchor) >> 32] = anchor
+        _add_pairs(walker.reach(walker.walk(anchor)[0]), keys, owners, anchor, pairs)
+    return pairs
+
+
+def _most_confident(relation_ids: Ids, bodies: Ids, confidences: np.ndarray, relation_id_count: int) -> Ids:
+    """The positions of the rules to keep, by relation id and then body."""
+    order = np.lexsort([-confidences, relation_ids])
+    places = np.arange(len(order)) - relation_ids[order].searchsorted(relation_ids[order])
+    kept = order[places < max(_FEWEST_KEPT_PER_RELATION, _MOST_RULES // relation_id_count)]
+    return kept[np.lexsort([bodies[kept], relation_ids[kept]])]
+
+
+@kernel
+def _take_turns(edges: Edges, turns: Ids, seen: Ids, has_loops: Ids) -> None:
+    """An entity's turn is the fewest entities before it that have one of its relation ids."""
+    for entity in range(len(turns)):
+        start, stop = row_of(edges, entity)
+        while start < stop:
+            relation_id, end = key_at(edges, start) >> 32, run_end(edges, start, stop)
+            turns[entity] = min(turns[entity], seen[relation_id])
+            seen[relation_id] += 1
+            has_loops[relation_id] |= leads_to(edges, start, end, entity) >= 0
+            start = end
+
+
+@kernel
+def _supports(reach: Reach, row: Ids, first_link: Ids, next_link: Ids, counters: Ids, found: Ids) -> tuple[int, bool]:
+    """Fills `found` with keys and their supports from this anchor. Returns how many, and whether all had room."""
+    base, count = len(counters) + 1, 0
+    for edge in range(len(row)):
+        slot = reach.table[cell_of(reach.table, len(reach.table) - 1, reach.entities, end_of(row[edge]))]
+        if slot >= 0:
+            next_link[edge], first_link[slot] = first_link[slot], edge
+    for body in range(1, len(reach.codes)):
+        if count + len(counters) > found.shape[1]:
+            return count, False
+        first, code = count, reach.codes[body]
+        for entry in range(reach.starts[body], reach.starts[body + 1]):
+            edge = first_link[reach.slots[entry]]
+            while edge >= 0:
+                relation_id, edge = row[edge] >> 32, next_link[edge]
+                if code != relation_id + 1:  # A relation is no rule for itself.
+                    if not counters[relation_id]:
+                        found[0, count] = code * base + relation_id
+                        count += 1
+                    counters[relation_id] += 1
+        for at in range(first, count):
+            relation_id = found[0, at] - code * base
+            found[1, at], counters[relation_id] = counters[relation_id], 0
+    return count, True
+
+
+@kernel
+def _add_pairs(reach: Reach, keys: Ids, owners: Ids, anchor: int, pairs: Ids) -> None:
+    """owners: [relation ids], equal to the anchor where it has an answer."""
+    base = len(owners) + 1
+    for body in range(1, len(reach.codes)):
+        lowest, ends = reach.codes[body] * base, reach.starts[body + 1] - reach.starts[body]
+        rule = lower_bound(keys, 0, len(keys), lowest)
+        while rule < len(keys) and keys[rule] < lowest + base:
+            pairs[0, rule] += ends * (owners[keys[rule] - lowest] == anchor)
+            pairs[1, rule] += ends
+            rule += 1

@@ -1,0 +1,79 @@
+"""The paths that support a triple: those from its head to its tail whose body is a rule of its relation."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kg_dist.graph.queries import Ids
+from kg_dist.graph.search import find
+from kg_dist.rules.bodies import code_base, steps_of, walked_backwards, with_prefixes
+from kg_dist.rules.evidence import Reasoner
+from kg_dist.rules.walks import Paths, Walker
+
+
+class Step(NamedTuple):
+    relation: int
+    is_backwards: bool
+    """Whether the fact, as it is stored, points against the path."""
+
+
+class Reason(NamedTuple):
+    rule: int
+    """Its position among the rules."""
+    entities: tuple[int, ...]
+    """From the head to the tail."""
+    steps: tuple[Step, ...]
+
+    def facts(self) -> list[tuple[int, int, int]]:
+        pairs = zip(self.entities, self.steps, self.entities[1:], strict=False)
+        return [
+            (end, step.relation, start) if step.is_backwards else (start, step.relation, end)
+            for start, step, end in pairs
+        ]
+
+
+def body_of(reasoner: Reasoner, rule: int) -> list[Step]:
+    count = len(reasoner.graph.inverses) // 2
+    relation_ids = steps_of(int(reasoner.rules.bodies[rule]), code_base(reasoner.graph.inverses))
+    return [Step(relation_id % count, relation_id >= count) for relation_id in relation_ids]
+
+
+def find_reasons(reasoner: Reasoner, walker: Walker, head: int, relation: int, tail: int, k: int) -> list[Reason]:
+    """The best `k`, by their rule's confidence, and then the shorter, and those that pass fewer hubs.
+
+    No path returns to an entity, and a relation is no rule for itself, so none of them uses the triple.
+    """
+    rules, inverses = reasoner.rules, reasoner.graph.inverses
+    span = rules.span(relation)
+    paths, is_whole = walker.walk(head, rules.of_relation(relation, inverses).bodies, 0, tail)
+    found = _best(reasoner, span, paths, paths.codes, tail, k, from_tail=False)
+    if not is_whole:
+        # The budget may have run out at a hub, which the tail need not be.
+        bodies = with_prefixes(walked_backwards(rules.bodies[span], inverses), code_base(inverses))
+        paths, _ = walker.walk(tail, bodies, 0, head)
+        found += _best(reasoner, span, paths, walked_backwards(paths.codes, inverses), head, k, from_tail=True)
+    return sorted(dict.fromkeys(found), key=lambda each: (-rules.confidences(each.rule), len(each.steps)))[:k]
+
+
+def _best(
+    reasoner: Reasoner, span: slice, paths: Paths, bodies: Ids, end: int, k: int, from_tail: bool
+) -> list[Reason]:
+    """bodies: of the paths, as read from the head."""
+    arrived = 1 + np.flatnonzero((paths.keys[1 : paths.starts[-1]] & (2**32 - 1)) >> 1 == end)
+    codes = bodies[paths.starts.searchsorted(arrived, side="right") - 1]
+    places, is_rule = find(reasoner.rules.bodies[span], codes)
+    is_rule &= codes >= reasoner.shortest_code
+    arrived, codes, rules = arrived[is_rule], codes[is_rule], span.start + places[is_rule]
+    order = np.lexsort([-paths.weights[arrived], codes, -reasoner.rules.confidences(rules)])[:k]
+    return [_traced(reasoner, paths, int(arrived[at]), int(rules[at]), from_tail) for at in order]
+
+
+def _traced(reasoner: Reasoner, paths: Paths, path: int, rule: int, from_tail: bool) -> Reason:
+    keys, count = [], len(reasoner.graph.inverses) // 2
+    while path >= 0:
+        keys.append(int(paths.keys[path]))
+        path = paths.parents[path]
+    entities = [(key & (2**32 - 1)) >> 1 for key in keys]
+    steps = [Step((key >> 32) % count, ((key >> 32) >= count or bool(key & 1)) != from_tail) for key in keys[:-1]]
+    direction = 1 if from_tail else -1
+    return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]))

@@ -1,0 +1,19 @@
+"""Work on items, shared among this process's threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+_FEWEST_PER_THREAD = 8
+
+
+def on_threads(work: Callable[[range], Result], count: int) -> list[Result]:
+    """work: takes every n-th of the items, which evens out their costs. As many threads as torch may use."""
+    threads = max(1, min(torch.get_num_threads(), count // _FEWEST_PER_THREAD))
+    if threads == 1:
+        return [work(range(count))]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, (range(first, count, threads) for first in range(threads))))

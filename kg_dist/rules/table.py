@@ -1,0 +1,89 @@
+"""The mined rules. A rule says that a path with some body, from a query's anchor, leads to an answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kg_dist.graph.queries import Ids
+from kg_dist.graph.search import find
+from kg_dist.rules.bodies import with_prefixes
+from kg_dist.rules.kernels import Floats
+
+UNSEEN_PAIRS = 5
+"""Added to the pairs that a body reaches, so that two hits out of two do not make a certain rule."""
+_MOST_KEPT_FITS = 2**24
+
+
+class RulesOfRelation(NamedTuple):
+    bodies: Ids
+    """Sorted, with their prefixes."""
+    confidences: Floats
+    """[bodies, 2]: over the anchors that have an answer, and over all. 0 for a prefix that is no rule itself."""
+    fits: Floats
+    """[relation ids]: the share of the entities with an edge of that id that are also answers of this relation id."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The first five arrays are [rules], sorted by relation id and then body."""
+
+    relation_ids: Ids
+    bodies: Ids
+    supports: Ids
+    """The pairs of an anchor and an end that the body reaches and the relation links."""
+    pairs: Ids
+    """The pairs that the body reaches from anchors that have some answer."""
+    all_pairs: Ids
+    cooccurrences: Ids
+    """[2, n]: the sorted keys `r << 32 | s`, and how many sampled entities have edges of both relation ids."""
+    has_loops: Ids
+    """[relation ids]: 1 if a training triple links an entity to itself."""
+    anchor_counts: Ids
+    """The anchors that were walked from, those among them whose walk the budget cut, and all that have an edge."""
+    _by_relation: dict[int, RulesOfRelation] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
+        return cls(**{name: values.numpy() for name, values in tensors.items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.tensor(values) for name, values in vars(self).items() if isinstance(values, np.ndarray)}
+
+    @property
+    def are_exact(self) -> bool:
+        """Whether the counts are those of the whole graph, not of a sample."""
+        walked, cut, everyone = self.anchor_counts
+        return bool(walked == everyone and not cut)
+
+    def confidences(self, which: int | slice | Ids = slice(None)) -> Floats:
+        return self.supports[which] / (UNSEEN_PAIRS + self.pairs[which])
+
+    def span(self, relation_id: int) -> slice:
+        return slice(*self.relation_ids.searchsorted([relation_id, relation_id + 1]))
+
+    def of_relation(self, relation_id: int, inverses: Ids) -> RulesOfRelation:
+        if (found := self._by_relation.get(relation_id)) is None:
+            if len(self._by_relation) * len(inverses) > _MOST_KEPT_FITS:
+                self._by_relation.clear()
+            span = self.span(relation_id)
+            bodies = with_prefixes(self.bodies[span], len(inverses) + 1)
+            confidences = np.zeros((len(bodies), 2))
+            confidences[bodies.searchsorted(self.bodies[span])] = np.column_stack(
+                [self.confidences(span), self.supports[span] / (UNSEEN_PAIRS + self.all_pairs[span])]
+            )
+            fits = self.fits(int(inverses[relation_id]))
+            found = self._by_relation[relation_id] = RulesOfRelation(bodies, confidences, fits)
+        return found
+
+    def fits(self, relation_id: int) -> Floats:
+        """[relation ids]: the share of the entities with an edge of that id that have one of this id too."""
+        (keys, counts), fits = self.cooccurrences, np.zeros(len(self.has_loops))
+        row = slice(*keys.searchsorted([relation_id << 32, (relation_id + 1) << 32]))
+        others = keys[row] & (2**32 - 1)
+        fits[others] = counts[row] / (UNSEEN_PAIRS + counts[find(keys, others << 32 | others)[0]])
+        fits[relation_id] = 1
+        return fits

@@ -1,0 +1,264 @@
+"""The paths from one entity, within a budget, and the entities that each body reaches.
+
+A path never visits an entity twice. Its weight is the chance that a random walk along its body takes it: the product
+of 1 / (the entity's edges under that relation id) over its steps. Paths are extended a step at a time. When the paths
+of some length would exceed the budget, the heaviest are kept, so it is the paths through hubs that go.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kg_dist.graph.queries import Ids
+from kg_dist.rules.bodies import code_base
+from kg_dist.rules.graph import PathGraph
+from kg_dist.rules.kernels import (
+    Edges,
+    Floats,
+    cell_of,
+    emptied,
+    end_of,
+    helper,
+    kernel,
+    key_at,
+    leads_to,
+    lower_bound,
+    new_table,
+    position_in,
+    row_of,
+    run_end,
+)
+
+_NO_BODIES = np.empty(0, np.int64)
+_WEIGHT_CLASSES = 64
+
+
+class Paths(NamedTuple):
+    """Path 0 is the anchor alone. Those that share a body stand together, and shorter bodies come first."""
+
+    keys: Ids
+    """[paths]: the key of the last edge."""
+    parents: Ids
+    """[paths]: the path without that edge."""
+    weights: Floats
+    codes: Ids
+    """[bodies]"""
+    starts: Ids
+    """[bodies + 1]: each body's first path."""
+
+
+class Reach(NamedTuple):
+    """An entry for each pair of a body and an entity that it reaches."""
+
+    codes: Ids
+    """[bodies]"""
+    starts: Ids
+    """[bodies + 1]: each body's first entry."""
+    slots: Ids
+    """[entries]: the entity's position in `entities`."""
+    counts: Ids
+    """[entries]: of the paths."""
+    weights: Floats
+    """[entries]: their sum."""
+    entities: Ids
+    table: Ids
+    """The hash table of `entities`."""
+
+
+class Walker:
+    """For one thread. What a method returns is good until its next call."""
+
+    def __init__(self, graph: PathGraph, length: int, budget: int) -> None:
+        """budget: the most paths of each length."""
+        self.graph, self.length, self._base = graph, length, code_base(graph.inverses)
+        size = length * budget + 2
+        self._paths = Paths(_ids(size), _ids(size), np.empty(size), _ids(size), _ids(size))
+        self._runs, self._by_relation = np.empty((6, budget + 1), np.int64), np.full((2, self._base), -1)
+        self._totals = _ids(_WEIGHT_CLASSES)
+        most = min(size, graph.entity_count)
+        self._reach = Reach(_NO_BODIES, _ids(size), _ids(size), _ids(size), np.empty(size), _ids(most), new_table(most))
+        self._latest = _ids(most)
+
+    def walk(
+        self, anchor: int, bodies: Ids = _NO_BODIES, free_length: int | None = None, target: int = -1
+    ) -> tuple[Paths, bool]:
+        """Also returns whether the budget left nothing out.
+
+        bodies: sorted and with their prefixes. Only these are followed further than `free_length`, if that is given.
+        target: an entity at which paths stop, and at which those of the full length must end.
+        """
+        limits = self.length, self.length if free_length is None else free_length, target
+        buffers = self._paths, self._runs, self._by_relation, self._totals
+        count, is_whole = _walk(self.graph.edges, anchor, bodies, *limits, *buffers)
+        keys, parents, weights, codes, starts = self._paths
+        return Paths(keys, parents, weights, codes[:count], starts[: count + 1]), is_whole
+
+    def reach(self, paths: Paths) -> Reach:
+        found = self._reach
+        count, mask = _group_by_end(paths, found, self._latest)
+        starts, table = found.starts[: len(paths.starts)], found.table[: mask + 1]
+        return Reach(paths.codes, starts, found.slots, found.counts, found.weights, found.entities[:count], table)
+
+
+def _ids(size: int) -> Ids:
+    return np.empty(size, np.int64)
+
+
+@helper
+def _weight_class(weight: float) -> int:
+    """0 for 1, and one more for each halving: it is read off the exponent's bits."""
+    return min(1023 - int(np.float64(weight).view(np.int64) >> 52), _WEIGHT_CLASSES - 1)
+
+
+@kernel
+def _ration(classes: Ids, costs: Ids, count: int, budget: int, totals: Ids) -> bool:
+    """Lowers the costs to fit the budget, which goes to the lowest classes first. Returns whether it sufficed."""
+    for weight_class in range(len(totals)):
+        totals[weight_class] = 0
+    for at in range(count):
+        totals[classes[at]] += costs[at]
+    last = 0
+    while last < len(totals) and totals[last] <= budget:
+        budget -= totals[last]
+        last += 1
+    if last == len(totals):
+        return True
+    for at in range(count):
+        if classes[at] == last:
+            costs[at] = min(costs[at], budget)
+            budget -= costs[at]
+        elif classes[at] > last:
+            costs[at] = 0
+    return False
+
+
+@helper
+def _extend(edges: Edges, first: int, stop: int, paths: Paths, parent: int, weight: float, count: int) -> int:
+    """Appends the parent's paths over those edges, but none that returns to an entity. Returns the new count."""
+    # A bit for each entity on the path clears most ends without a look at them.
+    visited, path = 0, parent
+    while path >= 0:
+        visited, path = visited | 1 << (end_of(paths.keys[path]) & 63), paths.parents[path]
+    for edge in range(first, stop):
+        key = key_at(edges, edge)
+        path = parent if visited >> (end_of(key) & 63) & 1 else -1
+        while path >= 0 and end_of(paths.keys[path]) != end_of(key):
+            path = paths.parents[path]
+        if path < 0:
+            paths.keys[count], paths.parents[count], paths.weights[count] = key, parent, weight
+            count += 1
+    return count
+
+
+@kernel
+def _walk(
+    edges: Edges,
+    anchor: int,
+    bodies: Ids,
+    length: int,
+    free_length: int,
+    target: int,
+    paths: Paths,
+    runs: Ids,
+    by_relation: Ids,
+    totals: Ids,
+) -> tuple[int, bool]:
+    """Returns the number of bodies, and whether the budget sufficed."""
+    classes, allowances, run_paths, run_starts, run_sizes, taken = runs[0], runs[1], runs[2], runs[3], runs[4], runs[5]
+    budget, base, is_whole = runs.shape[1] - 1, by_relation.shape[1], True
+    paths.keys[0], paths.parents[0], paths.weights[0] = anchor << 1, -1, 1.0
+    paths.codes[0], paths.starts[0], paths.starts[1] = 0, 0, 1
+    first_body, body_count = 0, 1
+    for depth in range(1, length + 1):
+        is_free, first_path, level_end = depth <= free_length, paths.starts[first_body], body_count
+
+        # Looking at an entity's runs is work too, so it has a budget of its own.
+        for body in range(first_body, level_end):
+            child = lower_bound(bodies, 0, len(bodies), paths.codes[body] * base + 1)
+            goes_on = is_free or (child < len(bodies) and bodies[child] // base == paths.codes[body])
+            for path in range(paths.starts[body], paths.starts[body + 1]):
+                entity = end_of(paths.keys[path])
+                start, stop = row_of(edges, entity) if goes_on and entity != target else (0, 0)
+                classes[path - first_path] = _weight_class(paths.weights[path])
+                allowances[path - first_path] = min(stop - start, base - 1)
+        is_whole &= _ration(classes, allowances, paths.starts[level_end] - first_path, budget, totals)
+
+        run_count = 0
+        for body in range(first_body, level_end):
+            code = paths.codes[body] * base + 1
+            low = lower_bound(bodies, 0, len(bodies), code)
+            high = lower_bound(bodies, low, len(bodies), code + base - 1)
+            for path in range(paths.starts[body], paths.starts[body + 1]):
+                allowance = allowances[path - first_path]
+                start, stop = row_of(edges, end_of(paths.keys[path])) if allowance else (0, 0)
+                while start < stop and allowance:
+                    end, allowance = run_end(edges, start, stop), allowance - 1
+                    first, size = start, end - start
+                    if not is_free and position_in(bodies, low, high, code + (key_at(edges, start) >> 32)) < 0:
+                        size = 0
+                    elif depth == length and target >= 0:
+                        first = leads_to(edges, start, end, target)
+                        size = int(first >= 0)
+                    if size:
+                        run_paths[run_count], run_starts[run_count], taken[run_count] = path, first, size
+                        run_sizes[run_count] = end - start
+                        run_count += 1
+                    start = end
+        for run in range(run_count):
+            classes[run] = _weight_class(paths.weights[run_paths[run]] / run_sizes[run])
+        is_whole &= _ration(classes, taken, run_count, budget, totals)
+
+        # Each body's runs are chained by relation id, in the order found, so that a new body's paths stand together.
+        run, count, next_run, first_run, last_run = (
+            0,
+            paths.starts[level_end],
+            allowances,
+            by_relation[0],
+            by_relation[1],
+        )
+        for body in range(first_body, level_end):
+            own_first = run
+            while run < run_count and run_paths[run] < paths.starts[body + 1]:
+                relation_id, next_run[run] = key_at(edges, run_starts[run]) >> 32, -1
+                if first_run[relation_id] < 0:
+                    first_run[relation_id] = run
+                else:
+                    next_run[last_run[relation_id]] = run
+                last_run[relation_id] = run
+                run += 1
+            for opening in range(own_first, run):
+                relation_id = key_at(edges, run_starts[opening]) >> 32
+                chained, first_run[relation_id] = first_run[relation_id], -1
+                while chained >= 0:
+                    parent, first = run_paths[chained], run_starts[chained]
+                    weight = paths.weights[parent] / run_sizes[chained]
+                    count = _extend(edges, first, first + taken[chained], paths, parent, weight, count)
+                    chained = next_run[chained]
+                if count > paths.starts[body_count]:
+                    paths.codes[body_count] = paths.codes[body] * base + 1 + relation_id
+                    body_count += 1
+                    paths.starts[body_count] = count
+        first_body = level_end
+    return body_count, is_whole
+
+
+@kernel
+def _group_by_end(paths: Paths, reach: Reach, latest: Ids) -> tuple[int, int]:
+    """Returns the number of entities, and the mask of their table. latest: for each entity's last entry."""
+    mask = emptied(reach.table, min(paths.starts[-1], len(reach.entities)))
+    entities = entries = reach.starts[0] = reach.starts[1] = 0
+    for body in range(1, len(paths.codes)):
+        for path in range(paths.starts[body], paths.starts[body + 1]):
+            entity = end_of(paths.keys[path])
+            cell = cell_of(reach.table, mask, reach.entities, entity)
+            if reach.table[cell] < 0:
+                reach.table[cell], reach.entities[entities], latest[entities] = entities, entity, -1
+                entities += 1
+            slot = reach.table[cell]
+            if latest[slot] < reach.starts[body]:
+                latest[slot], reach.slots[entries], reach.counts[entries], reach.weights[entries] = entries, slot, 0, 0
+                entries += 1
+            reach.counts[latest[slot]] += 1
+            reach.weights[latest[slot]] += paths.weights[path]
+        reach.starts[body + 1] = entries
+    return entities, mask
