@@ -12,9 +12,19 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from helpers import entity_labels, history, parameters, prepare_splits, registered, settled, stream_in_small_blocks
+from helpers import (
+    entity_labels,
+    history,
+    parameters,
+    prepare_splits,
+    registered,
+    settled,
+    stream_in_small_blocks,
+    town_splits,
+)
 from kg_dist_example import RelationalEncoder, TuckER
 
+import kg_dist
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
@@ -27,17 +37,19 @@ from kg_dist.training.worker import work
 BASE = {"model.dim": 16, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3, "train.optimiser": "sgd"}
 BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0}
 # A component of two floats is now and then nearly zero, and normalising it magnifies rounding.
-BASE |= {"router.components": 2}
+BASE |= {"router.components": 2, "rules.enabled": False}
+RULES = {"rules.enabled": True}
 OWN = {"model.encoder": "relational", "model.scorer": "tucker"}
 CASES = {
     "shared negatives": {"train.negatives": 20},
     "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},
-    "streamed": {"train.negatives": 7, "eval.every": 1},
+    "streamed": RULES | {"train.negatives": 7, "eval.every": 1},
     "stopped": {"train.optimiser": "adaptive", "train.lr": 0.01, "train.batch_size": 16, "train.epochs": 2},
     "empty shards, routed negatives": {"model.scorer": "distmult", "train.batch_size": 1},
     "resampled": {"router.resample": True, "router.neighbours": 3, "train.corruption": "unif"},
     "warm start": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
-    "question": {
+    "question": RULES
+    | {
         "eval.relations": ["in"],
         "train.question_weight": 2,
         "train.typed_negatives": 0.5,
@@ -49,7 +61,8 @@ CASES = {
     | {"router.resample": True, "router.neighbours": 3, "router.exclude_batch_edges": True},
     "empty shards, own models": OWN | {"train.batch_size": 1},
     # Two entities and batches of one triple leave workers without rows and without queries.
-    "empty shards": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
+    "rules": RULES,
+    "empty shards": RULES | {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
     | {"train.filtered_negatives": True},
 }
@@ -94,12 +107,14 @@ def runs(graph, tmp_path_factory):
     root = tmp_path_factory.mktemp("distributed")
     train = [("a", "r", "b"), ("b", "q", "a")]
     tiny = prepare_splits(root, train=train, valid=[("a", "q", "b")], test=[("b", "r", "a")])
+    towns = prepare_splits(root / "towns", **town_splits())
 
     vectors = torch.randn(30, 16, generator=torch.Generator().manual_seed(0)).tolist()
     pl.DataFrame({"label": entity_labels(graph)[::2][:30], "vector": vectors}).write_parquet(root / "vectors.parquet")
 
     def job(case, workers, options):
-        data, folder = tiny if case.startswith("empty") else graph, root / f"{case} {workers}"
+        data = tiny if case.startswith("empty") else towns if case == "rules" else graph
+        folder = root / f"{case} {workers}"
         folder.mkdir(exist_ok=True)
         options = options | {key: root / name for key, name in options.items() if key == "train.init_from"}
         return TrainingJob(settled(data, BASE | options), data.folder, folder, "local")
@@ -141,6 +156,16 @@ def test_several_workers_equal_one(runs, case, workers):
     assert len(json.loads((runs(case, workers) / "metrics.json").read_text())["workers"]) == (
         1 if case == "stopped" else workers
     )
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_several_workers_mine_the_same_rules_and_fit_the_same_re_ranker(runs, workers):
+    alone, shared = (kg_dist.load(runs("rules", count)) for count in (1, workers))
+    assert len(alone.rules()) and alone.rules().equals(shared.rules())
+    assert RunFolder(runs("rules", workers)).metrics()["rules"]["reranker"]["method"] != "embedding"
+    expected, found = (model.score(town_splits()["test"]) for model in (alone, shared))
+    for column in ("score", "calibrated_score"):
+        assert found[column].to_list() == pytest.approx(expected[column].to_list(), abs=0.02)
 
 
 def test_the_workers_train_an_encoders_own_weights(runs):

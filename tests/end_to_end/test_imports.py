@@ -6,6 +6,8 @@ import zipfile
 
 from helpers import CHECKOUT
 
+import kg_dist
+
 
 def run_without(modules, code, *arguments):
     blocked = f"import sys; sys.modules.update(dict.fromkeys({modules!r}))\n"
@@ -33,10 +35,12 @@ def test_the_self_check_needs_neither_ray_nor_polars_nor_dgl(graph):
     assert result.returncode == 0 and "whole step" in result.stdout, result.stderr
 
 
-def test_predicting_needs_neither_ray_nor_the_samplers(trained):
+def test_predicting_needs_neither_ray_nor_dgl_and_numba_only_for_rules(trained, graph, tmp_path):
     code = "import kg_dist; print(len(kg_dist.load(sys.argv[1]).predict(head='thing 0.0', relation='in')))"
-    result = run_without(["ray", "dgl", "numba"], code, trained.folder)
-    assert result.stdout == "10\n", result.stderr
+    without_rules = kg_dist.train(graph.folder, out=tmp_path, options={"train.epochs": 1, "rules.enabled": False})
+    for run, absent in ((trained, ["ray", "dgl"]), (without_rules, ["ray", "dgl", "numba"])):
+        result = run_without(absent, code, run.folder)
+        assert result.stdout == "10\n", result.stderr
 
 
 def test_help_and_a_mistyped_option_import_nothing_heavy():

@@ -19,16 +19,21 @@ from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.evaluation.metrics import rank_metrics
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split, sample_triples
+from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.ranking import predictor
+from kg_dist.ranking import embedding
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import SPLITS, join_triples
 
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(predictor, "QUERIES_AT_ONCE", 7)
-    monkeypatch.setattr(predictor, "CANDIDATES_AT_ONCE", 16)
+    monkeypatch.setattr(embedding, "QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr(embedding, "CANDIDATES_AT_ONCE", 16)
+
+
+def predictor_of(scorer, vectors):
+    return Predictor(embedding.EmbeddingRanker(scorer, ShardedTable(Group(), len(vectors), vectors)))
 
 
 def evaluator(graph, vectors, options=None):
@@ -38,7 +43,7 @@ def evaluator(graph, vectors, options=None):
     )
     scorer = build_scorer(config, graph.relation_counts()).eval()
     scorer.relations.data.fill_(1)
-    return Evaluator(config, graph, Predictor(scorer, ShardedTable(Group(), graph.entity_count, vectors)))
+    return Evaluator(config, graph, predictor_of(scorer, vectors))
 
 
 def all_triples(graph):
@@ -77,7 +82,7 @@ def test_ranks_equal_those_found_by_sorting(prepare, small_blocks, scope):
     triples, true = sample_split(graph, "test", 1000, 0), all_triples(graph)
     task = RankingTask(graph, triples, Group(), scope=EvaluationScope(graph, EvalOptions(**scope)))
     ranks, popular = (
-        task.rank(Predictor(scorer, ShardedTable(Group(), graph.entity_count, vectors))),
+        task.rank(predictor_of(scorer, vectors)),
         task.by_popularity(),
     )
     train, relations = join_triples(list(graph.triple_parts("train"))), graph.relations["label"].to_pylist()
@@ -124,9 +129,7 @@ def test_a_constant_model_scores_chance(graph, small_blocks, scorer, norm):
     model = build_scorer(config, graph.relation_counts()).eval()
     vectors = torch.randn(model.width, generator=torch.Generator().manual_seed(0)).repeat(graph.entity_count, 1)
     task = RankingTask(graph, sample_split(graph, "test", 20, 0), Group())
-    assert (
-        task.rank(Predictor(model, ShardedTable(Group(), len(vectors), vectors))).raw == (len(vectors) + 1) / 2
-    ).all()
+    assert (task.rank(predictor_of(model, vectors)).raw == (len(vectors) + 1) / 2).all()
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
@@ -136,7 +139,7 @@ def test_a_score_that_is_not_finite_is_an_error(graph, value):
     triples = np.array([[0, 0, 1]])
     scorer = build_scorer(settled(graph, {"model.encoder": "plain", "model.dim": 2}), graph.relation_counts())
     with pytest.raises(kg_dist.UserError, match="NaN"):
-        RankingTask(graph, triples, Group()).rank(Predictor(scorer, ShardedTable(Group(), len(vectors), vectors)))
+        RankingTask(graph, triples, Group()).rank(predictor_of(scorer, vectors))
 
 
 def test_a_sample_is_seeded_free_of_order_and_stated(graph):
@@ -176,7 +179,7 @@ def test_given_false_triples_are_classified_with_thresholds_from_validation(tmp_
 def test_generated_false_triples_are_plausible_and_unknown(graph, monkeypatch, largest_pool):
     monkeypatch.setattr(false_triples, "_LARGEST_POOL", largest_pool)
     triples, known = sample_split(graph, "test", 1000, 0), all_triples(graph)
-    true, false = false_triples.generate_false_triples(graph, triples, join_triples([]), seed=0)
+    true, false = false_triples.generate_false_triples(graph, triples, KnownTriples(graph), seed=0)
     assert np.array_equal(true, triples)
     assert {tuple(changed) for changed in true != false} == {(True, False, False), (False, False, True)}
     for h, r, t in false.tolist():

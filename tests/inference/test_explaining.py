@@ -13,6 +13,7 @@ from kg_dist.config.parsing import choices
 from kg_dist.inference.loaded import LoadedModel
 
 TRIPLE = {"head": "thing 3.1", "relation": "before", "tail": "thing 4.2"}
+NO_RULES = {"rules.enabled": False}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,9 @@ def test_the_components_add_up_to_the_score(cli, run_of, scorer):
     explanation, score = model.explain(**TRIPLE), model.score([tuple(TRIPLE.values())])["score"].item()
     components = explanation.filter(kind="component")
     assert explanation.filter(kind="score")["value"].item() == pytest.approx(score, abs=1e-5)
-    assert (components["value"].sum(), components["share"].sum()) == pytest.approx((score, 1), abs=1e-5)
+    embedding = kg_dist.load(run_of(scorer, **NO_RULES)).score([tuple(TRIPLE.values())])["score"].item()
+    assert (components["value"].sum(), components["share"].sum()) == pytest.approx((embedding, 1), abs=1e-5)
+    assert embedding + explanation.filter(kind="rules")["value"].item() == pytest.approx(score, abs=1e-5)
     assert (
         f"The score is {score:.4f}"[:-1] in cli("explain", run.folder, *(f"--{k}={v}" for k, v in TRIPLE.items())).out
     )
@@ -106,7 +109,7 @@ def test_plain_transparse_explains_its_matrices_but_no_entity(run_of, graph):
 @pytest.mark.parametrize(
     ("scorer", "more"), [*((scorer, {}) for scorer in choices("model.scorer")), ("complex", {"model.query_bias": True})]
 )
-def test_an_export_reproduces_the_scores(run_of, graph, tmp_path, scorer, more):
+def test_an_export_reproduces_the_embedding_s_scores(run_of, graph, tmp_path, scorer, more):
     model, triples = kg_dist.load(run_of(scorer, **more)), labelled(graph, "test")
     about = json.loads((model.export(tmp_path / "out") / "export.json").read_text())
     entities = dict(pl.read_parquet(tmp_path / "out/entities/*.parquet").select("label", "vector").rows())
@@ -128,7 +131,8 @@ def test_an_export_reproduces_the_scores(run_of, graph, tmp_path, scorer, more):
         )
         return about["scale"] * (forwards + backwards) / 2
 
-    assert [score(*triple) for triple in triples] == pytest.approx(model.score(triples)["score"].to_list(), abs=1e-4)
+    expected = kg_dist.load(run_of(scorer, **more, **NO_RULES)).score(triples)["score"].to_list()
+    assert [score(*triple) for triple in triples] == pytest.approx(expected, abs=1e-4)
 
 
 def test_numpy_and_the_projector_get_the_same_vectors_and_nothing_is_replaced(cli, run_of, graph, tmp_path):

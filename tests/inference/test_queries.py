@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 
 import kg_dist
 from kg_dist.inference import predictions
-from kg_dist.ranking import predictor
+from kg_dist.ranking import embedding
 
 QUERIES = [("thing 0.0", "before", None), (None, "in", "cluster 3"), ("thing 2.1", None, "thing 3.0")]
 QUERIES += [("thing 5.0", "in", None), ("thing 0.0", "before", None)]
@@ -36,7 +36,7 @@ def test_a_batch_from_a_moved_model_too_large_to_keep_equals_single_queries(
 ):
     with monkeypatch.context() as patch:
         stream_in_small_blocks(patch.setattr)
-        patch.setattr(predictor, "SCORES_AT_ONCE", 20)
+        patch.setattr(embedding, "SCORES_AT_ONCE", 20)
         patch.setattr(predictions, "QUERIES_AT_ONCE", 4)
         patch.setattr(predictions, "_QUERIES_WORTH_COMPILING", 2)
         run = kg_dist.train(

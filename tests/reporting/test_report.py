@@ -45,8 +45,16 @@ def moved(tmp_path_factory):
 def test_a_run_writes_its_report_and_the_command_writes_it_again(cli, moved):
     folder, metrics = moved
     text = (folder / "report.html").read_text(encoding="utf-8")
-    sections = ["Results", "Learning curves", "Example predictions", "Routing", "By side", "By category"]
-    sections += ["By relation", "Data", "θ against relation size", "Protocol", "Configuration"]
+    sections = ["Results", "Example predictions", "Strongest rules", "All figures", "Learning curves", "Routing"]
+    sections += [
+        "By side",
+        "By category",
+        "By relation",
+        "Data",
+        "θ against relation size",
+        "Protocol",
+        "Configuration",
+    ]
     assert re.findall("<h2>(.*)</h2>", text) == sections
     assert f"{metrics['test']['filtered']['mrr']:.4f}" in text
     (folder / "report.html").unlink()
@@ -77,7 +85,7 @@ def test_a_browser_draws_the_charts_loads_nothing_and_shows_labels_as_text(moved
     dom = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert f"<title>frame: kg-dist report{' data:true' * 3}</title>" in dom
+    assert f"<title>frame: kg-dist report{' data:true' * 4}</title>" in dom
     assert dom.count("<script>") == 1 and html.escape(SHOWN, quote=False) in dom
 
 

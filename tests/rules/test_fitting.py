@@ -58,4 +58,6 @@ def test_sampled_negatives_estimate_the_sum_of_all():
     likely, values = torch.rand(2, 100, generator=generator)
     likely[:10] = 0
     columns, corrections = fitting._sample_negatives(likely.expand(20_000, -1), generator)
-    assert (values[columns] * corrections.exp()).sum(dim=1).mean() == pytest.approx(values[10:].sum(), rel=0.01)
+    assert (values[columns] * corrections.exp()).sum(dim=1).mean().item() == pytest.approx(
+        values[10:].sum().item(), rel=0.01
+    )

@@ -31,6 +31,7 @@ def test_the_run_folder_describes_itself(trained):
         ".json",
         ".jsonl",
         ".yaml",
+        ".npy",
         ".parquet",
         ".safetensors",
         "",
@@ -58,7 +59,8 @@ def test_samplers_give_the_same_run_and_kernels_nearly(graph, trained, tmp_path)
 
 
 def test_the_best_epoch_is_kept_beside_the_last_two(graph, tmp_path, monkeypatch):
-    figures = iter([0.1, 0.9, 0.2, 0.3, 0.4, 0.1, 0.9])
+    # Each epoch has the figure that is reported, and then the one that chooses.
+    figures = iter([each for chosen_by in (0.1, 0.9, 0.2, 0.3, 0.4, 0.1, 0.9) for each in (1 - chosen_by, chosen_by)])
     monkeypatch.setattr(loop, "mean_reciprocal_rank", lambda ranks: next(figures))
     options = QUICK | {"train.lr_decay": 0}
     long = kg_dist.train(graph.folder, out=tmp_path / "long", options=options | {"train.epochs": 5})

@@ -20,7 +20,7 @@ def test_a_grown_graph_starts_with_the_earlier_scores_and_unseen_entities_among_
     graph, tmp_path, monkeypatch, more
 ):
     stream_in_small_blocks(monkeypatch.setattr)
-    options = {"model.encoder": "plain", "model.dim": 16, "train.epochs": 3} | more
+    options = {"model.encoder": "plain", "model.dim": 16, "train.epochs": 3, "rules.enabled": False} | more
     earlier = kg_dist.train(graph.folder, out=tmp_path / "earlier", options=options)
     added = [
         ("new", "a first relation", "thing 0.0"),
