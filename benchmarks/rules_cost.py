@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -41,7 +42,7 @@ def milliseconds(works: list[Work]) -> list[list[float]]:
     return np.transpose([list(map(once, works)) for _ in range(1 + TURNS)][1:]).tolist()
 
 
-def predicting(run: Path, **arguments: object) -> Work:
+def predicting(run: Path, **arguments: Any) -> Work:
     model, loaded = kg_dist.load(run), LoadedModel(run)
     asked = labels_of_triples(loaded.entities, loaded.relations, sample_split(loaded.graph, "test", QUERIES, 0))
     return lambda: [model.predict(head=head, relation=relation, **arguments) for head, relation, _ in asked.rows()]
@@ -66,7 +67,7 @@ def beside_no_rules(folder: Path, source: str) -> None:
     seconds = []
     for name, options in (("without", ["rules.enabled=false"]), ("with", [])):
         started = time.perf_counter()
-        command = [sys.executable, "-m", "kg_dist", "run", source, *options, "--out", folder / name]
+        command = [sys.executable, "-m", "kg_dist", "run", source, *options, "--out", str(folder / name)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         seconds.append(time.perf_counter() - started)
     print(f"{seconds[1]:.0f} s with rules and {seconds[0]:.0f} s without: {seconds[1] / seconds[0] - 1:.0%} more.")
@@ -88,17 +89,20 @@ def at_scale(folder: Path) -> None:
     for run in runs:
         print(f"{run.folder.name}: the rules took {run.metrics['rules']['seconds']:.0f} s.")
     for name, work in (("paths", reasoning), ("whole", lambda run: predicting(run, k=1, why=True))):
-        small, large = milliseconds([work(run.folder) for run in runs])
+        small, large = milliseconds([work(Path(run)) for run in runs])
         ratios = [b / a for a, b in zip(small, large, strict=True)]
         print(f"{name}: {statistics.median(small):.1f} and {statistics.median(large):.1f} ms, ratio {spread(ratios)}.")
 
     ids = np.random.default_rng(0).integers(0, [600, 1000, 600], (4_000_000, 3))
     dense = pl.DataFrame(ids, schema=["head", "relation", "tail"]).cast(pl.String)
     run = kg_dist.run(dense, out=folder / "dense", options=SMALL_EMBEDDING)
-    (times,) = milliseconds([predicting(run.folder, k=1, why=True)])
+    (times,) = milliseconds([predicting(Path(run), k=1, why=True)])
     print(f"Dense: the rules took {run.metrics['rules']['seconds']:.0f} s, and a query {spread(times)} ms.")
 
 
 if __name__ == "__main__":
     (out := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
-    {"run": beside_no_rules, "scale": at_scale}[sys.argv[1]](out, *sys.argv[3:])
+    if sys.argv[1] == "scale":
+        at_scale(out)
+    else:
+        beside_no_rules(out, sys.argv[3])

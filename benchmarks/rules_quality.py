@@ -26,7 +26,7 @@ TUTORIAL = {
 
 def triples_of(run: Path, *splits: str) -> pl.DataFrame:
     model = LoadedModel(run)
-    return labels_of_triples(model.entities, model.relations, join_triples(model.graph.triple_parts(*splits)))
+    return labels_of_triples(model.entities, model.relations, join_triples(list(model.graph.triple_parts(*splits))))
 
 
 def same_class_mrr(run: Path) -> float:
@@ -35,7 +35,8 @@ def same_class_mrr(run: Path) -> float:
     compounds = {
         label for label in pl.concat([everything["head"], everything["tail"]]) if label.startswith("Compound::")
     }
-    classes, alike = defaultdict(set), defaultdict(set)
+    classes: dict[str, set[str]] = defaultdict(set)
+    alike: dict[str, set[str]] = defaultdict(set)
     for group, _, compound in train.filter(relation="PCiC").rows():
         classes[group].add(compound)
     for members in classes.values():
@@ -57,7 +58,7 @@ def tutorial(folder: Path, file: str) -> None:
         run = kg_dist.run(file, out=folder / f"seed-{seed}", options=TUTORIAL | {"seed": seed})
         test = run.metrics["test"]
         stages = [test["by_stage"]["embedding"], test["by_stage"]["rules"], test["filtered"]]
-        rows.append([same_class_mrr(run.folder), *(stage["mrr"] for stage in stages)])
+        rows.append([same_class_mrr(Path(run)), *(stage["mrr"] for stage in stages)])
         print(f"| {seed} | {' | '.join(f'{mrr:.3f}' for mrr in rows[-1])} |", flush=True)
     print(f"| Mean | {' | '.join(f'{statistics.mean(column):.3f}' for column in zip(*rows, strict=True))} |")
 
@@ -73,7 +74,10 @@ def reversed_triples(run: Path, relation: str) -> None:
     model = kg_dist.load(run)
     for split in ("train", "test"):
         true = triples_of(run, split).filter(relation=relation)
-        shares = [model.score(each)["above_threshold"].mean() for each in (true, [row[::-1] for row in true.rows()])]
+        shares = [
+            model.score(each)["above_threshold"].sum() / len(true)
+            for each in (true, [row[::-1] for row in true.rows()])
+        ]
         print(f"Of {len(true):,} in {split}, {shares[0]:.1%} pass as they are, and {shares[1]:.1%} reversed.")
 
 

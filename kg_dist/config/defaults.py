@@ -25,7 +25,8 @@ _DISTANCE = {
 
 TRIPLES_PER_PARTITION = 1_000_000
 _FEWEST_STEPS = 2_000
-_PATHS_PER_ANCHOR = 30_000
+# Paths get a step longer below each of these branchings. Where there are many, a long one says little.
+_BRANCHINGS = 32, 14, 10
 _SCORES_PER_EVALUATION = 20_000_000_000
 
 
@@ -95,7 +96,7 @@ def for_rules(config: Config, branching: float, relation_count: int) -> Config:
         raise UserError(
             f"With {relation_count:,} relations, paths can have {longest} steps. Use rules.length={longest}."
         )
-    length = _clamp(int(math.log(_PATHS_PER_ANCHOR, max(2.0, branching))), 2, 5)
+    length = 2 + sum(branching < limit for limit in _BRANCHINGS)
     return with_defaults(config, {"rules.length": min(length, longest)})
 
 

@@ -67,7 +67,7 @@ def _mean_and_highest(directions: Features, own: int, others: Ids) -> tuple[floa
         cosine = np.float32(0)
         for at in range(directions.shape[1]):
             cosine += directions[own, at] * directions[other, at]
-        total, highest, count = total + cosine, max(highest, float(cosine)), count + 1
+        total, highest, count = total + float(cosine), max(highest, float(cosine)), count + 1
     return (total / count, highest) if count else (0.0, _NO_LIKENESS)
 
 

@@ -12,7 +12,7 @@ from kg_dist.config.schema import RulesOptions
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Features, Floats
-from kg_dist.rules.neighbour_evidence import NEIGHBOUR_EVIDENCE, Scratch, add_neighbour_evidence, type_evidence
+from kg_dist.rules.neighbour_evidence import NEIGHBOUR_EVIDENCE, Samples, Scratch, add_neighbour_evidence, type_evidence
 from kg_dist.rules.path_evidence import PATH_EVIDENCE, add_path_evidence, propose, strengths
 from kg_dist.rules.sharing import on_threads
 from kg_dist.rules.table import Rules
@@ -97,7 +97,8 @@ class Reasoner:
     ) -> None:
         """starts: of each group of consecutive queries with one anchor, and then the end of the last."""
         edges, inverses, shortest = self.graph.edges, self.graph.inverses, self.shortest_code
-        walker, scratch = self.walker(), Scratch.for_candidates(found.candidates.shape[1])
+        walker, samples = self.walker(), Samples.for_peers(self.options.peers)
+        scratch = Scratch.for_candidates(found.candidates.shape[1], samples)
         relation_ids = self.graph.as_walked(queries.relation_ids)
         for at, is_first in ((at, at == starts[group]) for group in groups for at in range(*starts[group : group + 2])):
             anchor, relation_id = int(queries.anchors[at]), int(relation_ids[at])
@@ -116,8 +117,7 @@ class Reasoner:
             )
             add_path_evidence(reach, strength, rules, shortest, candidates, values)
             fit = self.as_anchors(np.array([anchor]), relation_id)[0, 0]
-            add_neighbour_evidence(
-                edges, inverses, anchor, relation_id, fit, rules.fits, candidates, scratch, values, len(PATH_EVIDENCE)
-            )
+            query = anchor, relation_id, fit, rules.fits
+            add_neighbour_evidence(edges, inverses, *query, candidates, samples, scratch, values, len(PATH_EVIDENCE))
             if observe:
                 observe(at, reach, strength.values)

@@ -33,8 +33,24 @@ NEIGHBOUR_EVIDENCE = (
     "best attribute", "second attribute", "attributes", "mean attribute",
 )  # fmt: skip
 _BY_ANCHOR, _BY_CANDIDATE = 7, 11
-MOST_RUNS, MOST_ATTRIBUTES, MOST_PER_RUN, MOST_PEERS, MOST_ANSWERS = 64, 48, 6, 32, 24
-UNSEEN_PEERS = 3
+MOST_RUNS, UNSEEN_PEERS = 64, 3
+
+
+class Samples(NamedTuple):
+    """The most that are looked at."""
+
+    peers: int
+    """Of the entities that share an attribute."""
+    answers: int
+    """Of one entity."""
+    attributes: int
+    """Of one entity."""
+    per_run: int
+    """Of those attributes, under one relation id."""
+
+    @classmethod
+    def for_peers(cls, peers: int) -> "Samples":
+        return cls(peers, peers * 3 // 4, peers * 3 // 2, peers * 3 // 16)
 
 
 class Scratch(NamedTuple):
@@ -47,10 +63,10 @@ class Scratch(NamedTuple):
     attributes: Ids
 
     @classmethod
-    def for_candidates(cls, count: int) -> "Scratch":
-        most = max(count, MOST_ANSWERS * MOST_ATTRIBUTES)
+    def for_candidates(cls, count: int, samples: Samples) -> "Scratch":
+        most = max(count, samples.answers * samples.attributes)
         values, counts, sizes = np.empty((3, most), np.int64)
-        return cls(new_table(most), values, counts, sizes, np.empty(MOST_ATTRIBUTES, np.int64))
+        return cls(new_table(most), values, counts, sizes, np.empty(samples.attributes, np.int64))
 
 
 @helper
@@ -76,14 +92,14 @@ def type_evidence(edges: Edges, entities: Ids, fits: Floats, relation_id: int, f
 
 
 @kernel
-def _list_attributes(edges: Edges, entity: int, attributes: Ids) -> int:
+def _list_attributes(edges: Edges, entity: int, per_run: int, attributes: Ids) -> int:
     """The keys of its first edges under each relation id. Returns how many."""
     (start, stop), count = row_of(edges, entity), 0
     for _ in range(MOST_RUNS):
         if start == stop:
             break
         end = run_end(edges, start, stop)
-        for edge in range(start, min(end, start + MOST_PER_RUN, start + len(attributes) - count)):
+        for edge in range(start, min(end, start + per_run, start + len(attributes) - count)):
             attributes[count] = key_at(edges, edge) >> 1 << 1
             count += 1
         if count == len(attributes):
@@ -109,6 +125,7 @@ def add_neighbour_evidence(
     anchor_fit: float,
     fits: Floats,
     candidates: Ids,
+    samples: Samples,
     scratch: Scratch,
     evidence: Features,
     first: int,
@@ -129,14 +146,14 @@ def add_neighbour_evidence(
             evidence[row, first + 6] = candidate == anchor
 
     # Of the other entities that share one of the anchor's attributes and have an answer, how many have this one?
-    attribute_count = _list_attributes(edges, anchor, attributes)
+    attribute_count = _list_attributes(edges, anchor, samples.per_run, attributes)
     for attribute in attributes[:attribute_count]:
         (start, stop), peers, touched = run_of(edges, end_of(attribute), inverses[attribute >> 32]), 0, 0
-        for edge in range(start, min(stop, start + MOST_PEERS)):
+        for edge in range(start, min(stop, start + samples.peers)):
             peer = end_of(key_at(edges, edge))
             answer, end = run_of(edges, peer, relation_id) if peer != anchor else (0, 0)
             peers += answer < end
-            for each in range(answer, min(end, answer + MOST_ANSWERS)):
+            for each in range(answer, min(end, answer + samples.answers)):
                 row = table[cell_of(table, mask, candidates, end_of(key_at(edges, each)))]
                 if row >= 0:
                     if not counts[row]:
@@ -148,19 +165,23 @@ def add_neighbour_evidence(
             evidence[row, first + _BY_ANCHOR + 3] += confidence / attribute_count
 
     # Of the entities that share one of the candidate's attributes, how many are answers already?
-    sampled = min(answers_end - first_answer, MOST_ANSWERS)
+    sampled = min(answers_end - first_answer, samples.answers)
     if not sampled:
         return
-    mask, distinct = emptied(table, sampled * MOST_ATTRIBUTES), 0
+    mask, distinct = emptied(table, sampled * samples.attributes), 0
     for edge in range(first_answer, first_answer + sampled):
-        for attribute in attributes[: _list_attributes(edges, end_of(key_at(edges, edge)), attributes)]:
+        for attribute in attributes[
+            : _list_attributes(edges, end_of(key_at(edges, edge)), samples.per_run, attributes)
+        ]:
             cell = cell_of(table, mask, values, attribute)
             if table[cell] < 0:
                 table[cell], values[distinct], counts[distinct], sizes[distinct] = distinct, attribute, 0, 0
                 distinct += 1
             counts[table[cell]] += 1
     for row in range(len(candidates)):
-        attribute_count = _list_attributes(edges, candidates[row], attributes) if candidates[row] >= 0 else 0
+        attribute_count = (
+            _list_attributes(edges, candidates[row], samples.per_run, attributes) if candidates[row] >= 0 else 0
+        )
         for attribute in attributes[:attribute_count]:
             at = table[cell_of(table, mask, values, attribute)]
             if at >= 0:

@@ -10,6 +10,7 @@ from kg_dist.rules import neighbour_evidence as limits
 from kg_dist.rules.graph import PathGraph
 
 RELATIONS = 3
+SAMPLES = limits.Samples(peers=8, answers=6, attributes=12, per_run=1)
 INVERSES = [3, 4, 2, 0, 1, 2]
 """Relation 2 is symmetric."""
 
@@ -123,8 +124,8 @@ def fit(graph, entity, relation):
 
 
 def attributes(graph, entity):
-    listed = [(relation, end) for relation, ends in runs(graph, entity) for end in ends[: limits.MOST_PER_RUN]]
-    return listed[: limits.MOST_ATTRIBUTES]
+    listed = [(relation, end) for relation, ends in runs(graph, entity) for end in ends[: SAMPLES.per_run]]
+    return listed[: SAMPLES.attributes]
 
 
 def neighbour_evidence(graph, anchor, relation, candidate):
@@ -134,10 +135,10 @@ def neighbour_evidence(graph, anchor, relation, candidate):
 
     by_anchor, by_candidate, known = [], [], answers(graph, anchor, relation)
     for own, constant in attributes(graph, anchor):
-        peers = [peer for peer in answers(graph, constant, INVERSES[own])[: limits.MOST_PEERS] if peer != anchor]
-        lists = list(filter(None, (answers(graph, peer, relation)[: limits.MOST_ANSWERS] for peer in peers)))
+        peers = [peer for peer in answers(graph, constant, INVERSES[own])[: SAMPLES.peers] if peer != anchor]
+        lists = list(filter(None, (answers(graph, peer, relation)[: SAMPLES.answers] for peer in peers)))
         by_anchor.append(sum(candidate in each for each in lists) / (len(lists) + limits.UNSEEN_PEERS))
-    sample = known[: limits.MOST_ANSWERS]
+    sample = known[: SAMPLES.answers]
     seen = Counter(attribute for answer in sample for attribute in attributes(graph, answer))
     for own, constant in attributes(graph, candidate):
         size, count = len(answers(graph, constant, INVERSES[own])), seen[own, constant]

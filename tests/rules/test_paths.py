@@ -130,7 +130,10 @@ def test_a_sample_of_anchors_reaches_a_rare_relation_on_any_number_of_threads(mo
 @pytest.mark.parametrize(("seed", "entities", "count", "length"), [(0, 14, 45, 4), (1, 14, 60, 3), (2, 70, 900, 1)])
 def test_evidence_and_proposals_equal_their_formulas(seed, entities, count, length):
     expected, graph = plain.both_graphs(plain.random_triples(seed, entities, count), entities)
-    rules, reasoner = plain.mine(expected, length), Reasoner(graph, mined(graph, length), RulesOptions(length=length))
+    rules, reasoner = (
+        plain.mine(expected, length),
+        Reasoner(graph, mined(graph, length), RulesOptions(length=length, peers=8)),
+    )
     queries = Queries(*np.indices((3, 5)).reshape(2, -1), np.zeros(15, np.int64))
     is_allowed = np.arange(entities) != 7
     found = reasoner.evidence(queries, np.tile([0, 5, -1], (15, 1)), 3, lambda _: is_allowed)
