@@ -7,7 +7,7 @@ Usage: python benchmarks/rules_quality.py tutorial FOLDER FILE   the tutorial's 
 
 import statistics
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import polars as pl
@@ -30,24 +30,25 @@ def triples_of(run: Path, *splits: str) -> pl.DataFrame:
 
 
 def same_class_mrr(run: Path) -> float:
-    """Ranks a compound by the drugs that share a pharmacologic class with it and treat the disease in train."""
+    """Ranks a compound by its paths to the disease, through a pharmacologic class and a drug that treats it in train.
+
+    Many compounds tie, and then the one that treats more diseases goes first.
+    """
     train, everything = triples_of(run, "train"), triples_of(run, *SPLITS)
     compounds = {
         label for label in pl.concat([everything["head"], everything["tail"]]) if label.startswith("Compound::")
     }
-    classes: dict[str, set[str]] = defaultdict(set)
-    alike: dict[str, set[str]] = defaultdict(set)
-    for group, _, compound in train.filter(relation="PCiC").rows():
-        classes[group].add(compound)
-    for members in classes.values():
-        for compound in members:
-            alike[compound] |= members - {compound}
+    members = train.filter(relation="PCiC").select(group="head", compound="tail")
+    alike, popularity = (
+        members.join(members, on="group", suffix="_alike"),
+        Counter(train.filter(relation="CtD")["head"]),
+    )
     reciprocals = []
     for answer, _, disease in triples_of(run, "test").rows():
         treating, known = (set(each.filter(relation="CtD", tail=disease)["head"]) for each in (train, everything))
-        scores = Counter(other for drug in treating for other in alike[drug])
-        beaten = sum((scores[c] > scores[answer]) + (scores[c] == scores[answer]) / 2 for c in compounds - known)
-        reciprocals.append(1 / (1 + beaten))
+        paths = Counter(alike.filter(pl.col("compound").is_in(treating))["compound_alike"])
+        own, others = (paths[answer], popularity[answer]), [(paths[c], popularity[c]) for c in compounds - known]
+        reciprocals.append(1 / (1 + sum((other > own) + (other == own) / 2 for other in others)))
     return statistics.mean(reciprocals)
 
 

@@ -29,7 +29,7 @@ Count = Annotated[int, typer.Option("-k", help="How many answers.")]
 CandidateType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only entities of this type.")]
 Candidates = Annotated[str | None, typer.Option(metavar="FILE", help="Only these entities, one label on each line.")]
 Layout = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="input. options for files of facts.")]
-_PATHS_EXPLAINED = 5
+_PATHS_CONSIDERED = 100
 
 
 class ExportFormat(StrEnum):
@@ -170,7 +170,7 @@ def explain(
     from kg_dist.cli.sections import entity_sections, triple_sections
 
     if head is not None and relation is not None and tail is not None:
-        sections = triple_sections(explanation, model._paths_in_words(head, relation, tail, _PATHS_EXPLAINED))
+        sections = triple_sections(explanation, model._paths_in_words(head, relation, tail, _PATHS_CONSIDERED))
     else:
         sections = entity_sections(explanation)
     for title, table in sections:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 Section = tuple[str, pl.DataFrame | None]
-_MOST_NEIGHBOURS = 10
+_MOST_NEIGHBOURS, _MOST_PATHS, _PATHS_PER_RULE = 10, 6, 2
 
 
 def entity_sections(weights: pl.DataFrame) -> Iterator[Section]:
@@ -21,14 +21,15 @@ def entity_sections(weights: pl.DataFrame) -> Iterator[Section]:
 def triple_sections(explanation: pl.DataFrame, paths: pl.DataFrame | None) -> Iterator[Section]:
     """paths: None for a model without rules."""
     if paths is not None and len(paths):
-        yield "The paths that support it, each with its rule's confidence and support:", paths
+        varied = paths.filter(pl.int_range(pl.len()).over("rule") < _PATHS_PER_RULE).head(_MOST_PATHS)
+        yield "The best paths that support it, each with its rule's confidence and support:", varied
     elif paths is not None:
         yield "No path supports this triple.", None
     kinds = {kind: rows for (kind,), rows in explanation.partition_by("kind", as_dict=True, include_key=False).items()}
     score, parts = kinds.pop("score")["value"].item(), ""
     if "rules" in kinds:
         added = kinds.pop("rules")["value"].item()
-        parts = f": the embedding's score is {score - added:.4f}, and re-ranking with the evidence adds {added:.4f}"
+        parts = f": {score - added:.4f} from the embedding, and {added:+.4f} from re-ranking, which also rescales it"
     yield f"The score is {score:.4f}{parts}.", None
     whole = "the embedding's score" if parts else "it"
     titles = {

@@ -48,7 +48,8 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     run, *others = commands("docs/tutorial.md")
     outcomes = [cli(*run, "train.epochs=3"), *(cli(*command) for command in others)]
     assert [outcome.status for outcome in outcomes] == [0] * 6, outcomes
-    assert outcomes[1].out.count("Compound::") == 5 and "removal" in outcomes[2].out
+    assert outcomes[1].out.count("\nCompound::") == 5 and "reason" in outcomes[1].out
+    assert "path" in outcomes[2].out.splitlines()[0] and "CtD(a, b) if" in outcomes[3].out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
