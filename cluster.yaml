@@ -1,7 +1,7 @@
 # An autoscaling GPU cluster on AWS, for Ray's launcher. docs/cloud.md says what to fill in and how to use it.
 # It is checked against Ray's schema, and has not been run on a real cloud.
 cluster_name: kg-dist
-max_workers: 8
+max_workers: 12
 upscaling_speed: 8.0
 # Longer than the pause between preparing and training, or between a loss and the restart.
 idle_timeout_minutes: 10
@@ -24,16 +24,28 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
-      # Fill in: an Ubuntu image of your region with NVIDIA's driver, such as AWS's Deep Learning Base image.
+      # Fill in: an Ubuntu image of your region with an NVIDIA driver for CUDA 13, such as AWS's Deep Learning Base image.
       ImageId: &image ami-FILL-IN
       # The shared storage is S3, which every node reaches through its profile.
       IamInstanceProfile: {Name: kg-dist-head}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
+  cpu:
+    # For prepare, and for batches of queries.
+    min_workers: 0
+    max_workers: 4
+    resources: {CPU: 16}
+    node_config:
+      InstanceType: m6i.4xlarge
+      ImageId: *image
+      IamInstanceProfile: {Name: kg-dist-worker}
+      BlockDeviceMappings: *disk
   gpu:
     min_workers: 0
     max_workers: 8
+    # kg-dist keeps its CPU tasks off nodes with this label, so that they never start one.
+    labels: {kg-dist/role: training}
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g5.2xlarge

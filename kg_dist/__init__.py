@@ -4,9 +4,11 @@ These names, those of `kg_dist.extend` and the options are the whole interface.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from kg_dist.core.errors import UserError
+from kg_dist.core.process import own_settings, random_state_kept
 
 if TYPE_CHECKING:
     from kg_dist.api import evaluate, load, prepare, report, run, train, tune
@@ -17,6 +19,9 @@ __all__ = ["UserError", "evaluate", "load", "prepare", "report", "run", "train",
 def __getattr__(name: str) -> Any:
     # On first use, so that the models and the training loop import without Polars.
     if name in __all__:
+        if "kg_dist.api" not in sys.modules:
+            with own_settings(), random_state_kept():
+                importlib.import_module("kg_dist.api")
         return getattr(importlib.import_module("kg_dist.api"), name)
     raise AttributeError(f"module 'kg_dist' has no attribute {name!r}")
 

@@ -12,6 +12,7 @@ from kg_dist.config.parsing import build_config, gathered_options, load_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location, locate
+from kg_dist.core.process import own_settings, public
 from kg_dist.ingest.inputs import resolve_input
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
@@ -63,6 +64,7 @@ class Sweep:
         return f"<kg-dist sweep of {len(self.trials)} trials in {self.folder}>"
 
 
+@public
 def run(
     inputs: Inputs = (), *, out: Location | None = None, config: Location | None = None, options: Options | None = None
 ) -> Run:
@@ -74,7 +76,7 @@ def run(
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
     own = None if out is None else RunFolder(output_folder(out))
-    resumed = own.config() if own and own.exists() and own.checkpoints.latest() else None
+    resumed = own.config() if own and own.exists() and own.checkpoints.committed() else None
     settings = build_config(with_earlier_options(gathered_options(config, options), resumed))
     with stages.opened(RunFolder, inputs, own.folder if own else None, settings) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
@@ -82,6 +84,7 @@ def run(
     return Run(folder.folder, folder.metrics())
 
 
+@public
 def tune(
     inputs: Inputs = (),
     *,
@@ -114,6 +117,7 @@ def tune(
     return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
 
 
+@public
 def prepare(
     inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None
 ) -> AnyPath:
@@ -138,8 +142,9 @@ def train(
     return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options)
 
 
+@public
 def evaluate(
-    run: Location,
+    run: "Location | Model",
     triples: Inputs | None = None,
     *,
     options: Options | None = None,
@@ -149,16 +154,21 @@ def evaluate(
 ) -> dict[str, Any]:
     """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
 
+    run: its folder, or a loaded model.
     options: `eval.max_triples`, another evaluation scope, and the `input.` options for reading triples and facts.
     ranks: a Parquet file to write each triple's ranks to.
     links: facts to add to the graph first. graph: facts to take its place, whose entities are then the candidates.
     """
     from kg_dist.inference.evaluation import evaluate_model
+    from kg_dist.inference.model import Model
 
     ranks_file = None if ranks is None else output_file(ranks)
-    return evaluate_model(locate(run), triples, options or {}, ranks_file, links, graph)
+    return evaluate_model(
+        (run if isinstance(run, Model) else load(run))._loaded, triples, options or {}, ranks_file, links, graph
+    )
 
 
+@public
 def report(run: Location) -> AnyPath:
     """Write a finished run's `report.html` anew, and return that file."""
     from kg_dist.reporting.page import write_report
@@ -169,10 +179,11 @@ def report(run: Location) -> AnyPath:
 
 def load(run: Location) -> "Model":
     """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner."""
-    from kg_dist.inference.loaded import LoadedModel
-    from kg_dist.inference.model import Host, Model
+    with own_settings():
+        from kg_dist.inference.model import Host, Model, Recipe
+        from kg_dist.store.model import StoredModel
 
-    return Model(LoadedModel(locate(run)), Host(output_folder, answer_batches))
+        return Model._made(Recipe(StoredModel(locate(run))), Host(output_folder, answer_batches))
 
 
 def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:

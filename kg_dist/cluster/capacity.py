@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kg_dist.config.schema import ClusterOptions, Config
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Obstacle, UserError
 
 _MOST_THREADS = 8
 
@@ -22,7 +22,19 @@ def this_machine(count_gpus: bool) -> Machine:
         return Machine(cpus, 0)
     import torch
 
+    refuse_unusable_gpus("this machine")
     return Machine(cpus, torch.cuda.device_count())
+
+
+def refuse_unusable_gpus(where: str) -> None:
+    """torch counts GPUs through NVIDIA's management library, which also answers under a driver that is too old."""
+    import torch
+
+    if torch.cuda.device_count() and not torch.cuda.is_available():
+        raise Obstacle(
+            f"torch cannot use the GPUs of {where}. It needs an NVIDIA driver for CUDA {torch.version.cuda}, which "
+            "`nvidia-smi` shows. Upgrade the driver, or install a torch that was built for its CUDA version."
+        )
 
 
 def preparation_threads(options: ClusterOptions) -> int:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kg_dist.cluster.capacity import place_trials, preparation_threads, this_machine, threads_per_worker
 from kg_dist.cluster.environment import choose_engine, cluster_address, job_working_directory
 from kg_dist.cluster.session import existing_ray, machines, private_ray
-from kg_dist.cluster.visibility import leave_proof, require_everywhere
+from kg_dist.cluster.visibility import leave_proof, require_everywhere, require_usable_gpus
 from kg_dist.config import defaults
 from kg_dist.config.schema import ClusterOptions, Config
 from kg_dist.core.events import Report
@@ -38,6 +38,8 @@ def open_engine(options: ClusterOptions) -> Iterator["Engine"]:
     """Joins the user's cluster at once. A private Ray starts only for training."""
     address = cluster_address(options) if choose_engine(options) == "ray" else None
     with existing_ray(address) if address else nullcontext():
+        if address and options.gpu:
+            require_usable_gpus()
         yield Engine(options, on_cluster=address is not None)
 
 

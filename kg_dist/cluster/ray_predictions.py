@@ -26,11 +26,11 @@ def predict_on_ray(
         require_everywhere([folder / MANIFEST])
 
     with existing_ray(address), RayTasks("predict", options, 1, lambda event: None, False, require_shared) as tasks:
-        tasks.begin(folder := model.folder.resolve())
+        tasks.begin(model.folder)
         models = registered({model.config.model.scorer, model.config.model.encoder})
-        yield from tasks.each(None, partial(_predict, folder, models, wanted), batches)
+        yield from tasks.each(None, partial(_predict, model, models, wanted), batches)
 
 
-def _predict(folder: AnyPath, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+def _predict(model: StoredModel, models: list[Any], wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
     register_all(models)
-    return predict_batch(LoadedModel(folder), wanted, batch)
+    return predict_batch(LoadedModel(model), wanted, batch)

@@ -17,6 +17,8 @@ from kg_dist.preparation.tasks import Item, Result, Tasks
 
 # Results wait in this process until those before them are in, so not all tasks are handed in at once.
 _MOST_PENDING = 512
+# An autoscaler would start GPU nodes for these tasks too, so `cluster.yaml` marks those.
+OFF_TRAINING_NODES = {"kg-dist/role": "!training"}
 _LOST = (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError)
 
 
@@ -93,7 +95,7 @@ class RayTasks(Tasks):
         return result
 
 
-@ray.remote(num_cpus=1)
+@ray.remote(num_cpus=1, label_selector=OFF_TRAINING_NODES)
 def _run(folder: AnyPath, task: Callable[[Any], Any], item: Any) -> Any:
     """A refusal is returned, because Ray would wrap a raised one in its traceback."""
     try:

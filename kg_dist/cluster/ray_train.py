@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import ray
 
+from kg_dist.cluster.restarts import UNEXPLAINED, Restarts
 from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.cluster.visibility import leave_proof, require_here
 from kg_dist.config.registry import register_all, registered
-from kg_dist.core.errors import Obstacle, UserError, explain_os_error
-from kg_dist.core.events import Event, Note, Report, Steps, Unsaved
+from kg_dist.core.errors import Outage, UserError, as_obstacle
+from kg_dist.core.events import Event, Note, Report, Steps
 from kg_dist.core.paths import AnyPath, ObjectPath
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
@@ -26,11 +27,15 @@ class _Started(NamedTuple):
     """All workers are running."""
 
 
+class _Ended(NamedTuple):
+    """Their work is done, or was stopped as asked."""
+
+
 class _Lost(NamedTuple):
     reason: str
 
 
-Message = Event | _Started | _Lost | UserError
+Message = Event | _Started | _Ended | _Lost | UserError
 
 
 def train_on_ray(job: TrainingJob, threads: int, report: Report, is_stopping: Callable[[], bool]) -> None:
@@ -51,32 +56,27 @@ def train_on_ray(job: TrainingJob, threads: int, report: Report, is_stopping: Ca
 def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_stopping: Callable[[], bool]) -> None:
     options = job.config.cluster
     fitting = supervisor.fit.remote(job, threads, registered({job.config.model.scorer, job.config.model.encoder}))
-    waiting_since: float | None = time.monotonic()
-    losses, has_remarked, is_over = 0, False, False
+    restarts, has_remarked, is_over = Restarts(options.restarts, report), False, False
     while not is_over:
         is_over = bool(ray.wait([fitting], timeout=0)[0])
         for message in ray.get(supervisor.collect.remote(is_stopping())):
             if isinstance(message, UserError):
                 raise message
             if isinstance(message, _Started):
-                waiting_since = None
+                has_remarked = False
+                restarts.started()
+            elif isinstance(message, _Ended):
+                restarts.ended()
             elif isinstance(message, _Lost):
-                losses, waiting_since, has_remarked = losses + 1, time.monotonic(), False
-                report(Unsaved(False))
-                if losses > options.restarts:
-                    raise UserError(
-                        f"A worker was lost ({message.reason}), and cluster.restarts={options.restarts} are used up. "
-                        "Ray's logs have more. Repeat the command to resume from the last checkpoint."
-                    )
-                report(Note(f"A worker was lost ({message.reason}). Restart {losses} of {options.restarts}."))
+                restarts.lost(message.reason)
             else:
                 report(message)
-        if waiting_since is None:
+        if (waited := restarts.waited) is None:
             continue
         if is_stopping():
             raise KeyboardInterrupt
         wanted = f"{options.workers} workers with {threads} CPUs{' and a GPU' * options.gpu} each"
-        if (waited := time.monotonic() - waiting_since) > 60 * options.wait_minutes:
+        if waited > 60 * options.wait_minutes:
             raise unplaced(wanted, options)
         if waited > _PATIENCE_SECONDS and not has_remarked:
             has_remarked = True
@@ -112,11 +112,12 @@ class _Supervisor:
 
     def fit(self, job: TrainingJob, threads: int, models: list[Any]) -> str | None:
         """Returns the cause, if it failed. models: the registered classes that the job names."""
-        from ray.train.torch import TorchConfig
         from ray.train.v2.api.callback import UserCallback
         from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
         from ray.train.v2.api.exceptions import TrainingFailedError
         from ray.train.v2.torch.torch_trainer import TorchTrainer
+
+        from kg_dist.cluster.process_group import NodeAddressConfig
 
         options, myself, scratch = (
             job.config.cluster,
@@ -134,7 +135,10 @@ class _Supervisor:
         trainer = TorchTrainer(
             _worker,
             train_loop_config=arguments | {"proof": leave_proof(scratch)},
-            torch_config=TorchConfig(backend="nccl" if options.gpu else "gloo"),
+            torch_config=NodeAddressConfig(
+                backend="nccl" if options.gpu else "gloo",
+                on_end=lambda: ray.get(myself.post.remote(_Lost(UNEXPLAINED))),
+            ),
             scaling_config=ScalingConfig(
                 num_workers=options.workers,
                 use_gpu=options.gpu,
@@ -199,9 +203,12 @@ def _worker(arguments: dict[str, Any]) -> None:
     except Stopped:
         pass
     except (UserError, OSError) as error:
-        # No restart would mend this, so the watcher ends the run when it reads it.
-        post(error if isinstance(error, UserError) else Obstacle(explain_os_error(error)))
+        refusal = error if isinstance(error, UserError) else as_obstacle(error)
+        # No restart would mend the others, so the watcher ends the run when it reads one.
+        post(_Lost(str(refusal).partition(". ")[0]) if isinstance(refusal, Outage) else refusal)
         raise
+    if group.is_rank_zero:
+        post(_Ended())
 
 
 def _now_and_then() -> Callable[[], bool]:

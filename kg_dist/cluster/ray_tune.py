@@ -20,7 +20,7 @@ from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
 from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import Obstacle, UserError, explain_os_error
+from kg_dist.core.errors import Obstacle, UserError, as_obstacle
 from kg_dist.core.events import Report
 from kg_dist.core.paths import AnyPath, remove_folder
 from kg_dist.store.files import MANIFEST
@@ -182,7 +182,7 @@ def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], give
         engine = "ray" if config.cluster.workers > 1 else "local"
         train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
     except (Obstacle, OSError) as error:
-        give_up(obstacle=explain_os_error(error) if isinstance(error, OSError) else str(error))
+        give_up(obstacle=str(as_obstacle(error) if isinstance(error, OSError) else error))
     except Exception as error:  # Whatever it is, it ends this trial only.
         give_up(failure=str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {in_short(error)}.")
 

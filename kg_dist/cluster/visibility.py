@@ -1,9 +1,11 @@
-"""Whether the other nodes see the paths that this one does."""
+"""Whether the other nodes see the paths that this one does, and can use their GPUs."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from kg_dist.cluster.capacity import refuse_unusable_gpus
 from kg_dist.core.errors import Obstacle, UserError
 from kg_dist.core.paths import AnyPath, size_of
 from kg_dist.store.files import PROOF, write_text
@@ -37,29 +39,54 @@ def require_everywhere(paths: Sequence[AnyPath]) -> None:
     """Asks each other node that has CPUs."""
     import ray
 
+    here = ray.get_runtime_context().get_node_id()
+    if others := [node for node in _nodes_with("CPU") if node != here]:
+        sizes = {path: size_of(path) if path.is_file() else None for path in paths}
+        _ask(others, partial(_look, sizes), 120)
+
+
+def require_usable_gpus() -> None:
+    """Asks each node that has GPUs, and does not wait long for those that other jobs hold."""
+    _ask(_nodes_with("GPU"), _try_gpus, 30, gpus=0.001)
+
+
+def _nodes_with(resource: str) -> list[str]:
+    import ray
+
+    return [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get(resource)]
+
+
+def _ask(nodes: Sequence[str], check: Callable[[], None], seconds: float, gpus: float = 0) -> None:
+    import ray
+
     from kg_dist.cluster.session import on_node
 
-    here = ray.get_runtime_context().get_node_id()
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    if not (others := [node for node in nodes if node != here]):
-        return
-    sizes = {path: size_of(path) if path.is_file() else None for path in paths}
-    look = ray.remote(num_cpus=0, max_retries=0)(_look)
-    for answer in [look.options(**on_node(node)).remote(sizes) for node in others]:
-        # A node that dies meanwhile is no reason to refuse.
-        if not ray.wait([answer], timeout=120)[0]:
-            ray.cancel(answer)
-        elif refusal := _unless_lost(answer):
-            raise refusal
+    task = ray.remote(num_cpus=0, num_gpus=gpus, max_retries=0)(_refusal_of)
+    answers = [task.options(**on_node(node)).remote(check) for node in nodes]
+    given, late = ray.wait(answers, num_returns=len(answers), timeout=seconds)
+    for answer in late:  # A node that dies meanwhile is no reason to refuse.
+        ray.cancel(answer)
+    for refusal in filter(None, map(_unless_lost, given)):
+        raise refusal
 
 
-def _look(sizes: dict[AnyPath, int | None]) -> UserError | None:
+def _refusal_of(check: Callable[[], None]) -> UserError | None:
     try:
-        for path, size in sizes.items():
-            require_here(path, size)
+        check()
     except UserError as error:
         return error
     return None
+
+
+def _look(sizes: dict[AnyPath, int | None]) -> None:
+    for path, size in sizes.items():
+        require_here(path, size)
+
+
+def _try_gpus() -> None:
+    from ray.util import get_node_ip_address
+
+    refuse_unusable_gpus(f"the node {get_node_ip_address()}")
 
 
 def _unless_lost(answer: Any) -> UserError | None:

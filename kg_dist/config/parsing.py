@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from kg_dist.config.registry import BY_OPTION
 from kg_dist.config.schema import FIELDS, SCOPE_KEYS, Config, flatten
+from kg_dist.config.yaml_files import read_yaml
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, Location, locate
 
@@ -20,6 +21,7 @@ _CHOSEN_TOGETHER = {
     ("train.loss", "train.typed_negatives"): ("train.popular_negatives",),
 }
 """Naming any of the first options keeps all the second from being inherited."""
+_NEAR = 0.7
 _ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False, "rules.enabled": False}
 """Each with the value that a run stored without it has."""
 
@@ -173,10 +175,7 @@ def read_options(source: Location, flag: str) -> dict[str, Any]:
         if str(source) not in names:
             raise UserError(f"{flag} {source} is neither a file nor a {noun}. {noun.title()}s: {', '.join(names)}.")
         file = names[str(source)]
-    try:
-        content = yaml.safe_load(file.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{file} is not valid YAML: {error}") from None
+    content = read_yaml(file) or {}
     if not isinstance(content, dict):
         raise UserError(f"{file} must hold options as `key: value` lines, such as `train.epochs: 10`.")
     return flatten(content)
@@ -184,8 +183,12 @@ def read_options(source: Location, flag: str) -> dict[str, Any]:
 
 def _require_known(key: str) -> None:
     if key not in FIELDS:
-        same_name = [known for known in FIELDS if known.rpartition(".")[2] == key.rpartition(".")[2]]
-        raise UserError(f"There is no option {key}. Did you mean {nearest(key, same_name or FIELDS)[0]}?")
+        names = {known: known.rpartition(".")[2] for known in FIELDS}
+        # A shared group alone would make any two options look alike.
+        near = nearest(key.rpartition(".")[2], set(names.values()), likeness=_NEAR)
+        guesses = nearest(key, (known for known, name in names.items() if name in near))
+        hint = f"Did you mean {guesses[0]}?" if guesses else "`kg-dist options` lists them all."
+        raise UserError(f"There is no option {key}. {hint}")
 
 
 def _explain(error: ValidationError, options: Mapping[str, Any]) -> str:
@@ -196,9 +199,9 @@ def _explain(error: ValidationError, options: Mapping[str, Any]) -> str:
 def _explain_value(key: str, value: Any, error: ValidationError) -> str:
     value, reason = spell(value), _reason(error)
     if words := choices(key):
-        guess = f"Did you mean {key}={nearest(value.lower(), words)[0]}?"
+        guess = "".join(f" Did you mean {key}={word}?" for word in nearest(value.lower(), words, likeness=_NEAR))
         own = " A model of your own must be installed or registered first." * (key in BY_OPTION)
-        return f"{key}={value} is not one of {', '.join(words)}. {guess}{own}"
+        return f"{key}={value} is not one of {', '.join(words)}.{guess}{own}"
     return f"{key}={value} is not valid: {reason[0].lower()}{reason[1:].replace(' after validation', '')}."
 
 

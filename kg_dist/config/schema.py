@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from kg_dist.config.registry import BY_OPTION, ENCODERS, SCORERS
 from kg_dist.config.traits import EncoderTraits, ScorerTraits
 from kg_dist.core.paths import ObjectPath
+from kg_dist.core.text import require_decoded
 
 
 def option(default: Any, description: str, **limits: Any) -> Any:
@@ -33,6 +34,7 @@ def _set_of_labels(labels: Any) -> Any:
     labels = [labels] if isinstance(labels, str | int) else labels
     if not isinstance(labels, list | tuple | set):
         return labels
+    require_decoded(*map(str, labels))
     return sorted({str(label) for label in labels} - {""}) or None
 
 

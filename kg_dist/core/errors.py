@@ -1,7 +1,14 @@
 """The exceptions that users are meant to see."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# How Arrow names the failures of S3 that pass.
+_PASSING = re.compile(
+    r"AWS Error (SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|NETWORK_CONNECTION"
+    r"|UNKNOWN \(HTTP status (429|5\d\d)\))"
+)
 
 
 class UserError(Exception):
@@ -12,11 +19,34 @@ class Obstacle(UserError):
     """A fault of the machines, the disk or the cluster, and not of the data or the options."""
 
 
-def nearest(word: str, choices: Iterable[str], count: int = 1) -> list[str]:
-    """The choices that look most like `word`, best first."""
-    return difflib.get_close_matches(word, list(choices), n=count, cutoff=0)
+class Outage(Obstacle):
+    """An object store has been failing for longer than a request is retried. A later attempt may work."""
 
 
-def explain_os_error(error: OSError) -> str:
+class Damaged(UserError):
+    """A stored file is not as it was written."""
+
+    def __init__(self, file: object, way_out: str) -> None:
+        super().__init__(file, way_out)
+        self.cause = f"{file} is missing or damaged."
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.args[1]}"
+
+
+def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float = 0) -> list[str]:
+    """The choices that look most like `word`, best first. likeness: the least that counts, from 0 to 1."""
+    return difflib.get_close_matches(word, list(choices), n=count, cutoff=likeness)
+
+
+def as_obstacle(error: OSError, writing: object = None) -> Obstacle:
+    """writing: the file, if it was being written."""
+    if passing := _PASSING.search(str(error)):
+        return Outage(f"The object store keeps failing ({passing[1]}). Repeat the command when it has recovered.")
+    cause = error.strerror or error
+    if writing is not None:
+        return Obstacle(
+            f"Cannot write {writing}: {cause}. Check the free space and the permissions, then repeat the command."
+        )
     where = f": {error.filename}" if error.filename else ""
-    return f"{error.strerror or error}{where}. Check the path, its permissions and the free space."
+    return Obstacle(f"{cause}{where}. Check the path, its permissions and the free space.")

@@ -11,26 +11,39 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Outage, UserError, as_obstacle
 
 if TYPE_CHECKING:
     from pyarrow import NativeFile
     from pyarrow.fs import FileInfo, FileSystem
 
 SCHEME = "s3://"
+MOST_ATTEMPTS = 12
+"""Of a request that fails in a way that may pass. The pauses double from 50 ms, to about 100 s in all."""
 _READ_AHEAD = 4 * 2**20
 
 
 @functools.cache
 def _store(bucket: str) -> "FileSystem":
     """Arrow takes the keys, the region and the endpoint from where AWS's own tools do."""
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import AwsDefaultS3RetryStrategy, FileSystem, S3FileSystem
 
     try:
-        store, _ = FileSystem.from_uri(f"{SCHEME}{bucket}?allow_delayed_open=true")
-        if store.get_file_info(bucket).type.name == "NotFound":
-            raise OSError("It does not exist.")
+        quick, _ = FileSystem.from_uri(f"{SCHEME}{bucket}?allow_delayed_open=true")
+        (settings,) = quick.__reduce__()[1]
+        store = S3FileSystem(**settings, retry_strategy=AwsDefaultS3RetryStrategy(max_attempts=MOST_ATTEMPTS))
+        try:
+            found = quick.get_file_info(bucket)
+        except OSError as error:
+            # An address at which nothing has ever answered is more likely wrong than down.
+            if not isinstance(as_obstacle(error), Outage) or "NETWORK_CONNECTION" in str(error):
+                raise ValueError(error) from None
+            found = store.get_file_info(bucket)
+        if found.type.name == "NotFound":
+            raise ValueError("It does not exist.")
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and isinstance(outage := as_obstacle(error), Outage):
+            raise outage from None
         raise UserError(
             f"Cannot open the bucket {SCHEME}{bucket}: {error} Check its name, AWS_ACCESS_KEY_ID and "
             "AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL for a store other than Amazon's."
@@ -149,6 +162,8 @@ def _as_listed(info: "FileInfo") -> ObjectPath:
 def locate(location: Location) -> AnyPath:
     if isinstance(location, ObjectPath):
         return location
+    if not isinstance(location, str | os.PathLike):
+        raise UserError(f"Expected the path of a file or a folder, but got a {type(location).__name__}.")
     scheme, is_address, key = os.fspath(location).partition("://")
     if not is_address or not scheme.isalnum():
         return Path(location).expanduser()

@@ -4,10 +4,13 @@ import json
 import re
 from typing import Any
 
+from kg_dist.core.errors import UserError
+
 Records = list[dict[str, Any]]
 
 # Control characters, those that reorder or break the line around them, and a path's bytes that are not UTF-8.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
@@ -38,3 +41,9 @@ def for_people(value: Any) -> str:
 
 def in_bytes(size: int) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
+
+
+def require_decoded(*labels: str) -> None:
+    """Python keeps the bytes of an argument that it cannot decode as lone surrogates, which no label has."""
+    for label in filter(_UNDECODED.search, labels):
+        raise UserError(f"{label!a} has bytes that are not UTF-8 text. Check the encoding that it came in.")

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from kg_dist.core.errors import UserError
+
+Result = TypeVar("Result")
 _CPU = torch.device("cpu")
 
 
@@ -44,6 +47,17 @@ class Group:
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def each_or_refusal(self, action: Callable[[], Result]) -> list[Result]:
+        """Each worker's result, or on all of them the first one's refusal. The action itself is not collective."""
+        try:
+            outcomes = self.gather(action())
+        except UserError as error:
+            outcomes = self.gather(error)
+        for outcome in outcomes:
+            if isinstance(outcome, UserError):
+                raise outcome
+        return outcomes
 
     def gather_at_rank_zero(self, value: Any) -> list[Any]:
         """As `gather`, for large values. The other workers get an empty list."""

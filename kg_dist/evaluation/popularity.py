@@ -9,8 +9,6 @@ from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
 
-_QUERIES_AT_ONCE = 1024
-
 
 def count_more_popular(
     graph: PreparedGraph,
@@ -43,11 +41,15 @@ def count_more_popular(
     size = shard[1] - shard[0] if allowed is None else allowed[slice(*shard)].sum()
     higher = (end - above + np.where(target_counts, end - from_target, size)) / 2
     raw = higher - is_candidate(queries.answers) / 2
+    # Queries that ask the same share a list, which a hub makes long. So each list is sorted once, and searched.
+    _, firsts, lists = np.unique(known.lists, return_index=True, return_inverse=True)
+    positions, others = known.take(firsts).pairs()
+    by_list = np.sort(
+        pack(positions, popularity(queries.relation_ids[firsts][positions], others))[is_candidate(others)]
+    )
+    above, from_target = (np.searchsorted(by_list, pack(lists, target_counts + step)) for step in (1, 0))
     # The answer is one of the known, so this also takes out its tie with itself.
-    for first in range(0, len(target_counts), _QUERIES_AT_ONCE):
-        positions, others = known.take(run := slice(first, first + _QUERIES_AT_ONCE)).pairs()
-        outcomes = np.sign(popularity(queries.relation_ids[run][positions], others) - target_counts[run][positions])
-        higher[run] -= np.bincount(positions, (outcomes + 1) / 2 * is_candidate(others), len(target_counts[run]))
+    higher -= np.searchsorted(by_list, pack(lists + 1, 0 * target_counts)) - (above + from_target) / 2
     return np.stack([raw, higher])
 
 

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_model(
-    path: AnyPath,
+    model: LoadedModel,
     files: Any,
     options: Mapping[str, Any],
     ranks_file: AnyPath | None,
@@ -34,9 +34,8 @@ def evaluate_model(
     graph: Any = None,
 ) -> dict[str, Any]:
     asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
-    if graph is not None and files is None:
+    if (graph is not None or not model.has_vectors) and files is None:
         raise UserError("The run's test triples are not about another graph. Give a file of triples to evaluate on it.")
-    model = LoadedModel(path)
     kept = inherited_options(model.config, flatten(options), ("seed", "eval.max_triples", *SCOPE_KEYS))
     config = with_defaults(asked, kept)
     if graph is not None:
@@ -59,7 +58,9 @@ def evaluate_model(
         evaluation, more = evaluator.other_triples(true, false), {"unknown": unknown}
     if evaluation is None:
         if files is None and not model.graph.triple_count("test"):
-            raise UserError(f"The run in {path} has no test triples. Give a file of triples to evaluate.")
+            raise UserError(
+                f"The model in {model.stored.folder} has no test triples. Give a file of triples to evaluate."
+            )
         raise UserError(f"No true triple fits {', '.join(SCOPE_KEYS)}. Use eval.side=both to ask about them all.")
     if ranks_file:
         with replacing(ranks_file) as stream:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from kg_dist.core import memory
 from kg_dist.core.errors import UserError, nearest
+from kg_dist.core.text import require_decoded
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, even_share
 
 _MOST_COMPARED = 50_000
@@ -147,3 +148,4 @@ def _require_text(labels: Iterable[str]) -> None:
     for label in labels:
         if not isinstance(label, str):
             raise UserError(f"Labels are text: give {str(label)!r}, not {label!r}.")
+        require_decoded(label)

@@ -59,8 +59,8 @@ class Links(NamedTuple):
 class LoadedModel:
     has_vectors = True
 
-    def __init__(self, path: AnyPath) -> None:
-        self.stored = stored = StoredModel(path)
+    def __init__(self, source: AnyPath | StoredModel) -> None:
+        self.stored = stored = source if isinstance(source, StoredModel) else StoredModel(source)
         self.config, self.graph = stored.config, stored.graph
         self.link_model = self._link_model(EAGER)
         self.entities, self.relations = Labels.of_entities(self.graph), Labels.of_relations(self.graph)
@@ -103,7 +103,7 @@ class LoadedModel:
         from kg_dist.rules.table import Rules
 
         rules = Rules.from_tensors(self.stored.part(MINED_RULES))
-        return Reasoner(PathGraph.mapped(self.stored.folder / RULES, self.graph), rules, self.config.rules)
+        return Reasoner(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -172,6 +172,6 @@ class LoadedModel:
         return Predictor(first, SecondStage(first, self.reasoner, reranker, scope))
 
     def _link_model(self, kernels: Kernels) -> LinkModel:
-        model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels))
+        model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels, will_load=True))
         model.load_weights(self.stored.weights())
         return model.eval().requires_grad_(False)

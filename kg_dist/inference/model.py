@@ -1,7 +1,8 @@
 """The model that `kg_dist.load` returns."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -9,15 +10,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kg_dist.config.parsing import only_these
+from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
+from kg_dist.core.process import public, public_steps
 from kg_dist.inference import explanations, predictions, scoring
 from kg_dist.inference.answers import Wanted
 from kg_dist.inference.exporting import export_model
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_queries, read_triples
+from kg_dist.store.model import StoredModel
 
 if TYPE_CHECKING:
     from kg_dist.rules.reasons import Reason
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
+Change = Callable[[LoadedModel, pl.DataFrame], LoadedModel]
 
 
 class Host(NamedTuple):
@@ -36,19 +41,50 @@ class Host(NamedTuple):
     ]
 
 
+class Recipe(NamedTuple):
+    """All that another process needs to load the same model."""
+
+    stored: StoredModel
+    changes: tuple[tuple[Change, pl.DataFrame], ...] = ()
+
+
 class Model:
     """A trained link predictor. It needs only its `model/` folder, and never starts Ray.
 
-    Where the graph has display names, every table ends with columns of them.
+    Where the graph has display names, every table ends with columns of them. Pickling it sends the folder's address.
     """
 
-    def __init__(self, loaded: LoadedModel, host: Host) -> None:
-        self._loaded, self._host = loaded, host
+    def __init__(self, recipe: Recipe, host: Host, own_classes: Sequence[Any] = ()) -> None:
+        """Reads nothing yet: a process pool would hang on a refusal that came while it was unpickling."""
+        self._recipe, self._host, self._own_classes = recipe, host, own_classes
+
+    @classmethod
+    def _made(cls, recipe: Recipe, host: Host, loaded: LoadedModel | None = None) -> Self:
+        model = cls(recipe, host)
+        model._loaded = loaded or LoadedModel(recipe.stored)
+        return model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = self._recipe.stored.config.model
+        return type(self), (
+            self._recipe,
+            self._host,
+            self._own_classes or registered({options.scorer, options.encoder}),
+        )
+
+    @cached_property
+    def _loaded(self) -> LoadedModel:
+        register_all(list(self._own_classes))
+        loaded = LoadedModel(self._recipe.stored)
+        for change, facts in self._recipe.changes:
+            loaded = change(loaded, facts)
+        return loaded
 
     def __repr__(self) -> str:
         model = self._loaded.config.model
         return f"<kg-dist model: {model.encoder} + {model.scorer}, {self._loaded.entities.count:,} entities>"
 
+    @public
     def predict(
         self,
         *,
@@ -74,6 +110,7 @@ class Model:
         """All of `predict_batches` in one frame."""
         return pl.concat(self.predict_batches(queries, **arguments))
 
+    @public
     def predict_batches(
         self,
         queries: Any,
@@ -93,8 +130,9 @@ class Model:
         config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
         wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates, why)
         batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
-        return self._host.answer_batches(model, config.cluster, wanted, batches)
+        return public_steps(self._host.answer_batches(model, config.cluster, wanted, batches))
 
+    @public
     def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
         """triples: a file, a frame or a list of triples. options: `input.` options.
 
@@ -103,6 +141,7 @@ class Model:
         layout = self._loaded.input_options(only_these(options, "input."))
         return scoring.score_triples(self._loaded, read_triples(triples, layout.model_copy(update={"marks": False})))
 
+    @public
     def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:
         """The `k` best chains of training facts that support the triple, without using it.
 
@@ -112,12 +151,14 @@ class Model:
 
         return reasons.paths_table(self._loaded, self._reasons(head, relation, tail, k))
 
+    @public
     def rules(self, relation: str | None = None) -> pl.DataFrame:
         """Columns: relation, rule, confidence, support, and body: a list of relation and inverse."""
         from kg_dist.inference import reasons
 
         return reasons.rules_table(self._loaded, None if relation is None else self._loaded.relations.id_of(relation))
 
+    @public
     def similar(
         self, entity: str, k: int = 10, *, candidate_type: str | None = None, candidates: Iterable[str] | None = None
     ) -> pl.DataFrame:
@@ -125,6 +166,7 @@ class Model:
         wanted = predictions.wanted_answers(self._loaded, k, True, candidate_type, candidates)
         return scoring.similar_entities(self._loaded, entity, wanted)
 
+    @public
     def explain(
         self,
         entity: str | None = None,
@@ -151,28 +193,36 @@ class Model:
             log.log(level, "%s", remark)
         return weights
 
+    @public
     def vectors(self, labels: Iterable[str]) -> NDArray[np.float32]:
         """[labels, width]: the entities' vectors as the scorer takes them, after encoding."""
         return self._loaded.vectors.gather(self._loaded.entities.known_ids(labels)).numpy()
 
+    @public
     def export(self, out: Location, *, format: str = "parquet") -> AnyPath:
         """Write the vectors by label into a new folder, as `parquet`, `numpy` or `projector`, and return it."""
         return export_model(self._loaded, self._host.output_folder(out), format)
 
+    @public
     def with_links(self, links: Any, *, options: Options | None = None) -> Self:
         """A model that also knows these triples, and has encoded each new entity in them from its known neighbours.
 
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
         triples = read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True)
-        return type(self)(with_unseen_entities(self._loaded, triples), self._host)
+        return self._changed(with_unseen_entities, triples)
 
+    @public
     def on_graph(self, facts: Any, *, options: Options | None = None) -> Self:
         """A model that applies its rules to these triples in place of its own graph. Only their entities exist."""
         from kg_dist.inference.unseen_graph import on_unseen_graph
 
         triples = read_triples(facts, self._loaded.input_options(only_these(options, "input.")), true_only=True)
-        return type(self)(on_unseen_graph(self._loaded, triples), self._host)
+        return self._changed(on_unseen_graph, triples)
+
+    def _changed(self, change: Change, facts: pl.DataFrame) -> Self:
+        recipe = self._recipe._replace(changes=(*self._recipe.changes, (change, facts)))
+        return self._made(recipe, self._host, change(self._loaded, facts))
 
     def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
         """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _QUERIES_WORTH_COMPILING = 1000
 
 
 def require_answers(k: int) -> None:
+    if not isinstance(k, Integral):
+        raise UserError(f"k={k!r} is not a whole number. Say how many answers you want, such as k=10.")
     if k < 1:
         raise UserError(f"k={k} asks for no answers. Use 1 or more.")
 
@@ -41,6 +44,7 @@ def wanted_answers(
     why: bool = False,
 ) -> Wanted:
     require_answers(k)
+    k = min(int(k), max(model.entities.count, model.relations.count))
     if why and not model.has_rules:
         log.warning("This model has no rules, so it gives no reasons. Repeat its run with rules.enabled=true.")
     if candidate_type is None and candidates is None:

@@ -9,6 +9,7 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
+from kg_dist.core.text import require_decoded
 from kg_dist.ingest.columns import QUERIES
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.inputs import RawInput, resolve_input
@@ -66,6 +67,7 @@ def _input(given: Any, options: InputOptions) -> RawInput:
     if isinstance(given, list | tuple) and all(isinstance(row, list | tuple) for row in given):
         if not given or any(len(row) != 3 or not set(map(type, row)) <= {str, type(None)} for row in given):
             raise UserError("Give at least one triple, and each as (head, relation, tail) in text.")
+        require_decoded(*(label for row in given for label in row if label))
         given = pl.DataFrame(given, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
     source = resolve_input(given, options)
     if not isinstance(source, RawInput):

@@ -22,6 +22,8 @@ class ModelContext(NamedTuple):
     relation_counts: NDArray[np.int64]
     """[relations, 3]: the distinct pairs, heads and tails of each in train."""
     kernels: Kernels = EAGER
+    will_load: bool = False
+    """Whether stored weights will replace the first ones."""
 
 
 class ModelModule(nn.Module):

@@ -12,6 +12,7 @@ from kg_dist.graph.blocks import Block
 from kg_dist.models.base import ModelContext, RelationPairs
 from kg_dist.models.encoder import Encoder
 from kg_dist.models.scorer import Scorer
+from kg_dist.ops.randomness import seeded
 
 Weights = Mapping[str, Mapping[str, Tensor]]
 """The tensors of the `scorer`, and of the `encoder` if it has any."""
@@ -25,8 +26,7 @@ class LinkModel(nn.Module):
         options = context.config.model
         self.kernels, self._dropout = context.kernels, options.dropout
         # A module may draw its first values from torch's generator. They must follow the seed alone.
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derived_seed(context.config.seed, Purpose.MODEL_WEIGHTS))
+        with seeded(derived_seed(context.config.seed, Purpose.MODEL_WEIGHTS), torch.device("cpu")):
             # The scorer comes first, since checkpoints know the optimiser's state by each parameter's position.
             self.scorer = cast(type[Scorer], options.scorer_traits)(context)
             self.encoder = cast(type[Encoder], options.encoder_traits)(context)

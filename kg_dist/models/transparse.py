@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.config.schema import Config
@@ -12,7 +13,7 @@ from kg_dist.models.base import ModelContext, RelationPairs
 from kg_dist.models.scorer import Scores
 from kg_dist.models.sparse_matrices import SparseMatrices
 from kg_dist.models.transe import TransE
-from kg_dist.ops.sparsity import band_pattern, scattered_pattern, sparse_degrees
+from kg_dist.ops.sparsity import band_pattern, non_zero_count, scattered_pattern, sparse_degrees
 
 
 class TranSparse(TransE):
@@ -27,10 +28,16 @@ class TranSparse(TransE):
         self._options = options = context.config.transparse
         degrees, seed = sparse_degrees(context.relation_counts, options.theta_min), context.config.seed
         thetas = degrees[:, 0] if options.matrices == "share" else np.concatenate([degrees[:, 1], degrees[:, 2]])
+        patterns: list[NDArray[np.integer]]
         if options.pattern == "structured":
-            patterns = [band_pattern(theta, self.width) for theta in thetas]
+            bands = {theta: band_pattern(theta, self.width) for theta in set(thetas)}
+            patterns = [bands[theta] for theta in thetas]
+        elif context.will_load:  # The stored patterns take their place, and drawing thousands takes seconds.
+            patterns = [np.broadcast_to(np.int32(0), non_zero_count(theta, self.width)) for theta in thetas]
         else:
-            patterns = [scattered_pattern(theta, self.width, seed, index) for index, theta in enumerate(thetas)]
+            patterns = [
+                scattered_pattern(theta, self.width, seed, at).astype(np.int32) for at, theta in enumerate(thetas)
+            ]
         self.matrices = SparseMatrices(patterns, self.width)
         self.matrix_count, self._thetas = len(patterns), thetas.tolist()
         self._is_pretraining = False

@@ -1,5 +1,6 @@
 """TranSparse's sparse degrees θ and patterns. NumPy only, because `prepare` uses them too."""
 
+import functools
 import math
 
 import numpy as np
@@ -29,9 +30,16 @@ def band_pattern(theta: float, dim: int) -> NDArray[np.int64]:
 
 def scattered_pattern(theta: float, dim: int, seed: int, matrix: int) -> NDArray[np.int64]:
     """Flat positions of the non-zeros: the diagonal, then others drawn from the seed and the matrix's number."""
-    others = np.flatnonzero(np.arange(dim * dim) % (dim + 1))
-    chosen = np.argsort(hash_ids(seed, Purpose.PATTERN, matrix, others))[: non_zero_count(theta, dim) - dim]
+    others, count = _off_diagonal(dim), non_zero_count(theta, dim) - dim
+    if not count:
+        return _diagonal(dim)
+    chosen = np.argpartition(hash_ids(seed, Purpose.PATTERN, matrix, others), count - 1)[:count]
     return np.concatenate([_diagonal(dim), np.sort(others[chosen])])
+
+
+@functools.lru_cache(1)
+def _off_diagonal(dim: int) -> NDArray[np.int64]:
+    return np.flatnonzero(np.arange(dim * dim) % (dim + 1))
 
 
 def _diagonal(dim: int) -> NDArray[np.int64]:

@@ -1,8 +1,13 @@
 """The files through which the stages' tasks meet. A task is given the folder, and shares no memory with another."""
 
 import itertools
+import secrets
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +19,7 @@ from kg_dist.core.paths import AnyPath, open_native, remove_folder
 Column = NDArray[Any]
 Columns = Mapping[str, Column | pa.Array]
 ROWS_PER_BATCH = 2**15
+_REQUESTS_AT_ONCE, _MOST_OPEN_OBJECTS = 16, 4096
 
 
 def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
@@ -24,6 +30,8 @@ def arrays(table: pa.Table | pa.RecordBatch, *names: str) -> list[Column]:
 class Scratch:
     folder: AnyPath
     buckets: int = 1
+    attempt: str = field(default_factory=secrets.token_hex)
+    """Tells its files from those that an earlier `prepare` had under the same names."""
 
     def save(self, name: str, index: int | str, columns: Columns | pa.Table, compression: str | None = None) -> int:
         """Returns the file's size."""
@@ -61,9 +69,16 @@ class Scratch:
 
     def receive(self, name: str, receiver: int) -> Iterator[pa.RecordBatch]:
         """A batch from each sender in turn."""
-        for sender in range(self.buckets):
-            with self._open(name, sender, "r") as stream:
-                yield pa.ipc.open_file(stream).get_batch(receiver)
+        if isinstance(self.folder, Path):
+            for sender in range(self.buckets):
+                with self._open(name, sender, "r") as stream:
+                    yield pa.ipc.open_file(stream).get_batch(receiver)
+            return
+        # In an object store the wait for each answer outweighs its bytes.
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            read = partial(_read_batch, self, name, receiver)
+            for first in range(0, self.buckets, _REQUESTS_AT_ONCE):
+                yield from pool.map(read, range(first, min(first + _REQUESTS_AT_ONCE, self.buckets)))
 
     def answer(self, name: str, receiver: int, answers: Column, received: Iterable[pa.RecordBatch]) -> None:
         """answers: one for each row of the `received` batches."""
@@ -118,3 +133,15 @@ class Scratch:
 
     def _file(self, name: str, index: int | str) -> AnyPath:
         return self.folder / name / f"{index}.arrow"
+
+
+def _read_batch(scratch: Scratch, name: str, receiver: int, sender: int) -> pa.RecordBatch:
+    reader, lock = _opened_object(scratch, name, sender)
+    with lock:
+        return reader.get_batch(receiver)
+
+
+@lru_cache(_MOST_OPEN_OBJECTS)
+def _opened_object(scratch: Scratch, name: str, sender: int) -> tuple[pa.ipc.RecordBatchFileReader, threading.Lock]:
+    """Opening takes three requests and a batch only one, so a process opens each once for all its tasks."""
+    return pa.ipc.open_file(scratch._open(name, sender, "r")), threading.Lock()

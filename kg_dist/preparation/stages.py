@@ -27,8 +27,9 @@ from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.statistics import degree_statistics, relation_table
 from kg_dist.preparation.tasks import Tasks
+from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.files import staged_folder
-from kg_dist.store.graph import SCRATCH, TABLES, GraphWriter, PreparedGraph
+from kg_dist.store.graph import SCRATCH, TABLES, GraphWriter, PreparedGraph, table_files
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,11 @@ def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> 
         manifest = _Stages(arranged, config, Scratch(stage / SCRATCH), tasks).write(GraphWriter(stage))
         Scratch(stage).discard(SCRATCH)
         digest = raw.digest(partial(tasks.for_reading().each, "Fingerprinting the input"))
-        GraphWriter(stage).finish(manifest | {"input_digest": digest})
+        names = table_files(stage)
+        checksums = dict(
+            zip(names, tasks.run("Taking checksums", checksum_of_file, [stage / name for name in names]), strict=True)
+        )
+        GraphWriter(stage).finish(manifest | {"input_digest": digest, "checksums": checksums})
     graph = PreparedGraph(out)
     if raw.is_benchmark and arranged.split_is_given and config.input.duplicates == "merge":
         warn_unless_published(raw.name, graph)

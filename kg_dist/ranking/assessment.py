@@ -16,7 +16,7 @@ from kg_dist.rules.walks import Reach
 
 SCORE, RAW, FILTERED, BY_FIRST_STAGE, BY_RULES = range(5)
 """The rows of an assessment."""
-_AT_ONCE = 4096
+_CANDIDATES_AT_ONCE = 2**19
 
 
 class Ranking(NamedTuple):
@@ -51,8 +51,9 @@ class Assessment:
             logits = self._stage.logits(self._distinct, shortlists, self._is_held_out)
             scores = shortlists.listed_scores(logits)
             asking = self._order[self._starts[shortlists.span.start] : self._starts[shortlists.span.stop]]
-            for first in range(0, len(asking), _AT_ONCE):
-                self._assess(asking[first : first + _AT_ONCE], shortlists, logits, scores)
+            at_once = _CANDIDATES_AT_ONCE // logits.shape[-1]
+            for first in range(0, len(asking), at_once):
+                self._assess(asking[first : first + at_once], shortlists, logits, scores)
         return self._found
 
     def _rank_by_first_stage(self) -> None:

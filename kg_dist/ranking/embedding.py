@@ -18,7 +18,7 @@ from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.models.scorer import Scorer
 from kg_dist.ranking.counting import Candidates, count_higher_ranked, vector_hashes
-from kg_dist.ranking.top import Top, TopK
+from kg_dist.ranking.top import NOT_FINITE, Top, TopK
 from kg_dist.store.graph import Triples
 
 Allowed = NDArray[np.bool_] | None
@@ -29,7 +29,6 @@ QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
 # For top answers, long rows spare merging.
 SCORES_AT_ONCE = 2**22
 _TRIPLES_AT_ONCE = 8192
-_NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
 
 
 class _Tile(NamedTuple):
@@ -68,7 +67,7 @@ class EmbeddingRanker:
         pieces = zip(positions.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
         found = [self.scorer.whole_triples(ends[at[:, 0]], relations, ends[at[:, 1]]) for at, relations in pieces]
         if not np.isfinite(scores := torch.cat(found).double().cpu().numpy()).all():
-            raise UserError(_NOT_FINITE)
+            raise UserError(NOT_FINITE)
         return scores
 
     @torch.no_grad()
@@ -85,7 +84,7 @@ class EmbeddingRanker:
             counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known, allowed)
             higher.index_add_(1, *to_device((torch.from_numpy(these),), group.device), counts)
         if group.sum(higher).isnan().any():
-            raise UserError(_NOT_FINITE)
+            raise UserError(NOT_FINITE)
         return 1 + higher.cpu().numpy()
 
     @torch.no_grad()
@@ -122,7 +121,7 @@ class EmbeddingRanker:
             for top in tops:
                 top.add(these, candidates.first, scores)
         if not np.isfinite(lowest).all() or not (normalisers < np.inf).all():
-            raise UserError(_NOT_FINITE)
+            raise UserError(NOT_FINITE)
         return Leaders(np.hstack([top.ids() for top in tops]), np.maximum(normalisers, lowest), lowest)
 
     @torch.no_grad()

@@ -28,6 +28,7 @@ from kg_dist.rules.kernels import Floats
 from kg_dist.rules.reranker import Reranker, as_inputs
 
 _QUERIES_PER_PASS, _MOST_AT_ONCE, _FLOATS_AT_ONCE = 8192, 256, 2**25
+_CANDIDATES_PER_PASS, _CANDIDATES_AT_ONCE = 2**21, 2**16
 _ANCHOR_COLUMNS = [GRAPH_EVIDENCE.index(name) for name in ("anchor's fit", "anchor's answers")]
 
 
@@ -85,8 +86,10 @@ class SecondStage:
         leading, typed = length - length // 3, self.scope.candidates if self.scope else None
         floats = 2 * length * (1 + KNOWN_ANCHORS) * self.first.vectors.width
         at_once = max(1, min(_MOST_AT_ONCE, _FLOATS_AT_ONCE // floats))
-        for start in range(0, len(queries.anchors), _QUERIES_PER_PASS):
-            some = queries.take(slice(start, start + _QUERIES_PER_PASS))
+        per_pass = min(_QUERIES_PER_PASS, _CANDIDATES_PER_PASS // length)
+        at_once = min(at_once, _CANDIDATES_AT_ONCE // length)
+        for start in range(0, len(queries.anchors), per_pass):
+            some = queries.take(slice(start, start + per_pass))
             known = graph.known_answers(some)
             leaders = self.first.leaders(some, leading, known, typed)
             listed = np.hstack([some.anchors[:, None], leaders.ids])

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kg_dist.core.errors import UserError
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids
+
+NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
 
 
 class Top(NamedTuple):
@@ -41,6 +44,8 @@ class TopK:
             rows, known = self._excluded.take(queries).pairs((first, stop))
             values[rows, known - first] = -np.inf
         scores, ids = (part.numpy() for part in block.topk(min(self._k, block.shape[1]), dim=1))
+        if np.isnan(scores).any():  # They sort first, and would take the places of answers.
+            raise UserError(NOT_FINITE)
         if first:
             scores, ids = np.hstack([self._scores[queries], scores]), np.hstack([self._ids[queries], ids + first])
             best = np.argsort(-scores, axis=1, kind="stable")[:, : self._k]

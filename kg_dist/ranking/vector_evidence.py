@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from kg_dist.graph.blocks import compact
 from kg_dist.graph.queries import Ids, Queries
+from kg_dist.ops.caching import compiled
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Features
@@ -57,7 +57,7 @@ class VectorEvidence:
         return vectors.take(torch.arange(min(vectors.count, _CENTRED_ON))).mean(dim=0)
 
 
-@njit(cache=True, fastmath=True, forceinline=True, _nrt=False)
+@compiled(fastmath=True, forceinline=True, _nrt=False)
 def _mean_and_highest(directions: Features, own: int, others: Ids) -> tuple[float, float]:
     """Of one row's cosines with the others, up to the first -1."""
     total, highest, count = 0.0, -1.0, 0
@@ -71,7 +71,7 @@ def _mean_and_highest(directions: Features, own: int, others: Ids) -> tuple[floa
     return (total / count, highest) if count else (0.0, _NO_LIKENESS)
 
 
-@njit(cache=True, fastmath=True, nogil=True, _nrt=False)
+@compiled(fastmath=True, nogil=True, _nrt=False)
 def _cosines(directions: Features, rows: Ids, first: int, step: int, found: Features) -> None:
     """rows: [queries, m], of the anchor, the candidates, the known answers, and then each candidate's known anchors."""
     length = found.shape[1]

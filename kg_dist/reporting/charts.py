@@ -12,6 +12,7 @@ from kg_dist.config.schema import Config
 from kg_dist.ops.sparsity import sparse_degrees
 from kg_dist.store.graph import PreparedGraph
 
+_MOST_DRAWN_POINTS = 1000
 _SIZE = (4.6, 2.9)
 
 
@@ -50,7 +51,8 @@ def sparse_degrees_by_size(graph: PreparedGraph, config: Config) -> str:
     degrees, axes = sparse_degrees(counts, config.transparse.theta_min), Figure(_SIZE).subplots()
     sides = {"both sides": 0} if config.transparse.matrices == "share" else {"head side": 1, "tail side": 2}
     for name, column in sides.items():
-        axes.plot(np.maximum(counts[:, 0], 1), degrees[:, column], ".", alpha=0.6, label=name)
+        points = np.unique(np.column_stack([np.maximum(counts[:, 0], 1), degrees[:, column]]), axis=0)
+        axes.plot(*points.T, ".", alpha=0.6, label=name, rasterized=len(points) > _MOST_DRAWN_POINTS)
     axes.set(xscale="log", xlabel="Pairs of the relation in train", ylabel="θ, the share of zeros")
     return _as_address(axes)
 

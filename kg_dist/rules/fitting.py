@@ -21,7 +21,7 @@ _STRONGEST = [*(GRAPH_EVIDENCE.index(f"{place}confidence") for place in ("", "se
 _MOST_FOR_NEWTON, _NEWTON_STEPS, _RIDGE = 2048, 12, 10.0
 _HIDDEN, _UNITS, _BATCH, _NEGATIVES, _RATE, _DECAY, _OWN_RATE = 48, 24, 160, 24, 0.01, 0.05, 0.3
 _PASSES, _MOST_STEPS = 6, 1000
-_AT_ONCE = 256
+_CANDIDATES_FOR_NEWTON, _CANDIDATES_AT_ONCE = 2048 * 257, 2**15
 
 
 class Examples(NamedTuple):
@@ -72,7 +72,8 @@ def _candidates(
     examples: Examples, shared: Ids, seed: int, may_be_network: bool
 ) -> Iterator[tuple[str, Ensemble, Ids]]:
     generator = torch.Generator().manual_seed(derived_seed(seed, Purpose.RERANKER))
-    some = examples.take(torch.randperm(len(examples.answers), generator=generator)[:_MOST_FOR_NEWTON])
+    most = min(_MOST_FOR_NEWTON, _CANDIDATES_FOR_NEWTON // examples.is_wrong.shape[1])
+    some = examples.take(torch.randperm(len(examples.answers), generator=generator)[:most])
     inputs, counted = some.inputs[some.shortlists].float(), _counted(some)
     centres, spreads = inputs[counted].mean(dim=0), inputs[counted].std(dim=0)
     spreads = spreads.where(spreads > 1e-3, 1.0)
@@ -179,9 +180,9 @@ def _sample_negatives(likely: Tensor, generator: torch.Generator) -> tuple[Tenso
 
 def _held_out_logits(ensemble: Ensemble, rows: Ids, examples: Examples) -> Tensor:
     """[queries, n], each by the member that did not see it."""
-    found = []
-    for first in range(0, len(examples.answers), _AT_ONCE):
-        some = examples.take(slice(first, first + _AT_ONCE))
+    found, at_once = [], _CANDIDATES_AT_ONCE // examples.is_wrong.shape[1]
+    for first in range(0, len(examples.answers), at_once):
+        some = examples.take(slice(first, first + at_once))
         inputs = ensemble.standardised(some.inputs[some.shortlists].float())
         logits = ensemble.logits(inputs, torch.from_numpy(rows)[some.relation_ids])
         found.append(logits[some.folds, torch.arange(len(inputs))])

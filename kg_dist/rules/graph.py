@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numba import njit
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from kg_dist.core.errors import UserError
-from kg_dist.core.paths import AnyPath
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
+from kg_dist.ops.caching import compiled
 from kg_dist.rules.kernels import Edges, edge_key, end_of, kernel, key_at, row_of, run_of
-from kg_dist.store.files import copy_file
+from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph, Triples
 
 FILES = ("offsets.npy", "edges.npy")
@@ -38,16 +36,9 @@ class PathGraph:
         return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), entity_count, inverses)
 
     @classmethod
-    def mapped(cls, folder: AnyPath, graph: PreparedGraph) -> Self:
-        """folder: what `write_path_graph` filled. The mapping outlives the files."""
-        try:
-            offsets, keys = (_mapped(folder / name) for name in FILES)
-            if len(offsets) != graph.entity_count + 1 or offsets[-1] > len(keys):
-                raise ValueError
-        except (FileNotFoundError, ValueError, EOFError):
-            raise UserError(
-                f"{folder} has a missing or damaged file. Restore it from a copy, or train again."
-            ) from None
+    def mapped(cls, files: CheckedFiles, graph: PreparedGraph) -> Self:
+        """files: what `write_path_graph` wrote. The mapping outlives them."""
+        offsets, keys = (_mapped(files, name) for name in FILES)
         return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph))
 
     def with_triples(self, triples: Triples, entity_count: int) -> Self:
@@ -115,13 +106,17 @@ def _reserved(file: Path, size: int) -> Ids:
     return np.asarray(open_memmap(file, "r+"))
 
 
-def _mapped(file: AnyPath) -> Ids:
-    if isinstance(file, Path):
-        # Copy-on-write, because Numba would compile every kernel a second time for read-only arrays.
-        return np.asarray(open_memmap(file, "c"))
-    with tempfile.TemporaryDirectory(prefix="kg-dist-paths-") as local:
-        copy_file(file, Path(local) / file.name)
-        return _mapped(Path(local) / file.name)
+def _mapped(files: CheckedFiles, name: str) -> Ids:
+    if isinstance(files.folder, Path):
+        with files.by_path(name) as file:
+            # Copy-on-write, because Numba would compile every kernel a second time for read-only arrays.
+            return np.asarray(open_memmap(file, "c"))
+    with tempfile.TemporaryFile(prefix="kg-dist-paths-") as local:
+        files.copy(name, local)
+        local.seek(0)
+        np.lib.format.read_magic(local)
+        np.lib.format.read_array_header_1_0(local)
+        return np.asarray(np.memmap(local, np.int64, "c", local.tell()))
 
 
 def _edges(triples: Triples, inverses: Ids) -> tuple[Ids, Ids]:
@@ -152,7 +147,7 @@ def _scatter(owners: Ids, given: Ids, cursors: Ids, keys: Ids) -> None:
         cursors[owners[at]] += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _sort_and_merge(offsets: Ids, keys: Ids) -> None:
     """In place. Of an edge and its mirror image, the one that was stored stays."""
     start = kept = 0

@@ -1,22 +1,21 @@
 """What the path kernels share: how they are compiled, how they read edges, and a hash table of ids.
 
 A kernel allocates nothing and holds no lock, so threads run several side by side, each on buffers of its own.
-Numba's cache does not notice a change to this file from the files that use it: delete `__pycache__` after one.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from kg_dist.graph.queries import Ids
+from kg_dist.ops.caching import compiled
 
 Floats = NDArray[np.float64]
 Features = NDArray[np.float32]
 
-kernel = njit(cache=True, error_model="numpy", nogil=True, _nrt=False)
-helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+kernel = compiled(error_model="numpy", nogil=True, _nrt=False)
+helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
 
 
 class Edges(NamedTuple):

@@ -10,7 +10,7 @@ from kg_dist.config.schema import Config
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import CALIBRATION, RULES_CALIBRATION, StoredModel
 from kg_dist.store.origins import open_origin
-from kg_dist.store.run import RunFolder
+from kg_dist.store.run import INHERITED, RunFolder
 from kg_dist.store.tensors import write_tensors
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,7 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
             from kg_dist.rules.reranker import Reranker
 
             parts[part] = Reranker.from_tensors(tensors).for_relations(relation_ids).tensors()
-    write_tensors(
-        run.inherited, {f"{part}:{name}": values for part, named in parts.items() for name, values in named.items()}
-    )
+    flat = {f"{part}:{name}": values for part, named in parts.items() for name, values in named.items()}
+    run.note(inherited=write_tensors(run.folder, INHERITED, flat))
     # Rules without a re-ranker would change the scores, and leave the calibration behind.
     return config if origin.config.rules.enabled else with_defaults(config, {"rules.enabled": False})

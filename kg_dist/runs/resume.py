@@ -1,13 +1,17 @@
 """Resuming: whether what is already on disk was made from the same data and options as this command has."""
 
+import logging
+
 from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import FIELDS, Config
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
 from kg_dist.graph.options import settle_for_graph
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
+
+log = logging.getLogger(__name__)
 
 # These change how long and where a run trains, or what follows its training, but not what it trains.
 _FREE_ON_RESUME = (
@@ -62,12 +66,31 @@ def is_finished_with(config: Config, run: RunFolder) -> bool:
     has_same_rules = before.rules.model_dump() == config.rules.model_dump() or not (
         before.rules.enabled or config.rules.enabled
     )
-    return before.train.epochs == config.train.epochs and has_same_rules
+    return before.train.epochs == config.train.epochs and has_same_rules and _is_whole(run)
+
+
+def _is_whole(run: RunFolder) -> bool:
+    from kg_dist.store.model import StoredModel
+
+    try:
+        _ = run.metrics(), run.history()
+        StoredModel(run.folder).verify()
+    except Damaged as fault:
+        if run.checkpoints.latest() is None and (run.model / MANIFEST).exists():
+            raise UserError(
+                f"{fault.cause} Restore it from a copy: there is no checkpoint to rebuild it from."
+            ) from None
+        log.warning("%s It will be written again.", fault.cause)
+        return False
+    return True
 
 
 def refuse_to_lose_the_model(graph: PreparedGraph, run: RunFolder) -> None:
     """Training ends by replacing the run's model."""
     if full_path(graph.folder.resolve()).is_relative_to(full_path(run.model.resolve())):
         raise UserError(f"{graph.folder} is part of the model that this run would replace. Choose another --out.")
-    if (run.model / MANIFEST).exists() and run.checkpoints.latest() is None:
-        raise UserError(f"The run in {run.folder} has a model but no checkpoint to go on from. Choose another --out.")
+    if (run.model / MANIFEST).exists() and not run.checkpoints.committed():
+        raise UserError(
+            f"The run in {run.folder} has a model but no checkpoint with a {MANIFEST} to go on from. "
+            "Choose another --out."
+        )

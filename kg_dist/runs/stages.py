@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import defaults
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Obstacle, UserError
 from kg_dist.core.events import Unsaved
 from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.graph.options import adopt_graph_options
@@ -22,7 +22,7 @@ from kg_dist.runs import resume
 from kg_dist.runs.destinations import output_folder
 from kg_dist.runs.interruption import Interruption
 from kg_dist.runs.progress import shown_progress
-from kg_dist.store.files import MANIFEST
+from kg_dist.store.files import MANIFEST, withdraw
 from kg_dist.store.graph import PreparedGraph, is_prepared_graph
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder
@@ -53,8 +53,26 @@ def opened(
         folder = kind(given_out or output_folder(None, name))
         with folder.claimed():
             engine.require_shared(folder.folder, [] if isinstance(source, RawInput) else [source.folder / MANIFEST])
-            graph = prepared(source, settings, folder.prepared, engine) if isinstance(source, RawInput) else source
+            graph = _own_graph(source, settings, folder, engine) if isinstance(source, RawInput) else source
             yield engine, folder, graph
+
+
+def _own_graph(raw: RawInput, settings: Config, results: Folder, engine: Engine) -> PreparedGraph:
+    """The graph in `prepared/`. An attempt that was refused must not leave one that bars the right command."""
+    folder, trained_on = results.prepared, results.noted("graph")
+    if is_prepared_graph(folder):
+        try:
+            return prepared(raw, settings, folder, engine)
+        except UserError as refusal:
+            if trained_on or isinstance(refusal, Obstacle):
+                raise
+        log.info("Nothing was trained on %s, so this input takes its place.", folder)
+        withdraw(folder)
+    graph = prepared(raw, settings, folder, engine)
+    if trained_on not in (None, graph.fingerprint) and results.has_results():
+        withdraw(folder)
+        results.refuse_other_graph(graph.fingerprint)
+    return graph
 
 
 def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -> PreparedGraph:
@@ -75,8 +93,9 @@ def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -
 
 def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
-    if not folder.checkpoints.latest():
-        folder.inherited.unlink(missing_ok=True)
+    if not folder.checkpoints.committed() and not folder.is_finished():
+        if folder.inherited():
+            folder.note(inherited=None)
         if settings.train.init_from and not graph.triple_count("valid"):
             from kg_dist.runs.final_model import inherit_fitted_parts
 
@@ -86,6 +105,9 @@ def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, fol
         log.info("This run is already finished.")
         return
     resume.refuse_to_lose_the_model(graph, folder)
+    graph.verify()
+    if inherited := folder.inherited():
+        inherited.verify()
     refuse_unfit_scope(graph, settings)
     if settings.train.init_from and (folder.noted("in_earlier_train") is None or not folder.checkpoints.latest()):
         folder.note(in_earlier_train=_warn_of_leaks(settings, graph))
@@ -112,6 +134,7 @@ def run_trials(engine: Engine, settings: Config, ledger: "Ledger") -> None:
             return
         if settings.train.init_from:
             _warn_of_leaks(ledger.sample_configs()[-1], ledger.graph)
+        ledger.graph.verify()
         at_once, threads = engine.place_trials(ledger)
         interruption = Interruption(lambda event: None, "Stopping the trials.")
         interruption.report(Unsaved(True))

@@ -1,14 +1,15 @@
 """A run's checkpoints: a folder for each, named by its step, and whole once its manifest is written."""
 
-from collections.abc import Collection
 from typing import Any
 
-from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.store.files import MANIFEST, read_manifest, withdraw, write_manifest
+from kg_dist.store.checksums import CheckedFiles, checksum
+from kg_dist.store.files import MANIFEST, durable, open_manifest, read_manifest, withdraw, write_manifest
 
 _KIND = "kg-dist checkpoint"
 _KEPT = 2
+_WAY_OUT = "Restore it from a copy, or train with another --out."
+ENTITY_ROWS, WEIGHTS = "entities", "relations.safetensors"
 
 
 class Checkpoints:
@@ -18,21 +19,28 @@ class Checkpoints:
     def folder(self, step: int) -> AnyPath:
         return self._folder / f"step-{step:09d}"
 
-    def rows_folder(self, step: int) -> AnyPath:
-        return self.folder(step) / "entities"
-
-    def relations_file(self, step: int) -> AnyPath:
-        return self.folder(step) / "relations.safetensors"
-
-    def rules_file(self, step: int, length: int, budget: int) -> AnyPath:
-        """The rules that were mined after that step, so that a run that is cut off later does not mine again."""
-        return self.folder(step) / f"rules-{length}-{budget}.safetensors"
+    def files(self, step: int) -> CheckedFiles:
+        return self._open(step)[1]
 
     def state(self, step: int) -> dict[str, Any]:
         """What `commit` recorded."""
-        if state := read_manifest(self.folder(step) / MANIFEST, _KIND):
-            return state
-        raise UserError(f"The checkpoint {self.folder(step)} is missing. Train again with another --out.")
+        return self._open(step)[0]
+
+    def mined_rules(self, step: int, settings: str) -> bytes | None:
+        """What `keep_mined_rules` was given, if it is still whole."""
+        for file in self.folder(step).glob(f"rules-{settings}-*.safetensors"):
+            if file.stem.endswith(checksum(content := file.read_bytes())):
+                return content
+        return None
+
+    def keep_mined_rules(self, step: int, settings: str, content: bytes) -> None:
+        """So that a run that is cut off does not mine again. No manifest lists them, so the name has the checksum."""
+        with durable(self.folder(step) / f"rules-{settings}-{checksum(content)}.safetensors") as stream:
+            stream.write(content)
+
+    def committed(self) -> list[int]:
+        """The steps that have a manifest, even a damaged one, from the last on."""
+        return [step for step in reversed(self._steps()) if (self.folder(step) / MANIFEST).exists()]
 
     def latest(self) -> int | None:
         return next(filter(self._is_whole, reversed(self._steps())), None)
@@ -47,13 +55,20 @@ class Checkpoints:
         for step in self._steps():
             self.discard(step)
 
-    def tidy(self, spared: Collection[int | None]) -> None:
-        """Drop the half-written ones, and all but the last few and the `spared`. None may be in the writing."""
+    def tidy(self) -> None:
+        """Drop all but the last few and their best epochs. None may be in the writing."""
         steps = self._steps()
-        kept = [*list(filter(self._is_whole, steps))[-_KEPT:], *spared]
+        kept = list(filter(self._is_whole, steps))[-_KEPT:]
+        kept += [self.state(step)["progress"]["best_step"] for step in kept]
         for step in steps:
             if step not in kept:
                 self.discard(step)
+
+    def _open(self, step: int) -> tuple[dict[str, Any], CheckedFiles]:
+        state, files = open_manifest(self.folder(step) / MANIFEST, _KIND, _WAY_OUT)
+        if state is None:
+            raise files.fault(MANIFEST)
+        return state, files
 
     def _is_whole(self, step: int) -> bool:
         return read_manifest(self.folder(step) / MANIFEST, _KIND) is not None

@@ -9,12 +9,14 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.errors import UserError, as_obstacle
 from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
+from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.locks import LOCK, locked, taken
 
 FORMAT_VERSION = 1
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
+_OWN_CHECKSUM = "own_checksum"
 _DRAFT = ".partial"
 _RUN_DRAFT = f".{RUN_MANIFEST}{_DRAFT}"
 _UNFINISHED = ".kg-dist-unfinished"
@@ -33,10 +35,7 @@ def durable(file: AnyPath) -> Iterator[IO[bytes]]:
                 stream.flush()
                 os.fsync(stream.fileno())
     except OSError as error:
-        raise Obstacle(
-            f"Cannot write {file}: {error.strerror or error}. "
-            "Check the free space and the permissions, then repeat the command."
-        ) from None
+        raise as_obstacle(error, writing=file) from None
 
 
 @contextmanager
@@ -56,7 +55,11 @@ def replacing(file: AnyPath) -> Iterator[IO[bytes]]:
 def write_text(file: AnyPath, text: str) -> None:
     # An object that is written in one go appears whole by itself.
     with (replacing if isinstance(file, Path) else durable)(file) as stream:
-        stream.write(text.encode(errors="backslashreplace"))  # A path need not be valid UTF-8.
+        stream.write(encoded(text))
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")  # A path need not be valid UTF-8.
 
 
 def copy_file(source: AnyPath, target: AnyPath) -> None:
@@ -64,25 +67,40 @@ def copy_file(source: AnyPath, target: AnyPath) -> None:
         shutil.copyfileobj(original, copy)
 
 
-def write_json(file: AnyPath, content: dict[str, Any]) -> None:
-    write_text(file, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 def write_manifest(file: AnyPath, kind: str, content: dict[str, Any]) -> None:
-    write_json(file, {"format_version": FORMAT_VERSION, "kind": kind, **content})
+    whole = json.loads(encoded(as_json({"format_version": FORMAT_VERSION, "kind": kind, **content})))
+    write_text(file, as_json(whole | {_OWN_CHECKSUM: _checksum_of(whole)}))
 
 
 def read_manifest(file: AnyPath, kind: str) -> dict[str, Any] | None:
-    """The manifest's content; None if the file is absent, or is not ours, or describes another kind of folder."""
+    """The manifest's content; None if the file is absent, damaged or not ours, or describes another kind of folder."""
+    return open_manifest(file, kind, "")[0]
+
+
+def open_manifest(file: AnyPath, kind: str, way_out: str) -> tuple[dict[str, Any] | None, CheckedFiles]:
+    """As `read_manifest`, with the files that it lists. way_out: what to do about a damaged one."""
+    none = None, CheckedFiles(file.parent, {}, way_out)
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(text := file.read_bytes())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
-        return None
+        return none
     if not isinstance(content, dict) or content.get("kind") != kind:
-        return None
-    if content["format_version"] > FORMAT_VERSION:
-        raise UserError(f"{file.parent} was written by a newer kg-dist. Upgrade kg-dist to open it.")
-    return content
+        return none
+    if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
+        raise UserError(f"{file} was written by a newer kg-dist. Upgrade kg-dist to open it.")
+    # Release 1 wrote no checksums at all.
+    stated = content.pop(_OWN_CHECKSUM, None)
+    if (stated or "checksums" in content) and stated != _checksum_of(content):
+        return none
+    return content, CheckedFiles(file.parent, content.get("checksums"), way_out, (file, checksum(text)))
+
+
+def _checksum_of(content: dict[str, Any]) -> str:
+    return checksum(json.dumps(content, sort_keys=True).encode())
 
 
 def withdraw(folder: AnyPath) -> None:

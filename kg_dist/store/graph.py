@@ -12,15 +12,17 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import AnyPath, files_under, open_native
-from kg_dist.store.files import MANIFEST, durable, part_name, read_manifest, write_manifest
+from kg_dist.core.paths import AnyPath, files_under
+from kg_dist.store.checksums import CheckedFiles
+from kg_dist.store.files import MANIFEST, durable, is_vacant, open_manifest, part_name, read_manifest, write_manifest
 
 Triples = NDArray[np.int64]
 """[triples, 3]: head, relation and tail ids."""
 
 SPLITS = ("train", "valid", "test")
 COLUMNS = ("head", "relation", "tail")
-TABLES = ("entities", "relations.parquet", "triples", "false_triples", "neighbours")
+_RELATIONS_FILE = "relations.parquet"
+TABLES = ("entities", _RELATIONS_FILE, "triples", "false_triples", "neighbours")
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
 MOST_COUNTED = 2_000_000
@@ -53,7 +55,15 @@ def _triple_folder(split: str, true: bool) -> str:
 
 
 def is_prepared_graph(folder: AnyPath) -> bool:
-    return read_manifest(folder / MANIFEST, _KIND) is not None
+    """Also one whose manifest is damaged, so that its tables are never taken for a dump."""
+    has_tables = (folder / _RELATIONS_FILE).is_file() and (folder / "neighbours" / part_name(0, "parquet")).is_file()
+    return (has_tables and not is_vacant(folder, (SCRATCH, *TABLES))) or read_manifest(
+        folder / MANIFEST, _KIND
+    ) is not None
+
+
+def table_files(folder: AnyPath) -> list[str]:
+    return [name for name in files_under(folder) if name.partition("/")[0] in TABLES and "/." not in name]
 
 
 def join_triples(parts: list[Triples]) -> Triples:
@@ -75,7 +85,7 @@ class GraphWriter:
         self._write(f"entities/{part_name(part, 'parquet')}", row_groups, _ENTITIES)
 
     def relations(self, table: pa.Table) -> None:
-        self._write("relations.parquet", [table], _RELATIONS)
+        self._write(_RELATIONS_FILE, [table], _RELATIONS)
 
     def triples(self, split: str, true: bool, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", row_groups, _TRIPLES)
@@ -98,9 +108,16 @@ class GraphWriter:
 class PreparedGraph:
     """Reads a prepared graph, a part at a time."""
 
-    def __init__(self, folder: AnyPath) -> None:
-        manifest = read_manifest(folder / MANIFEST, _KIND)
+    def __init__(self, folder: AnyPath, within: CheckedFiles | None = None) -> None:
+        """within: its files, if they are part of a model, whose manifest then vouches for them."""
+        way_out = f"Restore it from a copy, or delete {folder} and repeat the command that prepared it."
+        manifest, own = open_manifest(folder / MANIFEST, _KIND, way_out)
+        if within:
+            within.verify([MANIFEST])
+        self.checked = within or own
         if manifest is None:
+            if within or (folder / _RELATIONS_FILE).is_file():
+                raise self.checked.fault(MANIFEST)
             raise UserError(f"{folder} is not a prepared graph. Make one with `kg-dist prepare INPUT --out DIR`.")
         self.folder = folder
         self.manifest = manifest
@@ -111,9 +128,25 @@ class PreparedGraph:
         self.partitions: int = self.options["prepare.partitions"]
 
     def files(self) -> list[str]:
-        """Paths from its folder, where the user may keep other things too."""
-        names = (name for name in files_under(self.folder) if name.partition("/")[0] in (MANIFEST, *TABLES))
-        return [name for name in names if "/." not in name]
+        """Paths from its folder, where the user may keep other things too. The manifest is not among them."""
+        if self.checked.checksums is not None:
+            return sorted(self.checked.checksums.keys() - {MANIFEST})
+        kinds = (
+            _triple_folder(split, true) for split in SPLITS for true in (True, False) if self.triple_count(split, true)
+        )
+        parts = (
+            f"{table}/{part_name(part, 'parquet')}"
+            for table in ("entities", "neighbours", *kinds)
+            for part in range(self.partitions)
+        )
+        return sorted({_RELATIONS_FILE, *parts, *table_files(self.folder)})
+
+    def verify(self) -> None:
+        """Refuses a graph that has a damaged file. Without checksums, that takes parsing each one."""
+        if self.checked.checksums is None:
+            for name in self.files():
+                self._read(name)
+        self.checked.verify()
 
     def triple_count(self, split: str, true: bool = True) -> int:
         return self.manifest["counts"][split if true else f"{split}_false"]
@@ -178,7 +211,7 @@ class PreparedGraph:
 
     @cached_property
     def relations(self) -> pa.Table:
-        return self._read("relations.parquet")
+        return self._read(_RELATIONS_FILE)
 
     def relation_counts(self) -> NDArray[np.int64]:
         """[relations, 3]: the distinct pairs, heads and tails of each relation in train."""
@@ -188,8 +221,8 @@ class PreparedGraph:
         return self._read(f"{table}/{part_name(part, 'parquet')}", columns)
 
     def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        content = self.checked.read(name)
         try:
-            with open_native(self.folder / name, "r") as stream:
-                return pq.ParquetFile(stream).read(columns)
-        except (FileNotFoundError, pa.ArrowInvalid):
-            raise UserError(f"{self.folder / name} is missing or damaged. Copy or prepare the graph again.") from None
+            return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+        except (pa.ArrowException, OSError):
+            raise self.checked.fault(name) from None

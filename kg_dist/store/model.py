@@ -1,6 +1,8 @@
 """The `model/` folder: all that is needed to predict, wherever it is moved."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -9,7 +11,8 @@ from kg_dist.config.parsing import stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.store.files import MANIFEST, copy_file, read_manifest, withdraw, write_manifest
+from kg_dist.store.checksums import CheckedFiles, Checksums
+from kg_dist.store.files import MANIFEST, copy_file, durable, open_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import run_in
 from kg_dist.store.tensors import RowFiles, Tensors, read_tensors, write_rows, write_tensors
@@ -18,6 +21,8 @@ VECTORS, ROWS = "vectors", "rows"
 """The tables: the encoder's output, and unless that is the same, the rows that it was given."""
 _KIND = "kg-dist model"
 _GRAPH = "graph"
+_REBUILD = "Restore it from a copy, or repeat the run's command, which rebuilds the model from its checkpoint."
+_WRITE_AGAIN = "It was just written, so check the storage. Then repeat the command."
 CALIBRATION, RULES = "calibration", "rules"
 RERANKER, PRIOR_RERANKER, RULES_CALIBRATION = (
     f"{RULES}/{name}" for name in ("reranker", "prior_reranker", CALIBRATION)
@@ -29,78 +34,116 @@ MINED_RULES = f"{RULES}/rules"
 
 
 class ModelWriter:
-    """One worker calls `clear`, then all call `table` and `copy_graph`, then one calls `finish`.
+    """One worker calls `clear`, then all write their share and `check` it, then one calls `finish`.
 
-    An earlier model stays until then, except in an object store, which cannot rename.
+    An earlier model stays until the new one has been read back whole.
     """
 
     def __init__(self, folder: AnyPath) -> None:
-        self._target = folder
-        self._folder = folder.with_name(f".{folder.name}.partial") if isinstance(folder, Path) else folder
+        self._target, self._draft = folder, folder.parent / f".{folder.name}.partial"
+        # An object store cannot rename, so there a model that replaces nothing is spared the copy.
+        self._folder = self._draft if isinstance(folder, Path) or (folder / MANIFEST).exists() else folder
+        self.checksums: Checksums = {}
+        """Of what this worker wrote."""
 
     def clear(self) -> None:
-        withdraw(self._folder)
+        for folder in {self._draft, self._folder}:
+            withdraw(folder)
 
     def table(self, name: str, blocks: Iterable[tuple[int, Tensor]]) -> list[int]:
         """blocks: a first id, and [rows, width] from it on. Returns the first id of each file."""
-        return write_rows(self._folder / name, ((start, {name: block}) for start, block in blocks))
+        starts, checksums = write_rows(self._folder, name, ((start, {name: _finite(block)}) for start, block in blocks))
+        self.checksums |= checksums
+        return starts
 
-    def written(self, name: str, files: Sequence[int]) -> RowFiles:
-        return RowFiles(self._folder / name, files)
+    def written(self, name: str, starts: Sequence[int], checksums: Checksums) -> RowFiles:
+        """starts, checksums: of all workers."""
+        return RowFiles(CheckedFiles(self._folder, checksums, _WRITE_AGAIN), name, starts)
 
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in graph.files()[rank::workers]:
-            copy_file(graph.folder / name, self._folder / _GRAPH / name)
+            self._copy(graph.checked, name, _GRAPH)
+        if not rank:
+            self._copy(replace(graph.checked, checksums=None), MANIFEST, _GRAPH)
 
     def part(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        write_tensors(self._folder / f"{name}.safetensors", tensors)
+        self.checksums |= write_tensors(self._folder, f"{name}.safetensors", tensors)
 
-    def path_graph(self, files: Iterable[Path]) -> None:
-        for file in files:
-            copy_file(file, self._folder / RULES / file.name)
+    def path_graph(self, folder: Path, names: Iterable[str]) -> None:
+        for name in names:
+            self._copy(CheckedFiles(folder, None), name, RULES)
 
-    def finish(
-        self,
-        config: Config,
-        weights: Mapping[str, Mapping[str, Tensor]],
-        epoch: int,
-        files: Mapping[str, Sequence[int]],
-    ) -> None:
-        """weights: of the `scorer`, and of the `encoder` if it has any. files: for each table, what `table` gave."""
-        for module, tensors in weights.items():
-            self.part(module, tensors)
-        write_manifest(self._folder / MANIFEST, _KIND, {"epoch": epoch, "options": config.flat(), "files": files})
+    def check(self) -> None:
+        CheckedFiles(self._folder, self.checksums, _WRITE_AGAIN).verify()
+
+    def finish(self, config: Config, epoch: int, files: Mapping[str, Sequence[int]], checksums: Checksums) -> None:
+        """files: for each table, what `table` gave. checksums: of all workers."""
+        content = {
+            "epoch": epoch,
+            "options": config.flat(),
+            "files": files,
+            "checksums": dict(sorted(checksums.items())),
+        }
+        write_manifest(self._folder / MANIFEST, _KIND, content)
         if isinstance(self._folder, Path) and isinstance(self._target, Path):
             self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
             self._folder.replace(self._target)
+        elif self._folder != self._target:
+            withdraw(self._target)
+            for name in (*checksums, MANIFEST):
+                copy_file(self._folder / name, self._target / name)
+            withdraw(self._folder)
+
+    def _copy(self, source: CheckedFiles, name: str, subfolder: str) -> None:
+        with durable(self._folder / subfolder / name) as stream:
+            self.checksums[f"{subfolder}/{name}"] = source.copy(name, stream)
+
+
+def _finite(block: Tensor) -> Tensor:
+    if not block.sum().isfinite():
+        raise UserError("The model has vectors that are NaN or infinite. Train again with a lower train.lr.")
+    return block
 
 
 class StoredModel:
+    """The model that was there when this was made. A file that has been replaced since is refused."""
+
     def __init__(self, path: AnyPath) -> None:
         """path: a run folder, its `model/` folder, or a sweep folder for its winner."""
         run = run_in(path)
-        for folder in (run.model, path):
-            if manifest := read_manifest(folder / MANIFEST, _KIND):
+        for folder in (run.model.resolve(), path.resolve()):
+            manifest, self.checked = open_manifest(folder / MANIFEST, _KIND, _REBUILD)
+            if manifest:
                 break
         else:
+            for folder in (run.model, path):
+                if (folder / _GRAPH / MANIFEST).is_file() or (folder == run.model and run.is_finished()):
+                    raise CheckedFiles(folder, {}, _REBUILD).fault(MANIFEST)
             if run.exists():
                 raise UserError(f"The run in {path} has not finished. Repeat its command to resume it.")
             raise UserError(f"{path} holds no kg-dist model. Give the folder that `kg-dist run` or `train` wrote.")
         self.folder = folder
         self.config = stored_config(manifest["options"], folder)
-        self.graph = PreparedGraph(folder / _GRAPH)
-        self.vector_files = RowFiles(folder / VECTORS, manifest["files"][VECTORS])
-        self.row_files = (
-            RowFiles(folder / ROWS, manifest["files"][ROWS]) if ROWS in manifest["files"] else self.vector_files
-        )
+        self.graph = PreparedGraph(folder / _GRAPH, self.checked.under(_GRAPH))
+        tables = {name: RowFiles(self.checked, name, starts) for name, starts in manifest["files"].items()}
+        self.vector_files, self.row_files = tables[VECTORS], tables.get(ROWS, tables[VECTORS])
+
+    def verify(self) -> None:
+        """Refuses a model that has a damaged file. Without checksums, that takes parsing each one."""
+        if self.checked.checksums is None:
+            self.graph.verify()
+            _ = self.weights(), self.fitted_parts()
+            for table in {self.vector_files, self.row_files}:
+                deque(table.blocks(0, self.graph.entity_count), maxlen=0)
+        self.checked.verify()
 
     def weights(self) -> dict[str, Tensors]:
-        """As they were given to `ModelWriter.finish`."""
-        modules = ["scorer", "encoder"] if (self.folder / "encoder.safetensors").exists() else ["scorer"]
+        """Of the `scorer`, and of the `encoder` if it has any."""
+        modules = ["scorer", "encoder"] if self.checked.has("encoder.safetensors") else ["scorer"]
         return {module: self.part(module) for module in modules}
 
     def part(self, name: str) -> Tensors:
-        return read_tensors(self.folder / f"{name}.safetensors")
+        return read_tensors(self.checked, f"{name}.safetensors")
 
     def fitted_parts(self) -> dict[str, Tensors]:
         names = [CALIBRATION, *[RERANKER, PRIOR_RERANKER, RULES_CALIBRATION] * self.config.rules.enabled]

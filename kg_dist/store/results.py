@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
 from kg_dist.store.locks import LOCK, locked
@@ -31,9 +31,14 @@ class ResultsFolder:
 
     def refuse_if_foreign(self) -> None:
         if not self.exists() and not is_vacant(self.folder):
+            if kind_of_results(self.folder) is None and self.has_results():
+                raise Damaged(self._manifest, "Restore it from a copy, or choose another --out.")
             raise UserError(
                 f"{self.folder} already holds something that is not a kg-dist {self.kind}. Choose another --out."
             )
+
+    def has_results(self) -> bool:
+        return not entry_names(self.folder).isdisjoint({"checkpoints", "model", "trials"})
 
     def refuse_other_graph(self, fingerprint: str) -> None:
         if self.noted("graph") != fingerprint:

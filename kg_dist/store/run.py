@@ -7,8 +7,12 @@ from kg_dist.config.parsing import as_yaml, read_options, stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.paths import AnyPath
 from kg_dist.store.checkpoints import Checkpoints
-from kg_dist.store.files import FORMAT_VERSION, write_json, write_text
+from kg_dist.store.checksums import CheckedFiles, checksum, checksum_of_file
+from kg_dist.store.files import FORMAT_VERSION, as_json, encoded, write_text
 from kg_dist.store.results import RUN, ResultsFolder
+
+INHERITED = "inherited.safetensors"
+_CONFIG, _HISTORY, _METRICS = "config.yaml", "history.jsonl", "metrics.json"
 
 
 class RunFolder(ResultsFolder):
@@ -18,33 +22,52 @@ class RunFolder(ResultsFolder):
         super().__init__(folder)
         self.model = folder / "model"
         self.report = folder / "report.html"
-        self.inherited = folder / "inherited.safetensors"
         self.checkpoints = Checkpoints(folder / "checkpoints")
-        self._config = folder / "config.yaml"
-        self._history = folder / "history.jsonl"
-        self._metrics = folder / "metrics.json"
 
     def begin(self, config: Config, graph_fingerprint: str) -> None:
         """Record what is about to be trained; the run counts as unfinished from here on."""
-        self._metrics.unlink(missing_ok=True)
+        (self.folder / _METRICS).unlink(missing_ok=True)
         self.report.unlink(missing_ok=True)
-        self.note(graph=graph_fingerprint)
-        write_text(self._config, as_yaml(config))
+        self.note(graph=graph_fingerprint, options=config.flat(), checksums=None)
+        write_text(self.folder / _CONFIG, as_yaml(config))
 
     def config(self) -> Config:
-        return stored_config(read_options(self._config, "--config"), self.folder)
+        """From the manifest, since users edit `config.yaml` to repeat the run. Release 1 has only that file."""
+        if (options := self.noted("options")) is None:
+            if not (self.folder / _CONFIG).is_file():
+                raise CheckedFiles(self.folder, None).fault(_CONFIG)
+            options = read_options(self.folder / _CONFIG, "--config")
+        return stored_config(options, self.folder)
+
+    def inherited(self) -> CheckedFiles | None:
+        """Holds `INHERITED`: what a final model keeps of the run that it started from."""
+        checksums = self.noted("inherited")
+        return checksums and CheckedFiles(self.folder, checksums, "Restore it from a copy, or choose another --out.")
 
     def write_history(self, epochs: list[dict[str, Any]]) -> None:
-        write_text(self._history, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
+        write_text(self.folder / _HISTORY, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
 
     def history(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self._history.read_bytes().splitlines()] if self._history.exists() else []
+        if not self.is_finished() and not (self.folder / _HISTORY).exists():
+            return []
+        return self._parsed(_HISTORY)
 
     def finish(self, metrics: dict[str, Any]) -> None:
-        write_json(self._metrics, {"format_version": FORMAT_VERSION, **metrics})
+        text = as_json({"format_version": FORMAT_VERSION, **metrics})
+        self.note(checksums={_HISTORY: checksum_of_file(self.folder / _HISTORY), _METRICS: checksum(encoded(text))})
+        write_text(self.folder / _METRICS, text)
 
     def is_finished(self) -> bool:
-        return self._metrics.exists()
+        return (self.folder / _METRICS).exists()
 
     def metrics(self) -> dict[str, Any]:
-        return json.loads(self._metrics.read_bytes())
+        return self._parsed(_METRICS)
+
+    def _parsed(self, name: str) -> Any:
+        way_out = "Repeat the run's command, which writes it again from the checkpoint."
+        files = CheckedFiles(self.folder, self.noted("checksums"), way_out)
+        try:
+            content = files.read(name)
+            return [json.loads(line) for line in content.splitlines()] if name == _HISTORY else json.loads(content)
+        except ValueError:
+            raise files.fault(name) from None

@@ -77,4 +77,5 @@ class SweepFolder(ResultsFolder):
 
 def run_in(folder: AnyPath) -> RunFolder:
     """The folder itself, or if it is a sweep, its winner."""
-    return sweep.best if (sweep := SweepFolder(folder)).exists() else RunFolder(folder)
+    sweep = SweepFolder(folder)
+    return sweep.best if sweep.exists() or (sweep.best_config.is_file() and sweep.best.exists()) else RunFolder(folder)

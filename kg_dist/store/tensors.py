@@ -10,71 +10,79 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.store.files import durable, replacing
+from kg_dist.store.checksums import CheckedFiles, Checksums, checksum
+from kg_dist.store.files import durable
 
 Tensors = dict[str, Tensor]
 
 
-def write_tensors(file: AnyPath, tensors: Mapping[str, Tensor], has_manifest: bool = True) -> None:
-    """has_manifest: another file will say that this one is whole. If not, it appears only once it is."""
-    content = save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
-    with (durable if has_manifest else replacing)(file) as stream:
-        stream.write(content)
+def serialised(tensors: Mapping[str, Tensor]) -> bytes:
+    return save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
 
 
-def read_tensors(file: AnyPath) -> Tensors:
-    with _readable(file):
-        return load(file.read_bytes())
+def write_tensors(folder: AnyPath, name: str, tensors: Mapping[str, Tensor]) -> Checksums:
+    with durable(folder / name) as stream:
+        stream.write(content := serialised(tensors))
+    return {name: checksum(content)}
 
 
-def read_rows(file: AnyPath, name: str, rows: Tensor) -> Tensor:
-    """Some rows of one tensor. On a disk the file is mapped, so only their pages are read."""
-    # `safe_open` takes neither an object store's address nor a name that is not valid UTF-8.
-    if not isinstance(file, Path) or not str(file).isprintable():
-        return read_tensors(file)[name][rows]
-    with _readable(file), safe_open(file, framework="pt") as tensors:
-        return tensors.get_tensor(name)[rows]
+def read_tensors(files: CheckedFiles, name: str) -> Tensors:
+    with _readable(files, name):
+        return load(files.read(name))
 
 
-@contextmanager
-def _readable(file: AnyPath) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, SafetensorError):
-        raise UserError(f"{file} is missing or damaged. Restore it from a copy, or train again.") from None
-
-
-def write_rows(folder: AnyPath, blocks: Iterable[tuple[int, Tensors]]) -> list[int]:
-    """blocks: a first id, and named tensors [rows, ...] from that id on. Returns the first id of each file."""
-    starts = []
+def write_rows(folder: AnyPath, table: str, blocks: Iterable[tuple[int, Tensors]]) -> tuple[list[int], Checksums]:
+    """blocks: a first id, and named tensors [rows, ...] from that id on. Also returns the first id of each file."""
+    starts, checksums = [], Checksums()
     for start, tensors in blocks:
         if all(map(len, tensors.values())):
-            write_tensors(_row_file(folder, start), tensors)
+            checksums |= write_tensors(folder, f"{table}/{_row_file(start)}", tensors)
             starts.append(start)
-    return starts
+    return starts, checksums
 
 
 class RowFiles:
     """What `write_rows` wrote, on any number of workers."""
 
-    def __init__(self, folder: AnyPath, starts: Sequence[int]) -> None:
-        self._folder, self._starts = folder, sorted(starts)
+    def __init__(self, files: CheckedFiles, table: str, starts: Sequence[int]) -> None:
+        self._files, self._starts = files.under(table), sorted(starts)
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Tensors]]:
         """That range of ids, a file at a time."""
         for first in self._starts[bisect_right(self._starts, start) - 1 : bisect_right(self._starts, stop - 1)]:
-            wanted = slice(max(start - first, 0), stop - first)
-            tensors = read_tensors(_row_file(self._folder, first))
-            yield first + wanted.start, {name: tensor[wanted] for name, tensor in tensors.items()}
+            wanted, file = slice(max(start - first, 0), stop - first), _row_file(first)
+            tensors = read_tensors(self._files, file)
+            yield first + wanted.start, {name: self._finite(file, tensor[wanted]) for name, tensor in tensors.items()}
 
     def take(self, name: str, ids: Tensor) -> Tensor:
         """ids: [n], rising and not empty; returns [n, ...]. Reads only the files that hold some of them."""
         runs = ids.tensor_split(torch.searchsorted(ids, torch.tensor(self._starts[1:], dtype=ids.dtype)))
-        wanted = ((first, run) for first, run in zip(self._starts, runs, strict=True) if len(run))
-        return torch.cat([read_rows(_row_file(self._folder, first), name, run - first) for first, run in wanted])
+        wanted = ((_row_file(first), run - first) for first, run in zip(self._starts, runs, strict=True) if len(run))
+        return torch.cat([self._finite(file, self._rows(file, name, rows)) for file, rows in wanted])
+
+    def _rows(self, file: str, name: str, rows: Tensor) -> Tensor:
+        """On a disk the file is mapped, so once it has been checked, only the pages of those rows are read."""
+        # `safe_open` takes neither an object store's address nor a name that is not valid UTF-8.
+        if not isinstance(self._files.folder, Path) or not str(self._files.folder).isprintable():
+            return read_tensors(self._files, file)[name][rows]
+        with _readable(self._files, file), self._files.by_path(file) as path, safe_open(path, "pt") as tensors:
+            return tensors.get_tensor(name)[rows]
+
+    def _finite(self, file: str, rows: Tensor) -> Tensor:
+        """Those with a checksum were found finite when they were written."""
+        if self._files.checksums is None and not rows.sum().isfinite():
+            raise self._files.fault(file)
+        return rows
 
 
-def _row_file(folder: AnyPath, start: int) -> AnyPath:
-    return folder / f"from-{start:010d}.safetensors"
+@contextmanager
+def _readable(files: CheckedFiles, name: str) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError:
+        raise files.fault(name) from None
+
+
+def _row_file(start: int) -> str:
+    return f"from-{start:010d}.safetensors"

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import Damaged, UserError
 from kg_dist.distributed.group import Group
-from kg_dist.store.checkpoints import Checkpoints
+from kg_dist.store.checkpoints import ENTITY_ROWS, WEIGHTS, Checkpoints
+from kg_dist.store.checksums import Checksums
+from kg_dist.store.files import MANIFEST
+from kg_dist.store.run import RunFolder
 from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
 from kg_dist.training.learner import Learner
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -36,28 +38,61 @@ def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progre
     """Collective. If any worker cannot write, all raise its error, and the earlier checkpoints stay as they were."""
     group, step = learner.group, progress.step
     try:
-        starts = _everywhere(group, lambda: _write_share(learner, checkpoints, step))
-        state = {"progress": asdict(progress), "files": sorted(start for share in starts for start in share)}
-        _everywhere(group, lambda: checkpoints.commit(step, state) if group.is_rank_zero else None)
+        shares = group.each_or_refusal(lambda: _write_share(learner, checkpoints, step))
+        state = {
+            "progress": asdict(progress),
+            "files": sorted(start for starts, _ in shares for start in starts),
+            "checksums": dict(sorted(entry for _, checksums in shares for entry in checksums.items())),
+        }
+        group.each_or_refusal(lambda: checkpoints.commit(step, state) if group.is_rank_zero else None)
     except UserError:
         if group.is_rank_zero:
             checkpoints.discard(step)
         group.wait_for_all()
         raise
     if group.is_rank_zero:
-        checkpoints.tidy([progress.best_step])
+        checkpoints.tidy()
     group.wait_for_all()
+
+
+def restore_latest(learner: Learner, run: RunFolder, warn: Callable[[str], None]) -> Progress | None:
+    """Collective. From the last checkpoint that is whole; later ones are then removed. None if there never was one."""
+    group, checkpoints = learner.group, run.checkpoints
+    steps, faults = group.gather(checkpoints.committed() if group.is_rank_zero else [])[0], []
+    for step in steps:
+        try:
+            progress = group.each_or_refusal(partial(restore_checkpoint, learner, checkpoints, step))[0]
+            break
+        except Damaged as fault:
+            faults.append(fault)
+    else:
+        if faults:
+            raise faults[0]
+        return None
+    if (best := progress.best_step) not in (None, step):
+        try:
+            group.each_or_refusal(partial(_verify_share, checkpoints, best, group))
+        except Damaged as fault:
+            if (run.model / MANIFEST).exists():  # A later epoch that is worse would replace it.
+                raise
+            warn(f"{fault.cause} That was the best epoch so far, so only later ones can be kept.")
+            progress.best_epoch = progress.best_step = None
+    for later, damage in zip(steps, faults, strict=False):
+        warn(f"{damage.cause} An earlier checkpoint takes its place.")
+        if group.is_rank_zero:
+            checkpoints.discard(later)
+    return progress
 
 
 def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, is_pretrained: bool = False) -> Progress:
     """is_pretrained: it is another run's pre-training, and has only the weights that were trained in that."""
-    state, table = checkpoints.state(step), learner.table
-    for first, stored in RowFiles(checkpoints.rows_folder(step), state["files"]).blocks(table.start, table.stop):
+    state, files, table = checkpoints.state(step), checkpoints.files(step), learner.table
+    for first, stored in RowFiles(files, ENTITY_ROWS, state["files"]).blocks(table.start, table.stop):
         for name, tensor in _row_tensors(learner).items():
             tensor[table.span(first, first + len(stored[name]))] = stored[name]
 
     by_owner: dict[str, dict[str, Any]] = {}
-    for key, tensor in read_tensors(checkpoints.relations_file(step)).items():
+    for key, tensor in read_tensors(files, WEIGHTS).items():
         owner, name = key.split("/")
         by_owner.setdefault(owner, {})[name] = tensor
     weights = {owner: by_owner.pop(owner) for owner in list(by_owner) if not owner.isdecimal()}
@@ -73,26 +108,21 @@ def _row_tensors(learner: Learner) -> dict[str, Tensor]:
     return {"rows": rows} if mean_squares is None else {"rows": rows, "mean_squares": mean_squares}
 
 
-def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> list[int]:
+def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> tuple[list[int], Checksums]:
+    folder, checksums = checkpoints.folder(step), {}
     if learner.group.is_rank_zero:
         owners = [*learner.model.weights().items(), *learner.dense_optimiser.moments.items()]
         tensors = {f"{owner}/{name}": tensor for owner, named in owners for name, tensor in named.items()}
-        write_tensors(checkpoints.relations_file(step), tensors)
+        checksums = write_tensors(folder, WEIGHTS, tensors)
     table, whole = learner.table, _row_tensors(learner)
     blocks = (
         (first, {name: tensor[table.span(first, stop)] for name, tensor in whole.items()})
         for first, stop in table.block_ranges()
     )
-    return write_rows(checkpoints.rows_folder(step), blocks)
+    starts, of_rows = write_rows(folder, ENTITY_ROWS, blocks)
+    return starts, checksums | of_rows
 
 
-def _everywhere(group: Group, action: Callable[[], Result]) -> list[Result]:
-    """Each worker's result, or on all of them the first one's refusal."""
-    try:
-        outcomes = group.gather(action())
-    except UserError as error:
-        outcomes = group.gather(error)
-    for outcome in outcomes:
-        if isinstance(outcome, UserError):
-            raise outcome
-    return outcomes
+def _verify_share(checkpoints: Checkpoints, step: int, group: Group) -> None:
+    files = checkpoints.files(step)
+    files.verify(list(files.checksums or ())[group.rank :: group.size])

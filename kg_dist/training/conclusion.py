@@ -1,8 +1,6 @@
 """The end of a run: from the trained embedding to the saved model and its metrics."""
 
-import resource
 import socket
-import sys
 import time
 from itertools import chain
 from typing import Any
@@ -11,6 +9,7 @@ import torch
 
 from kg_dist.config.schema import Config
 from kg_dist.core.events import Note, Report
+from kg_dist.core.memory import peak_memory
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
@@ -21,9 +20,10 @@ from kg_dist.ops.catalogue import EAGER
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.sampling.neighbourhoods import sampler_name
+from kg_dist.store.checksums import Checksums
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import CALIBRATION, ROWS, RULES_CALIBRATION, THRESHOLDS, VECTORS, ModelWriter
-from kg_dist.store.run import RunFolder
+from kg_dist.store.run import INHERITED, RunFolder
 from kg_dist.store.tensors import RowFiles, Tensors, read_tensors
 from kg_dist.training.encoded import EncodedVectors
 from kg_dist.training.job import TrainingJob
@@ -36,21 +36,22 @@ def conclude(
 ) -> None:
     """Collective. Evaluate the learner, which stands at that epoch, and save its model and metrics."""
     config, run, group = job.config, RunFolder(job.run), learner.group
-    writer, inherited = _cleared_model(run, group), _inherited_parts(graph, run)
+    writer, inherited = _cleared_model(run, group), _inherited_parts(run)
     started = time.perf_counter()
     predictor, files, rules = learner.predictor(), {}, None
     vectors = predictor.first.vectors
     if isinstance(vectors, EncodedVectors) or config.rules.enabled:
         # Encoding takes much longer than reading, so it is done once, straight into the model.
         files[VECTORS] = _write_table(writer, VECTORS, vectors)
+        written = writer.written(VECTORS, files[VECTORS], _all_checksums(writer, group))
     if config.rules.enabled:
         from kg_dist.training.rule_stage import add_rules
 
-        embedding = _as_loaded(config, graph, learner, writer.written(VECTORS, files[VECTORS]))
+        embedding = _as_loaded(config, graph, learner, written)
         predictor, rules = add_rules(config, graph, run, embedding, inherited, writer, group, report)
         started += rules["seconds"]
     elif isinstance(vectors, EncodedVectors):
-        vectors.read_blocks_from(writer.written(VECTORS, files[VECTORS]), VECTORS)
+        vectors.read_blocks_from(written, VECTORS)
 
     report(Note(f"Evaluating the model of epoch {epoch}."))
     kept = inherited.get(RULES_CALIBRATION) if rules else None
@@ -65,9 +66,14 @@ def conclude(
         thresholds = {THRESHOLDS: torch.tensor(evaluator.thresholds())}
         calibrations[RULES_CALIBRATION] = kept or evaluator.calibration().tensors() | thresholds
 
-    writer.copy_graph(graph, group.rank, group.size)
+    group.each_or_refusal(lambda: writer.copy_graph(graph, group.rank, group.size))
     tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
     files |= {name: _write_table(writer, name, table) for name, table in tables.items() if name not in files}
+    if group.is_rank_zero:
+        for name, tensors in (calibrations | dict(learner.model.weights())).items():
+            writer.part(name, tensors)
+    group.each_or_refusal(writer.check)
+    checksums = _all_checksums(writer, group)
 
     workers = group.gather(_describe_worker(group))
     train_seconds = sum(record["seconds"] for record in loop.progress.history)
@@ -78,9 +84,7 @@ def conclude(
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
     if group.is_rank_zero:
-        for name, tensors in calibrations.items():
-            writer.part(name, tensors)
-        writer.finish(config, learner.model.weights(), epoch, files)
+        writer.finish(config, epoch, files, checksums)
         how = {"engine": job.engine, "sampler": sampler_name(config), **describe_arithmetic(learner)}
         resumed = {
             f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
@@ -96,11 +100,11 @@ def describe_arithmetic(learner: Learner) -> dict[str, str]:
     return {"kernels": "eager" if learner.kernels == EAGER else "fused", "precision": precision}
 
 
-def _inherited_parts(graph: PreparedGraph, run: RunFolder) -> dict[str, Tensors]:
+def _inherited_parts(run: RunFolder) -> dict[str, Tensors]:
     """What a final model keeps of the run that it started from."""
     parts: dict[str, Tensors] = {}
-    if not graph.triple_count("valid") and run.inherited.exists():
-        for key, values in read_tensors(run.inherited).items():
+    if files := run.inherited():
+        for key, values in read_tensors(files, INHERITED).items():
             part, _, name = key.partition(":")
             parts.setdefault(part, {})[name] = values
     return parts
@@ -108,7 +112,8 @@ def _inherited_parts(graph: PreparedGraph, run: RunFolder) -> dict[str, Tensors]
 
 def _as_loaded(config: Config, graph: PreparedGraph, learner: Learner, files: RowFiles) -> EmbeddingRanker:
     """All the vectors and a scorer for them, on this worker's CPU."""
-    model = LinkModel(ModelContext(config, graph.relation_counts(), choose_kernels(config, torch.device("cpu"))[0]))
+    kernels, _ = choose_kernels(config, torch.device("cpu"))
+    model = LinkModel(ModelContext(config, graph.relation_counts(), kernels, will_load=True))
     model.load_weights(learner.model.weights())
     vectors = StoredVectors(files, VECTORS, graph.entity_count, config.model.width).in_memory_if_small()
     return EmbeddingRanker(model.eval().requires_grad_(False).scorer, vectors)
@@ -126,6 +131,9 @@ def _write_table(writer: ModelWriter, name: str, table: Vectors) -> list[int]:
     return sorted(chain(*table.group.gather(writer.table(name, table.blocks()))))
 
 
+def _all_checksums(writer: ModelWriter, group: Group) -> Checksums:
+    return {name: value for share in group.gather(writer.checksums) for name, value in share.items()}
+
+
 def _describe_worker(group: Group) -> dict[str, Any]:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"node": socket.gethostname(), "device": str(group.device), "peak_memory_bytes": peak}
+    return {"node": socket.gethostname(), "device": str(group.device), "peak_memory_bytes": peak_memory()}

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from kg_dist.models.sparse_matrices import Part
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
 
 class DenseOptimiser:
     def __init__(self, parameters: Iterable[nn.Parameter], is_adaptive: bool) -> None:
@@ -32,19 +36,37 @@ class DenseOptimiser:
             if gradient_factor != 1:
                 gradient *= gradient_factor
             if self._is_adaptive:
-                self._adam(index, parameter, gradient, rate)
+                _adam(parameter, gradient, self._moments_of(index), rate)
             else:
                 parameter.sub_(gradient, alpha=rate)
 
-    def _adam(self, index: int, parameter: Tensor, gradient: Tensor, rate: float) -> None:
+    @torch.no_grad()
+    def step_on_part(self, part: Part, rate: float) -> None:
+        """As torch's SparseAdam: the other entries and their moments stand still."""
+        parameter, entries, values = part
+        assert values.grad is not None
+        if self._is_adaptive:
+            whole = self._moments_of(next(at for at, each in enumerate(self._parameters) if each is parameter))
+            own = {name: whole[name].index_select(0, entries) for name in _MOMENTS}
+            _adam(values, values.grad, whole | own, rate)
+            for name, moment in own.items():
+                whole[name].index_copy_(0, entries, moment)
+        else:
+            values.sub_(values.grad, alpha=rate)
+        parameter.index_copy_(0, entries, values)
+
+    def _moments_of(self, index: int) -> dict[str, Tensor]:
         if index not in self.moments:
-            self.moments[index] = {
-                "step": parameter.new_zeros(()),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
+            parameter = self._parameters[index]
+            self.moments[index] = {"step": parameter.new_zeros(())} | {
+                name: torch.zeros_like(parameter) for name in _MOMENTS
             }
-        steps, means, squares = ([self.moments[index][name]] for name in ("step", "exp_avg", "exp_avg_sq"))
-        adam(
-            [parameter], [gradient], means, squares, [], steps, fused=True, amsgrad=False, maximize=False, lr=rate,
-            beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,
-        )  # fmt: skip
+        return self.moments[index]
+
+
+def _adam(parameter: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None:
+    means, squares, steps = ([moments[name]] for name in (*_MOMENTS, "step"))
+    adam(
+        [parameter], [gradient], means, squares, [], steps, fused=True, amsgrad=False, maximize=False, lr=rate,
+        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,
+    )  # fmt: skip

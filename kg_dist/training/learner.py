@@ -1,5 +1,9 @@
 """One worker's part of a model in training, and the step that moves it."""
 
+from contextlib import AbstractContextManager, nullcontext
+from inspect import signature
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -13,7 +17,9 @@ from kg_dist.distributed.vectors import Vectors
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
+from kg_dist.models.sparse_matrices import Part, SparseMatrices
 from kg_dist.ops.choice import choose_kernels, choose_precision
+from kg_dist.ops.randomness import seeded
 from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
@@ -23,6 +29,11 @@ from kg_dist.training.allocation import keep_freed_memory
 from kg_dist.training.dense_optimiser import DenseOptimiser
 from kg_dist.training.encoded import EncodedVectors
 from kg_dist.training.objective import Objective
+
+MANY_RELATIONS = 2000
+# torch 2.11 knows the argument by its earlier name only.
+_HAS_LATER_NAME = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
+_BUFFERS_LEFT_ALONE: dict[str, Any] = {"forward_sync_buffers" if _HAS_LATER_NAME else "broadcast_buffers": False}
 
 
 class Learner:
@@ -42,6 +53,7 @@ class Learner:
         self._objective = Objective(config, self.model, self.precision, self.loader.pool)
         self._synchronised: nn.Module = self._objective
         self._trained: list[bool] = []
+        self._by_parts: Any = None
 
         self.table = ShardedTable.empty(group, graph.entity_count, config.model.width)
         rows, adaptive = self.table.rows, config.train.optimiser == "adaptive"
@@ -60,26 +72,45 @@ class Learner:
     def begin_epoch(self, epoch: int) -> None:
         self.model.scorer.begin_epoch(epoch)
         self.model.train()
+        matrices, self._by_parts = getattr(scorer := self.model.scorer, "matrices", None), None
+        if (
+            isinstance(matrices, SparseMatrices)
+            and matrices.values.requires_grad
+            and scorer.relation_count > MANY_RELATIONS
+        ):
+            self._by_parts, matrices.values.requires_grad = scorer, False
         trained = [parameter.requires_grad for parameter in self.model.parameters()]
         # DDP fixes its parameters when it is built, and would wait for gradients of those that a phase leaves out.
         if self.group.size > 1 and trained != self._trained:
-            self._synchronised = DistributedDataParallel(self._objective, forward_sync_buffers=False)
+            self._synchronised = DistributedDataParallel(self._objective, **_BUFFERS_LEFT_ALONE)
         self._trained = trained
 
     def step(self, batch: Batch, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
-        # torch.manual_seed would record a stack trace for each kind of device that is not in use.
-        seed = torch.cuda.manual_seed if self.group.device.type == "cuda" else torch.default_generator.manual_seed
-        seed(batch.dropout_seed)
         rows, request = self.table.fetch(batch.block.ids)
-        loss = self._synchronised(rows.requires_grad_(), batch)
-        loss.backward()
+        with self._matrices_of(batch) as part:
+            with seeded(batch.dropout_seed, self.group.device):
+                loss = self._synchronised(rows.requires_grad_(), batch)
+            loss.backward()
         assert rows.grad is not None
         self.kernels.update_rows(self.row_optimiser, request.positions, self.table.collect(request, rows.grad), rate)
         # DDP averages, while the owners of rows sum.
         self.dense_optimiser.step(rate * self._config.train.relation_lr_factor, gradient_factor=self.group.size)
+        if part:
+            assert part.values.grad is not None
+            self.group.sum(part.values.grad)
+            self.dense_optimiser.step_on_part(part, rate * self._config.train.relation_lr_factor)
         self.model.constrain()
         return loss.detach() * batch.triples_per_query
+
+    def _matrices_of(self, batch: Batch) -> AbstractContextManager[Part | None]:
+        """Where most relations are absent from every batch, only the matrices of the whole batch's are trained."""
+        if (scorer := self._by_parts) is None:
+            return nullcontext()
+        is_used = torch.zeros(scorer.matrix_count, device=self.group.device)
+        for matrices in (batch.relation_ids % scorer.matrix_count, scorer.projection_ids(batch.relation_ids)):
+            is_used[matrices] = 1
+        return scorer.matrices.only(self.group.sum(is_used) > 0)
 
     def predictor(self) -> Predictor:
         """Good until the next step. Leaves the model in evaluation mode."""

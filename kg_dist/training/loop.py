@@ -18,7 +18,7 @@ from kg_dist.graph.scope import EvaluationScope
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training.checkpoints import Progress, restore_checkpoint, save_checkpoint
+from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
 from kg_dist.training.warm_start import warm_start
@@ -87,12 +87,10 @@ class TrainingLoop:
             self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
 
     def _start(self, pretrained: AnyPath | None) -> Progress:
-        checkpoints = self._run.checkpoints
-        step = self._group.gather(checkpoints.latest() if self._group.is_rank_zero else None)[0]
-        if step is not None:
-            progress = restore_checkpoint(self._learner, checkpoints, step)
+        progress = restore_latest(self._learner, self._run, lambda text: self._report(Note(text, is_warning=True)))
+        if progress:
             where = "after" if progress.epoch == len(progress.history) else "in"
-            self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {step:,}."))
+            self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {progress.step:,}."))
         elif pretrained:
             step = self._config.transparse.warm_epochs * self._steps_per_epoch
             progress = restore_checkpoint(self._learner, RunFolder(pretrained).checkpoints, step, is_pretrained=True)
@@ -102,7 +100,7 @@ class TrainingLoop:
                 self._report(Note(warm_start(self._learner, self._config, self._graph)))
             progress = Progress()
         if self._group.is_rank_zero:
-            checkpoints.tidy([progress.best_step])
+            self._run.checkpoints.tidy()
         self._group.wait_for_all()
         return progress
 

@@ -13,7 +13,7 @@ from kg_dist.store.graph import PreparedGraph
 _PROCESS_BYTES = 900_000_000
 # The peak for each training triple, while they are sorted for filtered negatives.
 _FILTER_BYTES = 160
-MOST_FITTED_TRIPLES = 20_000
+_MOST_FITTED_TRIPLES, _SHORTLIST_FOR_ALL_OF_THEM = 20_000, 256
 # The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
 _EVIDENCE_BYTES = 300
 
@@ -38,6 +38,14 @@ class Need(NamedTuple):
         return self.per_worker(workers) + self.neighbours
 
 
+def most_fitted_triples(config: Config) -> int:
+    """Of those that the re-ranker is fitted on. Their evidence is held at once, so longer shortlists allow fewer."""
+    allowed = (
+        _MOST_FITTED_TRIPLES * _SHORTLIST_FOR_ALL_OF_THEM // max(config.rules.shortlist, _SHORTLIST_FOR_ALL_OF_THEM)
+    )
+    return min(config.eval.max_triples, allowed)
+
+
 def estimate(graph: PreparedGraph, config: Config) -> Need:
     scorer, encoder, neighbours = config.model.scorer_traits, config.model.encoder_traits, 0
     if encoder.uses_neighbours:
@@ -48,13 +56,27 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
     each = _PROCESS_BYTES + 20 * sum(
         traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
     )
+    each += _step_bytes(graph, config)
     if config.train.filtered_negatives:
         each += _FILTER_BYTES * graph.triple_count("train")
     if config.rules.enabled:
-        fitted = min(graph.triple_count("valid"), config.eval.max_triples, MOST_FITTED_TRIPLES)
+        fitted = min(graph.triple_count("valid"), most_fitted_triples(config))
         each += _EVIDENCE_BYTES * config.rules.shortlist * fitted
         neighbours += 8 * (graph.entity_count + 2 * graph.triple_count("train"))
     return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
+
+
+def _step_bytes(graph: PreparedGraph, config: Config) -> int:
+    """The arrays of a step that grow with its options, on one worker."""
+    train = config.train
+    queries = 2 * min(train.batch_size, graph.triple_count("train")) // config.cluster.workers + 1
+    is_shared = train.corruption == "shared"
+    negatives = min(train.negatives, graph.entity_count) if is_shared else train.negatives
+    seed_nodes = min(graph.entity_count, queries + negatives * (1 if is_shared else queries))
+    return (
+        12 * queries * negatives
+        + 32 * seed_nodes * config.router.neighbours * config.model.encoder_traits.uses_neighbours
+    )
 
 
 def describe_memory(graph: PreparedGraph, config: Config) -> str:
@@ -75,7 +97,8 @@ def refuse_unless_it_fits(need: Need, config: Config, workers: int, room: int) -
         enough = next(count for count in range(workers, 10_002) if need.per_worker(count) <= room)
         kind = "GPUs" if config.cluster.gpu else "machines"
         fix = f"It needs {enough} workers with that much each: use cluster.workers={enough} on enough {kind}"
+    smaller = "model.dim" if need.table > need.each else "model.dim, train.negatives or router.neighbours"
     raise UserError(
         f"This model needs about {in_bytes(need.per_worker(workers))} per worker at cluster.workers={workers}, but a "
-        f"worker has {in_bytes(room)} (see cluster.memory_gb). {fix}, or a smaller model.dim."
+        f"worker has {in_bytes(room)} (see cluster.memory_gb). {fix}, or a smaller {smaller}."
     )

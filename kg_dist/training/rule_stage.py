@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import safetensors.torch
+
 from kg_dist.config.schema import Config
 from kg_dist.core.events import Note, Report, Stage
 from kg_dist.distributed.group import Group
@@ -21,11 +23,12 @@ from kg_dist.rules.graph import FILES, PathGraph, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reranker import Reranker
 from kg_dist.rules.table import Rules
+from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import MINED_RULES, PRIOR_RERANKER, RERANKER, ModelWriter
 from kg_dist.store.run import RunFolder
-from kg_dist.store.tensors import Tensors, read_tensors, write_tensors
-from kg_dist.training.memory import MOST_FITTED_TRIPLES
+from kg_dist.store.tensors import Tensors, serialised
+from kg_dist.training.memory import most_fitted_triples
 from kg_dist.training.reranking import fit_reranker
 
 _TRIPLES_FOR_THE_PRIOR, _CANDIDATES_FOR_THE_PRIOR = 1000, 20_000
@@ -45,9 +48,9 @@ def add_rules(
     started = time.perf_counter()
     report(Note(f"Mining rules of up to {config.rules.length} steps."))
     with group.folder_of_machine("kg-dist-paths-", partial(write_path_graph, graph)) as folder:
-        paths = PathGraph.mapped(folder, graph)
+        paths = PathGraph.mapped(CheckedFiles(folder, None), graph)
         if group.is_rank_zero:
-            writer.path_graph(folder / name for name in FILES)
+            writer.path_graph(folder, FILES)
     rules = _mined(config, paths, run, group, report)
 
     scope = EvaluationScope(graph, config.eval)
@@ -57,7 +60,7 @@ def add_rules(
         choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
     else:
         fit = partial(fit_reranker, graph=graph, seed=config.seed, group=group, report=report)
-        reranker, choice = fit(stage, scope=scope, most=min(config.eval.max_triples, MOST_FITTED_TRIPLES))
+        reranker, choice = fit(stage, scope=scope, most=most_fitted_triples(config))
         without_vectors = SecondStage(
             type_prior(reasoner, _CANDIDATES_FOR_THE_PRIOR), reasoner, None, has_vectors=False
         )
@@ -76,12 +79,13 @@ def add_rules(
 
 def _mined(config: Config, paths: PathGraph, run: RunFolder, group: Group, report: Report) -> Rules:
     length, budget = config.rules.length, config.rules.budget
-    file = run.checkpoints.rules_file(run.checkpoints.latest() or 0, length, budget)
-    if all(group.gather(file.exists())):
-        return Rules.from_tensors(read_tensors(file))
+    step, settings = run.checkpoints.latest() or 0, f"{length}-{budget}"
+    kept = run.checkpoints.mined_rules(step, settings)
+    if all(group.gather(kept is not None)) and kept:
+        return Rules.from_tensors(safetensors.torch.load(kept))
     rules = mine_rules(paths, length, budget, group, lambda done, total: report(Stage("Mining rules", done, total)))
     if group.is_rank_zero:
-        write_tensors(file, rules.tensors(), has_manifest=False)
+        run.checkpoints.keep_mined_rules(step, settings, serialised(rules.tensors()))
     return rules
 
 

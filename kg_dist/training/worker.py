@@ -44,11 +44,11 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
 def work_alone(
     job: TrainingJob, report: Report, is_stopping: Callable[[], bool] = _never, threads: int | None = None
 ) -> None:
-    """Train in this process, and leave its threads and random state as they were."""
+    """Train in this process, and leave its threads as they were."""
     options, before = job.config.cluster, torch.get_num_threads()
     torch.set_num_threads(threads or options.threads or before)
     try:
-        with torch.random.fork_rng(devices=[0] if options.gpu else []):
+        with torch.enable_grad():
             work(job, Group(device=torch.device("cuda:0" if options.gpu else "cpu")), report, is_stopping)
     finally:
         torch.set_num_threads(before)

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from helpers import CHECKOUT
 
+from kg_dist.cluster import ray_tasks
 from kg_dist.config.parsing import load_config, parse_assignments
 
 
@@ -27,7 +28,10 @@ def test_the_launchers_file_follows_rays_schema(cluster):
 def test_it_grows_gpu_nodes_with_python_311_and_opens_no_port(cluster):
     nodes = dict(cluster["available_node_types"])
     assert nodes.pop(cluster["head_node_type"])["resources"] == {"CPU": 0}
-    assert all(node["resources"]["GPU"] and node["min_workers"] < node["max_workers"] for node in nodes.values())
+    assert all(node["min_workers"] < node["max_workers"] for node in nodes.values())
+    assert cluster["max_workers"] == sum(node["max_workers"] for node in nodes.values())
+    assert nodes["gpu"]["resources"]["GPU"] and "GPU" not in nodes["cpu"]["resources"]
+    assert {key: f"!{value}" for key, value in nodes["gpu"]["labels"].items()} == ray_tasks.OFF_TRAINING_NODES
     assert "--python 3.11" in " ".join(cluster["setup_commands"])
     assert "--dashboard-host=127.0.0.1" in cluster["head_start_ray_commands"][-1]
     assert "security_group" not in cluster["provider"]

@@ -38,15 +38,30 @@ def workers_of(address):
     return [child for child in head.children(recursive=True) if "ray::RayTrainWorker" in " ".join(child.cmdline())]
 
 
+def listening_addresses(driver):
+    found = set()
+    for process in (driver, *driver.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            sockets = (each for each in process.net_connections() if each.status == psutil.CONN_LISTEN)
+            found |= {(" ".join(process.cmdline())[:80], each.laddr.ip) for each in sockets}
+    return found
+
+
 def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
     options = {"model.dim": 32, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
     # RMSprop would magnify rounding, and hide a wrong scale of the gradients.
     options |= {"train.optimiser": "sgd", "train.lr": 0.001, "train.relation_lr_factor": 0.1}
     alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=options)
     arguments = ["train", graph.folder, "--config", "alone/config.yaml", "cluster.workers=2", "--out", "shared"]
-    result = subprocess.run([BIN / "kg-dist", *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=240)
-    assert result.returncode == 0, result.stderr
-    assert "Epoch 3/3" in result.stderr
+    listening, log = set(), ""
+    with subprocess.Popen([BIN / "kg-dist", *arguments], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as driver:
+        for line in driver.stderr:
+            log += line
+            if "Epoch 1/3" in line:
+                listening = listening_addresses(psutil.Process(driver.pid))
+    assert driver.returncode == 0 and "Epoch 3/3" in log and "was lost" not in log, log
+    assert any("RayTrainWorker" in name for name, _ in listening)
+    assert {address.removeprefix("::ffff:") for _, address in listening} <= {"127.0.0.1", "::1"}, listening
     metrics = json.loads((tmp_path / "shared" / "metrics.json").read_text())
     assert (metrics["engine"], len(metrics["workers"])) == ("ray", 2)
     torch.testing.assert_close(*(parameters(tmp_path / run)[0] for run in ("alone", "shared")), atol=1e-4, rtol=0)

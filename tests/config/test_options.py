@@ -123,3 +123,44 @@ def test_workers_get_the_largest_equal_share_that_can_be_placed(options, machine
 def test_workers_that_cannot_be_placed_are_refused_with_the_nearest_that_can(options, fix):
     with pytest.raises(UserError, match=f"Use {fix}"):
         threads_per_worker(ClusterOptions(**options), [Machine(8, 2)], "it")
+
+
+def aliases(levels, form):
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {form.replace('?', f'*a{n}')}\n" for n in range(levels))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (aliases(8, "[?, ?, ?, ?, ?, ?, ?, ?, ?]"), "100,000 values"),
+        (aliases(60, "{<<: [?, ?]}"), "100,000 values"),
+        (aliases(2000, "{x: ?}"), "10 levels"),
+        ("train: &a {lr: *a}", "contains itself"),
+        ("seed: " + "[" * 100_000, "10 levels"),
+        ("seed: 2020-13-45", "month must be"),
+        ("seed: !!bool maybe", "cannot be read"),
+    ],
+    ids=range(7),
+)
+def test_yaml_beyond_the_limits_is_refused(tmp_path, text, words):
+    (tmp_path / "options.yaml").write_text(text)
+    with pytest.raises(UserError, match=words):
+        load_config(tmp_path / "options.yaml")
+
+
+def test_an_ordinary_alias_works(tmp_path):
+    (tmp_path / "options.yaml").write_text("split: {relations: &asked [a, b]}\neval: {relations: *asked}")
+    assert load_config(tmp_path / "options.yaml").eval.relations == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"),
+    [
+        ("train.early_stopping", "lists them all"),
+        ("trian.epochs", "mean train.epochs"),
+        ("model.dims", "mean model.dim"),
+    ],
+)
+def test_an_option_is_suggested_only_if_it_is_near(key, hint):
+    with pytest.raises(UserError, match=hint):
+        build_config({key: 1})

@@ -47,6 +47,7 @@ CASES = {
     "stopped": {"train.optimiser": "adaptive", "train.lr": 0.01, "train.batch_size": 16, "train.epochs": 2},
     "empty shards, routed negatives": {"model.scorer": "distmult", "train.batch_size": 1},
     "resampled": {"router.resample": True, "router.neighbours": 3, "train.corruption": "unif"},
+    "many relations": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 64},
     "warm start": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
     "question": RULES
     | {
@@ -83,6 +84,8 @@ def train_all(rank, workers, meeting, jobs):
         with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
             if job.run.name.startswith("streamed"):
                 stream_in_small_blocks(patch.setattr)
+            if job.run.name.startswith("many relations"):
+                patch.setattr("kg_dist.training.learner.MANY_RELATIONS", 0)
             if job.run.name.startswith("full disk") and rank == workers - 1:
                 patch.setattr(os, "fsync", no_space)
             try:

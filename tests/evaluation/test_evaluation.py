@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -211,3 +212,13 @@ def test_evaluation_refuses_foreign_triples_and_training_options(trained, tmp_pa
         kg_dist.evaluate(trained, write_tsv(tmp_path / "other.tsv", [("x", "y", "z")]))
     with pytest.raises(kg_dist.UserError, match=r"model\.dim cannot change"):
         kg_dist.evaluate(trained, options={"model.dim": 8})
+
+
+def test_a_hub_s_answers_are_not_listed_for_each_of_its_queries(prepare):
+    graph = prepare([(f"member {n}", "is a", "class") for n in range(4000)], {"split.valid": 0, "split.test": 0})
+    task = RankingTask(graph, graph.triple_part("train", 0), Group())
+    tracemalloc.start()
+    ranks = task.by_popularity()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5_000_000 and (ranks.filtered == 1).all() and set(ranks.raw[:, 1]) == {2000.5}

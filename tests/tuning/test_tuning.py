@@ -171,7 +171,7 @@ def test_trials_share_their_pretraining_and_end_as_a_run_of_their_own(graph, tmp
     alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=base | cases[1])
     shared = sweep.trial_run(1)
     assert [epoch["loss"] for epoch in shared.history()] == [epoch["loss"] for epoch in history(alone)]
-    last = shared.checkpoints.relations_file(shared.checkpoints.latest())
+    last = shared.checkpoints.folder(shared.checkpoints.latest()) / "relations.safetensors"
     torch.testing.assert_close(read_tensors(last), read_tensors(alone.folder / last.relative_to(shared.folder)))
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kg_dist.ops.caching import compiled
 from kg_dist.ops.cpu import lanes
 from kg_dist.ops.cpu.lanes import fma, like, prefetch
 
@@ -23,10 +23,10 @@ _this_thread = threading.local()
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
-kernel = njit(cache=True, error_model="numpy", parallel=True)
+kernel = compiled(error_model="numpy", parallel=True)
 # Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
-helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
-summing_helper = njit(cache=True, error_model="numpy", forceinline=True, _nrt=False, fastmath={"reassoc", "contract"})
+helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
+summing_helper = compiled(error_model="numpy", forceinline=True, _nrt=False, fastmath={"reassoc", "contract"})
 """May add in any order, which lets the compiler vectorise a sum. NaN and infinity keep their meaning."""
 
 
@@ -54,7 +54,7 @@ def positions_within(positions: Tensor, count: int, lowest: int = 0) -> Ids:
     return array
 
 
-@njit(cache=True)
+@compiled()
 def _all_within(positions: Ids, lowest: int, count: int) -> bool:
     outside = 0
     for position in positions:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from kg_dist.ops.caching import compiled
 from kg_dist.ops.cpu.compiling import (
     Floats,
     Ids,
@@ -58,7 +59,7 @@ class _Projection(torch.autograd.Function):
         return on_vectors.view(gradient.shape), on_values, None, None, None
 
 
-@njit(cache=True)
+@compiled()
 def _any_in_rows(rows: Floats) -> NDArray[np.bool_]:
     found = np.zeros(len(rows), dtype=np.bool_)
     for row in range(len(rows)):

@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from kg_dist.core.hashing import permute_ids
+from kg_dist.ops.randomness import own_generator
 
 
 def draw_mask(rate: float) -> tuple[np.uint32, np.uint32]:
-    """A key from torch's seed, and a threshold. A float stays if its index, hashed with the key, reaches that."""
-    return np.uint32(int(torch.randint(2**32, ())) if rate else 0), np.uint32(rate * 2**32)
+    """A key from the step's seed, and a threshold. A float stays if its index, hashed with the key, reaches that."""
+    return np.uint32(int(torch.randint(2**32, (), generator=own_generator())) if rate else 0), np.uint32(rate * 2**32)
 
 
 def gather_dropout(table: Tensor, positions: Tensor | None, rate: float, factor: float) -> Tensor:
