@@ -21,7 +21,7 @@ _CHOSEN_TOGETHER = {
     ("train.loss", "train.typed_negatives"): ("train.popular_negatives",),
 }
 """Naming any of the first options keeps all the second from being inherited."""
-_NEAR = 0.7
+_NEAR = 0.65
 _ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False, "rules.enabled": False}
 """Each with the value that a run stored without it has."""
 

@@ -1,7 +1,7 @@
 """What only a real GPU can show.
 
 These need neither Ray, Polars nor DGL. Without those, name a small prepared graph in KG_DIST_PREPARED, and run
-`python -m pytest --noconftest tests/test_real_gpu.py`.
+`python -m pytest --noconftest tests/end_to_end/test_real_gpu.py`.
 """
 
 import os

@@ -16,7 +16,7 @@ def streamed(monkeypatch):
     stream_in_small_blocks(monkeypatch.setattr)
     tables, files, empty, read = [], [], ShardedTable.empty, tensors.read_tensors
     monkeypatch.setattr(ShardedTable, "empty", lambda *arguments: tables.append(arguments[1]) or empty(*arguments))
-    monkeypatch.setattr(tensors, "read_tensors", lambda file: files.append(read(file)) or files[-1])
+    monkeypatch.setattr(tensors, "read_tensors", lambda *file: files.append(read(*file)) or files[-1])
     return tables, files
 
 

@@ -1,0 +1,20 @@
+# RotatE under a softmax, which ranks the hierarchy's distant links better than a product does, with a longer shortlist.
+model:
+  encoder: plain
+  scorer: rotate
+  reciprocal: true
+  scale: 6
+  dropout: 0.2
+  relation_dropout: 0
+transparse:
+  norm: 2
+train:
+  loss: softmax
+  epochs: 80
+  negatives: 1024
+eval:
+  monitor_triples: 1000
+  every: 10
+rules:
+  length: 5
+  shortlist: 256
