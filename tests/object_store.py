@@ -50,7 +50,8 @@ def _make_bucket(server, log):
         try:
             store.create_dir(BUCKET)
             with store.open_output_stream(f"{BUCKET}/ready") as stream:
-                return stream.write(b"yes")
+                # Until it has stored a large object it is still starting, and may undo a later write.
+                return stream.write(bytes(2**20))
         except OSError:
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.3)

@@ -185,8 +185,10 @@ def _require_known(key: str) -> None:
     if key not in FIELDS:
         names = {known: known.rpartition(".")[2] for known in FIELDS}
         # A shared group alone would make any two options look alike.
-        near = nearest(key.rpartition(".")[2], set(names.values()), likeness=_NEAR)
-        guesses = nearest(key, (known for known, name in names.items() if name in near))
+        near = nearest(typed := key.rpartition(".")[2], set(names.values()), likeness=_NEAR)
+        guesses = nearest(
+            key, (known for known, name in names.items() if name in near or sorted(name) == sorted(typed))
+        )
         hint = f"Did you mean {guesses[0]}?" if guesses else "`kg-dist options` lists them all."
         raise UserError(f"There is no option {key}. {hint}")
 

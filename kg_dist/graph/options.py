@@ -6,6 +6,8 @@ from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.store.graph import PreparedGraph
 
+_HUB_BRANCHING = 1000
+
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
     """The options that shaped the graph become the run's. Asking for others is refused, since they would do nothing."""
@@ -23,6 +25,9 @@ def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
     branching = sum(length**2 * count for length, count in lists) / max(
         1, sum(length * count for length, count in lists)
     )
+    # The lists are cut, which hides a hub so large that nearly every walk meets it and uses up its budget.
+    if graph.manifest["degrees"]["max"] ** 2 > _HUB_BRANCHING * 2 * graph.triple_count("train"):
+        branching = _HUB_BRANCHING
     config = defaults.for_rules(config, branching, graph.relation_count)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), leakage)
 

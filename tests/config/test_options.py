@@ -164,3 +164,9 @@ def test_an_ordinary_alias_works(tmp_path):
 def test_an_option_is_suggested_only_if_it_is_near(key, hint):
     with pytest.raises(UserError, match=hint):
         build_config({key: 1})
+
+
+@pytest.mark.parametrize(("classes", "length"), [(1000, 5), (1, 2)])
+def test_paths_are_short_where_all_of_them_would_meet_in_one_hub(prepare, classes, length):
+    graph = prepare([(f"e{n}", "is a", f"class {n % classes}") for n in range(3000)])
+    assert settle_for_graph(build_config({}), graph).rules.length == length

@@ -18,6 +18,7 @@ import kg_dist
 from kg_dist.config.registry import SCORERS
 from kg_dist.extend import Encoder, ProductScorer, Scorer, register
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.store.files import write_manifest
 
 OWN = {"model.encoder": "relational", "model.scorer": "tucker", "model.dim": 8, "train.epochs": 4}
 TRIPLE = {"head": "thing 3.1", "relation": "before", "tail": "thing 4.2"}
@@ -222,7 +223,9 @@ def test_a_stored_model_names_its_classes_and_a_missing_or_changed_one_gets_a_me
 
 def test_a_name_in_a_stored_model_is_never_imported(run, tmp_path):
     manifest = shutil.copytree(run.folder / "model", tmp_path / "model") / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"tucker"', '"kg_dist_example:TuckER"'))
+    content = json.loads(manifest.read_text().replace('"tucker"', '"kg_dist_example:TuckER"'))
+    del content["own_checksum"]
+    write_manifest(manifest, content["kind"], content)
     with pytest.raises(kg_dist.UserError, match="not installed"):
         kg_dist.load(manifest.parent)
 

@@ -19,6 +19,7 @@ from kg_dist.rules.graph import FILES, PathGraph, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reasons import find_reasons
 from kg_dist.rules.walks import Walker
+from kg_dist.store.checksums import CheckedFiles, checksum_of_file
 
 BASE = len(plain.INVERSES) + 1
 
@@ -65,13 +66,14 @@ def test_a_graph_that_gains_triples_has_the_rows_of_one_that_always_had_them(see
 def test_the_mapped_graph_has_the_training_triples_and_a_cut_file_is_refused(prepare, tmp_path):
     graph = prepare(clustered_triples(), {"prepare.partitions": 3, "split.symmetric": "before"})
     write_path_graph(graph, tmp_path)
-    paths = PathGraph.mapped(tmp_path, graph)
+    files = CheckedFiles(tmp_path, {name: checksum_of_file(tmp_path / name) for name in FILES})
+    paths = PathGraph.mapped(files, graph)
     forwards = {(e, r, end) for e, row in enumerate(rows(paths)) for r, end in row if r < graph.relation_count}
     assert forwards == {tuple(triple) for part in graph.fact_parts("train") for triple in part.tolist()}
     del paths
     (tmp_path / FILES[1]).write_bytes((tmp_path / FILES[1]).read_bytes()[:200])
     with pytest.raises(UserError, match="damaged"):
-        PathGraph.mapped(tmp_path, graph)
+        PathGraph.mapped(files, graph)
 
 
 @pytest.mark.parametrize("budget", [3, 16, 70, 10_000])

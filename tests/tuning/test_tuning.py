@@ -4,13 +4,13 @@ import pytest
 import torch
 from helpers import history, prepare_splits, settled
 from interface import STORED
+from safetensors.torch import load_file
 
 import kg_dist
 from kg_dist.cluster.capacity import Machine, place_trials
 from kg_dist.config.parsing import build_config, shipped
 from kg_dist.runs.warm_start import with_earlier_options
 from kg_dist.store.sweep import SweepFolder
-from kg_dist.store.tensors import read_tensors
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work_alone
 from kg_dist.tuning.ledger import Ledger
@@ -172,7 +172,7 @@ def test_trials_share_their_pretraining_and_end_as_a_run_of_their_own(graph, tmp
     shared = sweep.trial_run(1)
     assert [epoch["loss"] for epoch in shared.history()] == [epoch["loss"] for epoch in history(alone)]
     last = shared.checkpoints.folder(shared.checkpoints.latest()) / "relations.safetensors"
-    torch.testing.assert_close(read_tensors(last), read_tensors(alone.folder / last.relative_to(shared.folder)))
+    torch.testing.assert_close(load_file(last), load_file(alone.folder / last.relative_to(shared.folder)))
 
 
 @pytest.mark.parametrize(
