@@ -26,7 +26,7 @@ def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
         1, sum(length * count for length, count in lists)
     )
     # The lists are cut, which hides a hub so large that nearly every walk meets it and uses up its budget.
-    if graph.manifest["degrees"]["max"] ** 2 > _HUB_BRANCHING * 2 * graph.triple_count("train"):
+    if graph.manifest["degrees"]["largest"] ** 2 > _HUB_BRANCHING * 2 * graph.triple_count("train"):
         branching = _HUB_BRANCHING
     config = defaults.for_rules(config, branching, graph.relation_count)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), leakage)
