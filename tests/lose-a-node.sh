@@ -98,10 +98,13 @@ lose() { # HOW NODE SPARE
     ip link set "to-node$2" down
     kill -KILL "${process[node$2]}"
   else
-    # As a cloud's preemption does: Ray drains the node for 30 s. Here its worker is reclaimed early on.
-    kill -TERM "$(inside "$2" raylet/raylet)"
+    # As a preemption does: Ray drains the node for 30 s. Its worker dies early on, which Ray then reports many times.
+    local worker
+    worker=$(inside "$2" ray::RayTrainWorker)
+    kill -STOP "$worker"
+    kill -TERM "$(inside "$2" 'ray start --block')"
     sleep 7
-    kill -KILL "$(inside "$2" ray::RayTrainWorker)"
+    kill -KILL "$worker"
   fi
   local lost_at=$SECONDS
   say "Node $2 was $1."
