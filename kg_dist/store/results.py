@@ -51,9 +51,9 @@ class ResultsFolder:
         created = not self.folder.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(self.folder):
+            if not self.exists():
+                self.note(graph=None)
             try:
-                if not self.exists():
-                    self.note(graph=None)
                 yield
             finally:
                 with suppress(OSError):
@@ -70,7 +70,8 @@ class ResultsFolder:
         return read_manifest(self._manifest, f"kg-dist {self.kind}") or {}
 
     def _undo_if_unused(self, created: bool) -> None:
-        if entry_names(self.folder) <= {self._manifest.name}:
+        # The notes are asked first, so that a store's incomplete listing cannot cost a run its manifest.
+        if self.noted("graph") is None and entry_names(self.folder) <= {self._manifest.name}:
             self._manifest.unlink(missing_ok=True)
             (self.folder / LOCK).unlink(missing_ok=True)
             if created and isinstance(self.folder, Path):

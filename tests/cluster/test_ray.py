@@ -199,7 +199,7 @@ main()
         again = kg_dist.train(
             graph.folder, out=tmp_path / "again", config=sweep.best_config, options={"cluster.threads": 1}
         )
-        assert again.metrics["valid"]["filtered"]["mrr"] == pytest.approx(table["valid_mrr"].max())
+        assert again.metrics["valid"]["by_stage"]["embedding"]["mrr"] == pytest.approx(table["valid_mrr"].max())
         assert len(kg_dist.load(sweep.folder).predict(head="thing 0.0", relation="in")) == 10
 
     def test_a_trial_may_take_every_cpu_for_its_workers(self, head, graph, tmp_path):

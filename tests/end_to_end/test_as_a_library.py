@@ -175,7 +175,7 @@ def test_a_loaded_model_can_be_evaluated_but_is_no_path(trained):
     model = kg_dist.load(trained)
     assert kg_dist.evaluate(model) == trained.metrics["test"]
     with pytest.raises(kg_dist.UserError, match="but got a Model"):
-        kg_dist.report(model)
+        kg_dist.load(model)
 
 
 def test_training_needs_nothing_that_windows_lacks(graph, tmp_path):
