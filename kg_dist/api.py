@@ -13,7 +13,7 @@ from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location, locate
 from kg_dist.core.process import own_settings, public
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.inputs import resolve_input, without_entity_frame
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
 from kg_dist.runs.warm_start import with_earlier_options
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Inputs = Any
-"""A path, a name or a data frame of Polars, pandas or Arrow; a list of paths and frames; or such for each split."""
+"""A path, a name, a data frame, a NumPy array or a list of tuples; a list of those; or such for each split."""
 Options = Mapping[str, Any]
 
 
@@ -75,10 +75,11 @@ def run(
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     """
+    options, entities = without_entity_frame(options)
     own = None if out is None else RunFolder(output_folder(out))
     resumed = own.config() if own and own.exists() and own.checkpoints.committed() else None
     settings = build_config(with_earlier_options(gathered_options(config, options), resumed))
-    with stages.opened(RunFolder, inputs, own.folder if own else None, settings) as (engine, folder, graph):
+    with stages.opened(RunFolder, inputs, own.folder if own else None, settings, entities) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
@@ -98,6 +99,7 @@ def tune(
     space: `router`, `transparse` or a YAML file. It overrides `config`, and `options` override it.
     The other arguments are those of `run`.
     """
+    options, entities = without_entity_frame(options)
     searched = load_space(space, config, options, with_earlier_options)
     settings = searched.for_preparation()
     if settings.cluster.engine == "local":
@@ -105,7 +107,7 @@ def tune(
     from kg_dist.tuning.ledger import Ledger
     from kg_dist.tuning.outputs import write_outputs
 
-    with stages.opened(SweepFolder, inputs, out, settings) as (engine, folder, graph):
+    with stages.opened(SweepFolder, inputs, out, settings, entities) as (engine, folder, graph):
         ledger = Ledger(folder, graph, searched)
         try:
             stages.run_trials(engine, settings, ledger)
@@ -122,11 +124,12 @@ def prepare(
     inputs: Inputs, *, out: Location, config: Location | None = None, options: Options | None = None
 ) -> AnyPath:
     """Write a prepared graph to `out`, and return that folder. The arguments are those of `run`."""
+    options, entities = without_entity_frame(options)
     settings = load_config(config, options)
     folder = output_folder(out)
     if not is_vacant(folder, (SCRATCH, *TABLES)) and not is_prepared_graph(folder):
         raise UserError(f"{folder} already holds something that is not a prepared graph. Choose another --out.")
-    source = resolve_input(inputs, settings.input)
+    source = resolve_input(inputs, settings.input, entities)
     if isinstance(source, PreparedGraph):
         raise UserError(f"{source.folder} is already prepared. Train on it with `kg-dist train`.")
     with open_engine(settings.cluster) as engine:

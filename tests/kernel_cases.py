@@ -20,7 +20,8 @@ CASES = {
     "default": {},
     "odd": {"model.dim": 21, "router.components": 3, "router.neighbours": 5, "router.iterations": 2}
     | {"model.scorer": "complex", "router.neighbour_weight": 0.25, "train.negatives": 13, "train.own_negative": False}
-    | {"train.corruption": "unif", "router.sharpness": 12},
+    | {"train.corruption": "unif", "router.sharpness": 12, "train.filtered_negatives": True},
+    "weights and masks": {"model.dim": 8, "input.weight": 3, "train.typed_negatives": 0.5, "train.negatives": 21},
     "least": {"model.dim": 1, "router.components": 1, "router.neighbours": 1, "router.iterations": 1}
     | {"train.negatives": 1, "train.optimiser": "sgd"},
     "many negatives": {"model.dim": 8, "model.scorer": "quate", "router.neighbours": 40, "train.negatives": 2100},
@@ -99,7 +100,12 @@ def compile_for(capability):
 
     JITFunction.run = run
     for name in gpu_kernels()._fields:
-        difference(gpu_kernels(), name, config_of(CASES["default" if capability == 90 else "odd"]), torch.device("cpu"))
+        difference(
+            gpu_kernels(),
+            name,
+            config_of(CASES["default"] if capability == 90 else CASES["odd"] | {"input.weight": 3}),
+            torch.device("cpu"),
+        )
 
 
 if __name__ == "__main__":

@@ -22,8 +22,11 @@ _CHOSEN_TOGETHER = {
 }
 """Naming any of the first options keeps all the second from being inherited."""
 _NEAR = 0.65
-_ADDED_SINCE_RELEASE_1 = {"router.exclude_batch_edges": False, "rules.enabled": False}
-"""Each with the value that a run stored without it has."""
+ADDED_SINCE_RELEASE_1 = {
+    **dict.fromkeys(("router.exclude_batch_edges", "rules.enabled", "input.typed_ids", "input.unwrap"), False),
+    **dict.fromkeys(("input.relation", "input.truth", "input.weight", "input.time", "input.time_format")),
+}
+"""Each with the value that a run or a graph stored without it has."""
 
 
 def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
@@ -41,7 +44,7 @@ def build_config(options: Mapping[str, Any]) -> Config:
     nested: dict[str, Any] = {}
     for key, value in options.items():
         _require_known(key)
-        if value is not None and value != "auto":
+        if not _is_unset(value):
             group, _, name = key.rpartition(".")
             (nested.setdefault(group, {}) if group else nested)[name] = value
     try:
@@ -58,13 +61,13 @@ def stored_config(options: Mapping[str, Any], folder: AnyPath) -> Config:
                 f"{folder} needs the {registry.kind} {name!r}, which is not installed. Install the package that "
                 "provides it, or pass its class to kg_dist.extend.register first."
             )
-    return build_config(_ADDED_SINCE_RELEASE_1 | dict(options))
+    return build_config(ADDED_SINCE_RELEASE_1 | dict(options))
 
 
 def checked_value(key: str, value: Any) -> Any:
     """The value as that option would hold it, whatever the others are. None for `auto` and null."""
     _require_known(key)
-    if value is None or value == "auto":
+    if _is_unset(value):
         return None
     group, _, name = key.rpartition(".")
     owner = type(Config.model_fields[group].default) if group else Config
@@ -101,7 +104,7 @@ def inherited_options(earlier: Config, given: Mapping[str, Any], wanted: tuple[s
 
 def without_unused_additions(options: Mapping[str, Any]) -> dict[str, Any]:
     """For options that are compared with, or hashed like, those that an earlier release stored."""
-    return {key: value for key, value in options.items() if _ADDED_SINCE_RELEASE_1.get(key, ...) != value}
+    return {key: value for key, value in options.items() if ADDED_SINCE_RELEASE_1.get(key, ...) != value}
 
 
 def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
@@ -179,6 +182,10 @@ def read_options(source: Location, flag: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise UserError(f"{file} must hold options as `key: value` lines, such as `train.epochs: 10`.")
     return flatten(content)
+
+
+def _is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value == "auto")
 
 
 def _require_known(key: str) -> None:

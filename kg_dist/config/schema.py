@@ -47,8 +47,8 @@ _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 
 
 class InputOptions(OptionGroup):
-    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml"] | None = option(
-        None, "The files' format; found from each extension if unset. `ntriples` reads N-Quads too."
+    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml", "jsonld"] | None = option(
+        None, "The files' format; found from each extension if unset. `jsonl` reads JSON documents too."
     )
     delimiter: str | None = option(
         None, "What stands between fields: itself, or `tab`, `comma`, `semicolon`, `pipe` or `space`.", min_length=1
@@ -56,16 +56,25 @@ class InputOptions(OptionGroup):
     quoting: bool | None = option(None, "Whether a field may stand in double quotes; all but tab files if unset.")
     header: bool | None = option(None, "Whether the first row names the columns; found from common names if unset.")
     columns: list[Column] | None = option(
-        None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=3, max_length=3
+        None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=2, max_length=3
     )
+    relation: str | None = option(
+        None, "The relation of every row, for an edge list. `input.columns` then gives its two ends.", min_length=1
+    )
+    typed_ids: bool = option(False, "Ids are unique only within a type, so labels become `Type::id`.")
+    truth: Column | None = option(None, "The column that says whether a row is true.")
+    weight: Column | None = option(None, "The column that says how much a row counts.")
+    time: Column | None = option(None, "The column that says when a row came about: ISO dates, or numbers.")
+    time_format: str | None = option(None, "How other dates are spelt, such as `%d/%m/%Y`.", min_length=1)
     skip_rows: int = option(0, "Lines to pass over at the top of each file of delimited text or JSON lines.", ge=0)
     encoding: str = option("utf-8", "The files' text encoding.")
     trim: bool = option(True, "Remove the padding around labels.")
+    unwrap: bool = option(False, "Remove the brackets around a row, and the quotes or `<>` around a label.")
     bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that cannot be read as a triple.")
     literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")
     duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
     marks: bool = option(True, "Take a fourth column of only 1 and -1 to mark true and false triples.")
-    entities: str | None = option(None, "A file with the entities' display names and types.", min_length=1)
+    entities: str | None = option(None, "A table of the entities' display names and types.", min_length=1)
     entity_columns: list[Column] | None = option(
         None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
     )
@@ -105,15 +114,33 @@ class InputOptions(OptionGroup):
             raise ValueError("the columns must all be different")
         return columns
 
+    @field_validator("truth", "weight", "time")
+    @classmethod
+    def _digits_are_a_position(cls, column: int | str | None) -> int | str | None:
+        if column == "":
+            raise ValueError("give a column's name, or its position from 0")
+        return int(column) if isinstance(column, str) and column.isdecimal() else column
+
+    @field_validator("relation")
+    @classmethod
+    def _usable_label(cls, label: str | None) -> str | None:
+        require_decoded(label or "")
+        return label
+
     _paths = field_validator("entities", mode="before")(_path_as_text)
+
+    @property
+    def attributes(self) -> dict[str, int | str]:
+        """The columns that were named for a row's truth, weight and time."""
+        return {name: column for name in ("truth", "weight", "time") if (column := getattr(self, name)) is not None}
 
 
 class SplitOptions(OptionGroup):
     valid: float = option(0.05, "Share of the triples held out for validation, unless a split is given.", ge=0, lt=1)
     test: float = option(0.05, "Share held out for the test. With both at 0, everything is trained on.", ge=0, lt=1)
     relations: list[str] | None = option(None, "Hold out triples of these relations only, as `[a,b]`.")
-    by: Literal["triple", "head", "tail"] = option(
-        "triple", "Hold out single triples, or all the triples of a share of the heads or tails."
+    by: Literal["triple", "head", "tail", "time"] = option(
+        "triple", "Hold out random triples, all the triples of a share of the heads or tails, or the latest."
     )
     symmetric: list[str] | None = option(None, "Relations whose two directions are split and filtered together.")
 
@@ -293,6 +320,7 @@ class Config(OptionGroup):
     def _conflicts(self) -> Iterator[str]:
         # Reading a trait imports torch, so each check does that last.
         given, model = self.given(), self.model
+        yield from self._input_conflicts()
         dim, components, neighbours = model.dim, self.router.components, self.router.neighbours
         if dim % components and model.encoder_traits.has_components:
             divisor = min((k for k in range(1, dim + 1) if dim % k == 0), key=lambda k: (abs(k - components), -k))
@@ -314,7 +342,8 @@ class Config(OptionGroup):
         if self.split.valid + self.split.test >= 1:
             yield "split.valid and split.test leave nothing to train on. Make their sum less than 1."
         symmetric = set(self.split.symmetric or ())
-        if self.split.by != "triple" and (both := sorted(symmetric.intersection(self.split.relations or symmetric))):
+        both = sorted(symmetric.intersection(self.split.relations or symmetric))
+        if self.split.by in ("head", "tail") and both:
             yield (
                 f"split.by={self.split.by} cannot hold out {both[0]!r}, which is symmetric and so has no "
                 f"{self.split.by}s. Leave it out of split.relations, or use split.by=triple."
@@ -334,6 +363,18 @@ class Config(OptionGroup):
         if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):
             key = "cluster.address" if self.cluster.address else "cluster.workers"
             yield f"cluster.engine=local trains in this one process. Drop {key}, or use cluster.engine=ray."
+
+    def _input_conflicts(self) -> Iterator[str]:
+        columns, relation = self.input.columns, self.input.relation
+        if columns and len(columns) == 2 and not relation:
+            yield "input.columns takes head, relation and tail. For two ends alone, add input.relation=NAME."
+        if columns and len(columns) == 3 and relation:
+            yield f"With input.relation, give only the two ends: input.columns=[{columns[0]},{columns[2]}]."
+        if self.split.by == "time" and self.split.relations:
+            yield (
+                "split.by=time holds out all that comes later, of every relation. "
+                "Drop split.relations, and ask about those relations with eval.relations."
+            )
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -28,6 +28,7 @@ class Purpose(IntEnum):
     MODEL_WEIGHTS = 14
     FOLDS = 15
     RERANKER = 16
+    FALSE_ANSWERS = 17
 
 
 def splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

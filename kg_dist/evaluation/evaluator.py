@@ -1,6 +1,6 @@
 """All the figures for one set of triples, in the layout of `metrics.json`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import Config
-from kg_dist.evaluation.calibration import Calibration, calibrate
+from kg_dist.evaluation.calibration import FEWEST_OF_EACH_KIND, Calibration, calibrate
 from kg_dist.evaluation.classification import LabelledScores, accuracy, fit_thresholds
 from kg_dist.evaluation.false_triples import generate_false_triples
 from kg_dist.evaluation.metrics import RankArray, by_group, by_side, rank_metrics
@@ -76,13 +76,13 @@ class Evaluator:
         return self._rank(self._predictor, sample, available, examples, also_true)
 
     def calibration(self) -> Calibration:
-        return calibrate(self._scored_validation(), self._graph.relation_count)
+        return self._calibrate(self._scored_validation(), self._predictor.held_out().score_triples)
 
     def embedding_calibration(self) -> Calibration:
         """For the first stage's scores, which are those that exported vectors give."""
         triples = self._validation.triples
         scored = self._validation.with_scores(self._predictor.first.score_triples(triples)) if len(triples) else None
-        return calibrate(scored, self._graph.relation_count)
+        return self._calibrate(scored, self._predictor.first.score_triples)
 
     def thresholds(self) -> NDArray[np.float64]:
         """[relations]. NaN without validation data."""
@@ -90,6 +90,23 @@ class Evaluator:
             return self._given_thresholds
         scored, count = self._scored_validation(), self._graph.relation_count
         return np.full(count, np.nan) if scored is None else fit_thresholds(scored, count)
+
+    def _calibrate(self, scored: LabelledScores | None, score: Callable[[Triples], NDArray[np.float64]]) -> Calibration:
+        if scored is not None and len(extra := self._further_false_triples):
+            relations, scores = np.append(scored.relations, extra[:, 1]), np.append(scored.scores, score(extra))
+            scored = LabelledScores(relations, scores, np.pad(scored.truths, (0, len(extra))))
+        return calibrate(scored, self._graph.relation_count)
+
+    @cached_property
+    def _further_false_triples(self) -> Triples:
+        """Generated ones, for the relations that have enough true validation triples but too few marked false."""
+        triples, truths, are_generated = self._validation
+        count = self._graph.relation_count
+        true, false = (np.bincount(triples[truths == truth, 1], minlength=count) for truth in (True, False))
+        lacking = triples[truths & ((true >= FEWEST_OF_EACH_KIND) & (false < FEWEST_OF_EACH_KIND))[triples[:, 1]]]
+        if are_generated or not len(lacking):
+            return _NO_TRIPLES
+        return generate_false_triples(self._graph, lacking, KnownTriples(self._graph, WITHOUT_TEST), self._seed)[1]
 
     def _sample(self, *kinds: Iterable[Triples]) -> list[Triples]:
         return [sample_triples(map(self._scope.among, parts), self._most, self._seed) for parts in kinds]

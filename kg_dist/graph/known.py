@@ -38,6 +38,19 @@ class KnownAnswers(NamedTuple):
         entries = self.entries if allowed is None else self.entries[allowed[self.entries & (2**32 - 1)]]
         return entries.searchsorted((self.lists + 1) << 32) - entries.searchsorted(self.lists << 32)
 
+    def one_of_each(self, draws: Ids) -> tuple[Ids, Ids]:
+        """draws: [queries], not negative. The positions of the queries that have an answer, and one drawn for each."""
+        asking = np.flatnonzero(self.lists >= 0)
+        starts, stops = (self.entries.searchsorted((self.lists[asking] + step) << 32) for step in (0, 1))
+        asking, starts, stops = (column[stops > starts] for column in (asking, starts, stops))
+        return asking, self.entries[starts + draws[asking] % (stops - starts)] & (2**32 - 1)
+
+    def joined(self, other: "KnownAnswers") -> "KnownAnswers":
+        """other: for the same queries."""
+        _, firsts, lists = np.unique(np.stack([self.lists, other.lists]), True, True, axis=1)
+        entries = [owners << 32 | answers for owners, answers in (each.take(firsts).pairs() for each in (self, other))]
+        return KnownAnswers(_sorted_distinct(np.concatenate(entries)), lists.ravel())
+
     def pairs(self, within: tuple[int, int] = _ALL_IDS) -> tuple[Ids, Ids]:
         """Every known answer in a range of ids: its query's position, rising, and the answer."""
         firsts = self.lists << 32
@@ -63,7 +76,7 @@ _Reading = Callable[[Triples, BitmapFilter | None], Iterator[Queries]]
 
 
 class KnownTriples:
-    """The true triples of some splits, with the mirror images of those whose relation is declared symmetric.
+    """The triples of some splits, with the mirror images of those whose relation is declared symmetric.
 
     A lookup passes over the partitions once, and holds only its own answers. If the graph is small, a second lookup
     of the same kind builds an index of all triples instead, which serves the later ones.
@@ -75,10 +88,16 @@ class KnownTriples:
         splits: Sequence[str] = SPLITS,
         added: Triples | None = None,
         always_index: bool = False,
+        truths: Sequence[bool] = (True,),
     ) -> None:
-        """added: further triples, with their mirror images. always_index: however large the graph is."""
+        """added: further triples, with their mirror images. always_index: however large the graph is.
+
+        truths: whether it holds the true triples, those marked false, or both.
+        """
         self._graph, self._splits, self._added = graph, splits, [] if added is None else [added]
-        is_small = _BYTES_PER_TRIPLE * sum(map(graph.triple_count, splits)) <= memory.KEPT_BYTES
+        self._truths = truths
+        self.count = sum(graph.triple_count(split, truth) for split in splits for truth in truths)
+        is_small = _BYTES_PER_TRIPLE * self.count <= memory.KEPT_BYTES
         self._may_index = always_index or is_small
         self._asked: set[str] = set()
         self._indexes: dict[str, tuple[Ids, Ids]] = {}
@@ -99,7 +118,7 @@ class KnownTriples:
         return len(np.setdiff1d(np.concatenate(ends), [entity]))
 
     def parts(self) -> Iterator[Triples]:
-        return chain(self._graph.fact_parts(*self._splits), self._added)
+        return chain(*(self._graph.fact_parts(*self._splits, true=truth) for truth in self._truths), self._added)
 
     def _look_up(self, read: _Reading, queries: Queries, within: tuple[int, int]) -> KnownAnswers:
         kind = read.__name__

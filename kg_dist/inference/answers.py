@@ -1,11 +1,12 @@
 """The best completions of triples that lack one part, by id."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.known import KnownAnswers, KnownTriples
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ranking.embedding import Allowed
 from kg_dist.ranking.predictor import Predictor
@@ -32,15 +33,26 @@ class Answers(NamedTuple):
     """The column that was asked for."""
 
 
-def best_answers(predictor: Predictor, facts: KnownTriples, partial: Triples, missing: int, wanted: Wanted) -> Answers:
-    """partial: [n, 3], whose column `missing` is ignored."""
+def best_answers(
+    predictor: Predictor, facts: KnownTriples, false: KnownTriples, partial: Triples, missing: int, wanted: Wanted
+) -> Answers:
+    """partial: [n, 3], whose column `missing` is ignored. false: what is never an answer."""
+
+    def look_up(ask: Callable[[KnownTriples], KnownAnswers]) -> tuple[KnownAnswers, KnownAnswers | None]:
+        """The known answers, and those to leave out."""
+        known, denied = ask(facts), ask(false) if false.count else None
+        if wanted.include_known:
+            return known, denied
+        return known, known if denied is None else known.joined(denied)
+
     if missing == 1:
-        known = facts.relations(heads := partial[:, 0], tails := partial[:, 2])
-        top = predictor.top_relations(heads, tails, wanted.k, None if wanted.include_known else known)
+        heads, tails = partial[:, 0], partial[:, 2]
+        known, left_out = look_up(lambda triples: triples.relations(heads, tails))
+        top = predictor.top_relations(heads, tails, wanted.k, left_out)
     else:
         queries = Queries.one_side(partial, predictor.first.scorer.relation_count, ask_head=missing == 0)
-        known = facts.answers(queries)
-        top = predictor.top_answers(queries, wanted.k, None if wanted.include_known else known, wanted.allowed)
+        known, left_out = look_up(lambda triples: triples.answers(queries))
+        top = predictor.top_answers(queries, wanted.k, left_out, wanted.allowed)
     triples = partial[top.queries]
     triples[:, missing] = top.ids
     is_known = known.take(top.queries).contains(top.ids) if wanted.include_known else np.zeros(len(triples), dtype=bool)

@@ -17,7 +17,7 @@ from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
 from kg_dist.inference.unseen_entities import with_unseen_entities
-from kg_dist.ingest.model_inputs import read_triples
+from kg_dist.ingest.model_inputs import read_facts, read_triples
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
@@ -41,9 +41,9 @@ def evaluate_model(
     if graph is not None:
         from kg_dist.inference.unseen_graph import on_unseen_graph
 
-        model = on_unseen_graph(model, read_triples(graph, model.input_options(asked), true_only=True))
+        model = on_unseen_graph(model, read_facts(graph, model.input_options(asked)))
     if links is not None:
-        model = with_unseen_entities(model, read_triples(links, model.input_options(asked), true_only=True))
+        model = with_unseen_entities(model, read_facts(links, model.input_options(asked)))
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     evaluator = Evaluator(config, model.facts, model.predictor(kernels), model.thresholds())
     if files is None:

@@ -35,7 +35,9 @@ def example_answers(model: LoadedModel) -> Iterator[Answers]:
     scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"])
     for triple in example_triples(model)[:, None]:
         missing = 2 if scope.asked(triple)[0, 0] else 0
-        answers = best_answers(model.predictor(), train, triple, missing, Wanted(_ANSWERS, False, scope.candidates))
+        answers = best_answers(
+            model.predictor(), train, model.false, triple, missing, Wanted(_ANSWERS, False, scope.candidates)
+        )
         yield answers._replace(known=model.known.contains(answers.triples))
 
 

@@ -66,7 +66,7 @@ class LoadedModel:
         self.entities, self.relations = Labels.of_entities(self.graph), Labels.of_relations(self.graph)
         self.facts: PreparedGraph = self.graph
         """The graph that queries are answered on. It differs from the stored one once facts were added."""
-        self.known = KnownTriples(self.facts)
+        self.known, self.false = KnownTriples(self.facts), KnownTriples(self.facts, truths=[False])
         self.added_links: dict[int, Links] = {}
         """Of the unseen entities that were given a vector after training. Their ids follow the graph's."""
         self._predictors: dict[bool, Predictor] = {}
@@ -74,7 +74,8 @@ class LoadedModel:
     def changed(self, facts: PreparedGraph, entities: Labels) -> Self:
         """A copy that answers on those facts."""
         model = copy.copy(self)
-        model.facts, model.known, model.entities, model._predictors = facts, KnownTriples(facts), entities, {}
+        model.facts, model.entities, model._predictors = facts, entities, {}
+        model.known, model.false = KnownTriples(facts), KnownTriples(facts, truths=[False])
         return model
 
     def predictor(self, kernels: Kernels = EAGER) -> Predictor:
@@ -122,7 +123,8 @@ class LoadedModel:
     def input_options(self, config: Config) -> InputOptions:
         """For a file that is put to the model. It need not look like the dump, but may well do so."""
         own = self.config.input.model_dump(
-            include={"columns", "header", "delimiter", "skip_rows"}, exclude_defaults=True
+            include={"columns", "header", "delimiter", "skip_rows", "relation", "typed_ids", "unwrap", "truth"},
+            exclude_defaults=True,
         )
         if own and not config.input.model_fields_set:
             spelt = " ".join(f"input.{key}={spell(value)}" for key, value in own.items())

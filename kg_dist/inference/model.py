@@ -20,7 +20,7 @@ from kg_dist.inference.answers import Wanted
 from kg_dist.inference.exporting import export_model
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
-from kg_dist.ingest.model_inputs import read_queries, read_triples
+from kg_dist.ingest.model_inputs import read_facts, read_queries, read_triples
 from kg_dist.store.model import StoredModel
 
 if TYPE_CHECKING:
@@ -209,7 +209,7 @@ class Model:
 
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
-        triples = read_triples(links, self._loaded.input_options(only_these(options, "input.")), true_only=True)
+        triples = read_facts(links, self._loaded.input_options(only_these(options, "input.")))
         return self._changed(with_unseen_entities, triples)
 
     @public
@@ -217,7 +217,7 @@ class Model:
         """A model that applies its rules to these triples in place of its own graph. Only their entities exist."""
         from kg_dist.inference.unseen_graph import on_unseen_graph
 
-        triples = read_triples(facts, self._loaded.input_options(only_these(options, "input.")), true_only=True)
+        triples = read_facts(facts, self._loaded.input_options(only_these(options, "input.")))
         return self._changed(on_unseen_graph, triples)
 
     def _changed(self, change: Change, facts: pl.DataFrame) -> Self:

@@ -63,7 +63,7 @@ def predict_one(model: LoadedModel, given: tuple[str | None, ...], wanted: Wante
     query = np.array([[MISSING if label is None else labels.id_of(label) for labels, label in parts]])
     _refuse_limits_on_relations(query, wanted)
     return answers_table(
-        model, best_answers(model.predictor(), model.known, query, given.index(None), wanted), wanted.why
+        model, best_answers(model.predictor(), model.known, model.false, query, given.index(None), wanted), wanted.why
     )
 
 
@@ -86,7 +86,7 @@ def predict_batch(model: LoadedModel, wanted: Wanted, batch: QueryBatch) -> pl.D
     for missing in range(3):
         these = np.flatnonzero(queries[:, missing] == MISSING)
         if len(these):
-            answers = best_answers(predictor, model.known, queries[these], missing, wanted)
+            answers = best_answers(predictor, model.known, model.false, queries[these], missing, wanted)
             found.append(answers_table(model, answers, wanted.why, query=positions[these][answers.queries]))
     return pl.concat(found).sort("query", maintain_order=True)
 

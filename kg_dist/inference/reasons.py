@@ -77,4 +77,4 @@ def describe_rule(model: LoadedModel, labels: list[str], rule: int) -> dict[str,
         for start, step, end in zip(variables, steps, variables[1:], strict=False)
     ]
     text = f"{labels[rules.relation_ids[rule]]}(a, b) if {', '.join(atoms)}"
-    return {"rule": text, "confidence": float(rules.confidences(rule)), "support": int(rules.supports[rule])}
+    return {"rule": text, "confidence": float(rules.confidences(rule)), "support": rules.support(rule)}

@@ -11,7 +11,7 @@ from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.extended import ExtendedGraph, Types
-from kg_dist.inference.labels import ids_of_triples
+from kg_dist.inference.labels import Labels, ids_of_triples
 from kg_dist.inference.loaded import Links, LoadedModel
 from kg_dist.models.encoder import row_from_neighbours
 from kg_dist.store.graph import Triples
@@ -19,19 +19,21 @@ from kg_dist.store.graph import Triples
 _AT_ONCE = 2048
 
 
-def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel:
-    """links: triples by label. All become known, and paths go through them.
+def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel:
+    """given: triples by label, and `true`. All become known, and paths go through the true ones.
 
     Only those between a new entity and an old one shape a vector.
     """
-    old_count = model.entities.count
+    old_count, links = model.entities.count, given.filter("true")
     model.relations.known_ids(links["relation"].unique(maintain_order=True))
     ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
     labels = ends.filter(model.entities.ids_of(ends).is_null())
     entities = model.entities.followed_by(labels)
     triples = ids_of_triples(entities, model.relations, links).to_numpy().astype(np.int64)
     types = with_types_of(labels, model.types, model.config.input.type_separator)
-    grown = model.changed(ExtendedGraph(model.facts, triples, types, keeps_triples=True), entities)
+    grown = model.changed(
+        ExtendedGraph(model.facts, triples, false_among(given, entities, model), types, keeps_triples=True), entities
+    )
     if model.has_rules and len(triples):
         grown.reasoner = model.reasoner.on(model.reasoner.graph.with_triples(triples, entities.count))
     if not len(labels) or not model.has_vectors:
@@ -50,6 +52,13 @@ def with_unseen_entities(model: LoadedModel, links: pl.DataFrame) -> LoadedModel
     grown.rows, grown.vectors = _Longer(model.rows, rows), _Longer(model.vectors, vectors)
     grown.added_links = model.added_links | lists
     return grown
+
+
+def false_among(rows: pl.DataFrame, entities: Labels, model: LoadedModel) -> Triples:
+    """One that names something unknown could never be an answer, and is left out."""
+    return (
+        ids_of_triples(entities, model.relations, rows.filter(~pl.col("true"))).drop_nulls().to_numpy().astype(np.int64)
+    )
 
 
 def with_types_of(labels: pl.Series, types: Types, separator: str) -> Types:

@@ -11,7 +11,7 @@ from kg_dist.graph.extended import ExtendedGraph
 from kg_dist.inference.labels import Labels, ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
-from kg_dist.inference.unseen_entities import with_types_of
+from kg_dist.inference.unseen_entities import false_among, with_types_of
 from kg_dist.ops.catalogue import Kernels
 from kg_dist.preparation.ids import hash_labels
 from kg_dist.ranking.predictor import Predictor
@@ -23,9 +23,9 @@ from kg_dist.rules.reranker import Reranker
 from kg_dist.store.model import PRIOR_RERANKER
 
 
-def on_unseen_graph(model: LoadedModel, facts: pl.DataFrame) -> LoadedModel:
-    """facts: triples by label. Those of a relation that the model lacks are left out, with a warning."""
-    reasoner = model.reasoner
+def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
+    """rows: triples by label, and `true`. Those of a relation that the model lacks are left out, with a warning."""
+    reasoner, facts = model.reasoner, rows.filter("true")
     if not len(facts):
         raise UserError("The graph has no true triple. Give the facts to answer on.")
     only_relations = facts.with_columns(
@@ -38,7 +38,8 @@ def on_unseen_graph(model: LoadedModel, facts: pl.DataFrame) -> LoadedModel:
     entities = Labels.of_these(labels)
     triples = ids_of_triples(entities, model.relations, facts).to_numpy().astype(np.int64)
     types = with_types_of(labels, ([], np.empty(0, np.int32)), model.config.input.type_separator)
-    moved = _WithoutVectors(model).changed(ExtendedGraph(model.graph, triples, types, keeps_triples=False), entities)
+    graph = ExtendedGraph(model.graph, triples, false_among(rows, entities, model), types, keeps_triples=False)
+    moved = _WithoutVectors(model).changed(graph, entities)
     moved.reasoner = reasoner.on(PathGraph.of_triples(triples, entities.count, reasoner.graph.inverses))
     return moved
 

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from urllib.parse import unquote
 
@@ -30,6 +30,10 @@ class ColumnarReader(Reader):
     def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
         """The number of rows before each batch, and its columns at those positions."""
 
+    @abstractmethod
+    def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
+        """Gives the first rows of the column at a position."""
+
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         wanted = {name: at for name, at in self._wanted.items() if at is not None and at < len(self.header)}
         absent = {name: pl.lit(None, pl.String) for name in self.roles.names if name not in wanted}
@@ -38,10 +42,20 @@ class ColumnarReader(Reader):
                 {name: self._as_text(name, column) for name, column in zip(wanted, columns, strict=True)}
             )
             is_empty = pl.all_horizontal(pl.col(list(wanted)).fill_null("") == "")
-            rows = rows.with_columns(**absent).with_columns(whole=self._is_whole).with_row_index("row", before + 1)
+            rows = self._checked(rows.with_columns(**absent)).with_row_index("row", before + 1)
             if len(bad := rows.filter(~pl.col("whole"), ~is_empty)):
                 self._report_bad_rows(bad, tally)
-            yield rows.filter("whole").drop("row", "whole")
+            yield rows.filter("whole")
+
+    def _sample(self, size: int) -> pl.DataFrame:
+        """A column that cannot be made text is null."""
+        cells, columns = self._first_cells(size), {}
+        for position in range(len(self.header)):
+            with suppress(pa.ArrowException, pl.exceptions.PolarsError, TypeError):
+                columns[str(position)] = self._as_text("", cells(position))
+        rows = pl.DataFrame(columns)
+        absent = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
+        return pl.DataFrame({str(at): columns.get(str(at), absent) for at in range(len(self.header))})
 
     def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
         row = bad.row(0, named=True)
@@ -68,7 +82,7 @@ class ParquetReader(ColumnarReader):
             self._stored = file.schema_arrow.names
             self._group_rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         self._from_path = {key: value for key, value in _hive_keys(source.file) if key not in self._stored}
-        self._choose_among([*self._stored, *self._from_path])
+        self._select([*self._stored, *self._from_path], self._sample)
 
     def pieces(self) -> list[Piece]:
         before = itertools.accumulate(self._group_rows, initial=0)
@@ -87,6 +101,11 @@ class ParquetReader(ColumnarReader):
                     yield before, [self._column(batch, name) for name in names]
                     before += len(batch)
 
+    def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
+        with self._opened() as file:
+            batch = next(file.iter_batches(size), None) or pa.RecordBatch.from_pylist([], file.schema_arrow)
+        return lambda position: self._column(batch, self.header[position])
+
     def _column(self, batch: pa.RecordBatch, name: str) -> pl.Series:
         if name in self._from_path:
             return pl.repeat(self._from_path[name], len(batch), dtype=pl.String, eager=True)
@@ -104,7 +123,12 @@ class ParquetReader(ColumnarReader):
 class FrameReader(ColumnarReader):
     def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
         super().__init__(source, options, roles)
-        self._choose_among(frame_columns(source.frame))
+        self._select(frame_columns(source.frame), self._sample)
+
+    def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
+        frame = self.source.frame
+        first = frame.head(size).collect() if isinstance(frame, pl.LazyFrame) else frame
+        return lambda position: next(frame_batches(first, [position], size), [pl.Series(dtype=pl.String)])[0]
 
     def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
         before = 0

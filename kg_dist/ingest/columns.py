@@ -27,7 +27,7 @@ _RELATION_WORDS = (
     "relation", "predicate", "relationship", "rel", "pred", "metaedge", "interaction", "property", "etype", "edge",
     "link", "type", "label",
 )  # fmt: skip
-_ENDINGS = ("", "id", "type", "uri", "iri", "entity", "node", "label", "name")
+_ENDINGS = ("", "id", "type", "uri", "iri", "entity", "node", "label", "name", "nodeid")
 # `source_type` describes an end, while `edge_type` is the relation.
 _END_ENDINGS = tuple(ending for ending in _ENDINGS if ending != "type")
 _ENTITY_WORDS = (
@@ -36,6 +36,7 @@ _ENTITY_WORDS = (
     ("neo4jlabel", "type", "entitytype", "nodetype", "kind", "category", "class", "labels"),
 )
 # Neo4j writes `:START_ID`, `person:START_ID(Person)` or `name:string`.
+_ID_WORDS, _TYPE_WORDS = "nodeid|entityid|index|idx|id|uri|iri|name|key", "type|kind|category|class"
 _NEO4J = re.compile(r":(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?\W*$", re.IGNORECASE)
 
 
@@ -52,27 +53,21 @@ class Roles(NamedTuple):
     gaps: int = 0
     """How many of the required ones a row may lack after all."""
 
+    @property
+    def are_triples(self) -> bool:
+        return self in (TRIPLES, EDGES)
+
     def choose(self, source: str, columns: Sequence[int | str], row: Sequence[str]) -> Positions:
         """The positions of the columns that the user chose, by number or by their name in `row`."""
         chosen = [
-            None if column == "" and (place >= self.required or self.gaps) else self._position(source, column, row)
+            None
+            if column == "" and (place >= self.required or self.gaps)
+            else position_of(source, self.option, column, row)
             for place, column in enumerate(columns)
         ]
         if len({position for position in chosen if position is not None}) + chosen.count(None) < len(chosen):
             raise UserError(f"{source}: {self.option} gives one column twice. Choose different ones.")
         return (*chosen, *[None] * (len(self.names) - len(chosen)))
-
-    def _position(self, source: str, column: int | str, row: Sequence[str]) -> int:
-        if isinstance(column, int):
-            if column >= len(row):
-                raise UserError(f"{source} has {len(row)} columns, so {self.option} takes 0 to {len(row) - 1}.")
-            return column
-        if (position := find_name(column, row)) is None:
-            raise UserError(
-                f"{source} has no column {column!r} for {self.option}. Its columns are {quoted(row)}. "
-                f"Did you mean {nearest(column, row)[0][:40]!r}?"
-            )
-        return position
 
 
 def find_name(name: str, row: Sequence[str]) -> int | None:
@@ -80,20 +75,49 @@ def find_name(name: str, row: Sequence[str]) -> int | None:
     return next((at for spell in spellings for at, field in enumerate(row) if spell(field) == spell(name)), None)
 
 
+def position_of(source: str, option: str, column: int | str, row: Sequence[str]) -> int:
+    if isinstance(column, int):
+        if column >= len(row):
+            raise UserError(f"{source} has {len(row)} columns, so {option} takes 0 to {len(row) - 1}.")
+        return column
+    if (position := find_name(column, row)) is None:
+        raise UserError(
+            f"{source} has no column {column!r} for {option}. Its columns are {quoted(row, 20)}."
+            + "".join(f" Did you mean {name[:40]!r}?" for name in nearest(column, row))
+        )
+    return position
+
+
 def quoted(fields: Sequence[str], most: int = 8) -> str:
     return ", ".join(repr(field[:40]) for field in fields[:most]) + (", ..." if len(fields) > most else "")
 
 
+def relation_columns(row: Sequence[str]) -> list[int]:
+    """Those whose names are in common use for a relation, the likeliest first."""
+    return _places(_plain_names(row), _RELATION_WORDS, _ENDINGS)
+
+
 def header_doubts(row: Sequence[str], positions: Positions) -> Iterator[str]:
     """row: a header of triples, whose recognised names gave `positions`."""
-    head, relation, tail = (row[position] for position in positions if position is not None)
+    relation = row[positions[1] or 0]
     names = _plain_names(row)
-    rivals = [row[place] for place in _places(names, _RELATION_WORDS, _ENDINGS) if place not in positions]
+    rivals = [row[place] for place in relation_columns(row) if place not in positions]
     if rivals and _family(names) is None:
         yield f"took {relation!r} for the relation, and not {quoted(rivals)}. Choose otherwise with input.columns."
-    spaces = [match[2] for field in (head, tail) if (match := _NEO4J.search(field))]
-    if len(set(spaces)) > 1:
-        yield "its ends are in different id spaces, but equal labels are one entity. If the ids overlap, prefix them."
+
+
+def id_space(name: str) -> str | None:
+    """`Person` for Neo4j's `:START_ID(Person)`."""
+    match = _NEO4J.search(name)
+    return match[2][1:-1] or None if match and match[2] else None
+
+
+def type_of_end(header: Sequence[str], end: int) -> int | str | None:
+    """Its id space, or the position of its type column: `source_type` for `source_id`, and `type1` for `id1`."""
+    names = _plain_names(header)
+    stem = re.sub(rf"({_ID_WORDS})(?=\d*$)", "", names[end], count=1)
+    stems = [re.subn(rf"(node|entity)?({_TYPE_WORDS})(?=\d*$)", "", name, count=1) for name in names]
+    return id_space(header[end]) or next((at for at, found in enumerate(stems) if stem and found == (stem, 1)), None)
 
 
 def has_header_words(row: Sequence[str]) -> bool:
@@ -124,12 +148,23 @@ def _recognise_triples(row: Sequence[str]) -> Positions | None:
     names = _plain_names(row)
     if family := _family(names):
         return family
-    heads, tails = zip(*_ENDS, strict=True)
+    ends, relations = _ends(names), _places(names, _RELATION_WORDS, _ENDINGS)
+    return (ends[0], relations[0], ends[1]) if ends and relations else None
+
+
+def _recognise_ends(row: Sequence[str]) -> Positions | None:
+    names = _plain_names(row)
+    return _ends(names) or next(
+        ((names.index(head), names.index(tail)) for head, _, tail in _FAMILIES if {head, tail} <= set(names)), None
+    )
+
+
+def _ends(names: list[str]) -> tuple[int, int] | None:
     # Ends that belong together come first: beside `from` and `to`, `source` says where a fact was found.
-    for head_words, tail_words in (*(((head,), (tail,)) for head, tail in _ENDS), (heads, tails)):
-        found = [_places(names, words, _END_ENDINGS) for words in (head_words, tail_words)]
-        if all(found) and (relations := _places(names, _RELATION_WORDS, _ENDINGS)):
-            return found[0][0], relations[0], found[1][0]
+    for head_words, tail_words in (*(((head,), (tail,)) for head, tail in _ENDS), zip(*_ENDS, strict=True)):
+        heads, tails = (_places(names, words, _END_ENDINGS) for words in (head_words, tail_words))
+        if heads and tails:
+            return heads[0], tails[0]
     return None
 
 
@@ -151,6 +186,7 @@ def _recognise_entities(row: Sequence[str]) -> Positions | None:
     return tuple(positions) if positions[0] is not None and positions.count(None) < 2 else None
 
 
+EDGES = Roles(("head", "tail"), 2, 2, "input.columns", _recognise_ends)
 TRIPLES = Roles(COLUMNS, 3, 3, "input.columns", _recognise_triples)
 QUERIES = Roles(COLUMNS, 3, 2, "input.columns", _recognise_queries, gaps=1)
 ENTITIES = Roles(("label", "name", "type"), 1, 2, "input.entity_columns", _recognise_entities)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import TRIPLES, Roles, has_header_words, header_doubts, quoted
+from kg_dist.ingest.columns import Roles, has_header_words, quoted
 from kg_dist.ingest.layout import find_layout
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
@@ -23,7 +24,7 @@ _OTHER_FORMATS = {
     "ntriples": re.compile(r"(<[^>]*>|_:\S+)\s+<[^>]*>\s+\S.*\.\s*"),
     "turtle": re.compile(r"(@prefix|@base|PREFIX)\s+(\S*:\s*)?<.*"),
     "rdfxml": re.compile(r"<\?xml .*|<rdf:RDF.*"),
-    "jsonl": re.compile(r'\{\s*".*":.*\}\s*'),
+    "jsonl": re.compile(r'\{\s*".*":.*\}\s*|\[\s*".*"\s*\]\s*'),
 }
 
 
@@ -32,13 +33,10 @@ class DelimitedReader(Reader):
         super().__init__(source, options, roles)
         self._file = TextFile(source.file, options.encoding)
         self._layout = layout = find_layout(self._file, options, roles)
-        self.positions, self.header, self.doubts = layout.positions, layout.header, layout.doubts
         if not options.format and not options.delimiter and extension(source.file) not in (".csv", ".tsv"):
             self._refuse_other_formats(layout.first_text)
-        if roles == TRIPLES and not options.columns:
-            self.columns_are_guessed = not (self.header and roles.recognise(self.header))
-            if self.header and not self.columns_are_guessed:
-                self.doubts += header_doubts(self.header, self.positions)
+        self._select(layout.header, self._sample)
+        self.selection.doubts[:0] = layout.doubts
         # Labels often hold a comma or a space, and one that is not quoted shifts the rest of its row.
         self._is_strict = layout.dialect.delimiter != "\t" and bool(self.header or not options.columns)
 
@@ -50,6 +48,22 @@ class DelimitedReader(Reader):
         # Only a reader that starts at the top knows whether a line break is inside quotes.
         return [WHOLE] if self._layout.dialect.quoting else self._file.pieces(self._layout.lines_above)
 
+    def _sample(self, size: int) -> pl.DataFrame:
+        """Without comments. It is as wide as the header, or else as the widest row."""
+        with closing(self._file.lines(WHOLE, Tally(), self._layout.lines_above)) as blocks:
+            filled = (lines.filter(_TEXT.str.contains(r"\S")) for lines in blocks)
+            lines = next((lines for lines in filled if len(lines)), None)
+        width = len(self._layout.header or ())
+        if lines is None:
+            return pl.DataFrame(schema=dict.fromkeys(map(str, range(width)), pl.String))
+        uncommented = lines.filter(~_TEXT.str.contains("^ *#"))
+        records = pl.concat(self._layout.dialect.records([(uncommented if len(uncommented) else lines).head(size)]))
+        if not width:
+            widths = records.select(_filled_width(_FIELDS.list.len())).to_series()
+            # A title must not turn an edge list into a table of three columns, nor a bad row the other way round.
+            width = 2 if (widths == 2).sum() > max(1, len(widths) / 2) else max(3, int(widths.max()))  # type: ignore[arg-type]
+        return records.select(_FIELDS.list.get(at, null_on_oob=True).alias(str(at)) for at in range(width))
+
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         layout = self._layout
         cells = {
@@ -57,21 +71,21 @@ class DelimitedReader(Reader):
             for name, position in self._wanted.items()
         }
         for records in layout.dialect.records(self._file.lines(piece, tally, layout.lines_above)):
-            rows = records.with_columns(**cells, width=_FIELDS.list.len()).with_columns(whole=self._is_whole)
+            rows = self._checked(records.with_columns(**cells, width=_FIELDS.list.len()))
             is_odd = ~pl.col("whole") | pl.col("broken") | (pl.col("width") > layout.width) | self._repeats_header
             odd = rows.filter(is_odd | _TEXT.str.contains("^ *#"))
             if len(odd):
                 rows = rows.filter(~pl.col("line").is_in(self._not_rows(odd, piece, tally).implode()))
-            if len(wider := rows.filter(pl.col("width") > max(3, tally.widest_row))):
-                tally.widest_row = max(tally.widest_row, wider.select(_filled_width().max()).item())
-            if self.roles == TRIPLES and layout.dialect.quoting and self._has_swallowed_rows(rows):
+            if len(wider := rows.filter(pl.col("width") > max(len(self.roles.names), tally.widest_row))):
+                tally.widest_row = max(tally.widest_row, wider.select(_filled_width(pl.col("width")).max()).item())
+            if self.roles.are_triples and layout.dialect.quoting and self._has_swallowed_rows(rows):
                 tally.doubts.add("a quoted label spans what look like several rows. Check it for an unclosed quote.")
-            yield rows.select(*cells)
+            yield rows
 
     def _not_rows(self, odd: pl.DataFrame, piece: Piece, tally: Tally) -> pl.Series:
         """Of the records that need a second look, the lines of those that are empty, comments, headers or bad."""
         width = self._layout.width
-        odd = odd.with_columns(filled=_IS_FILLED.list.sum(), too_wide=_filled_width() > width)
+        odd = odd.with_columns(filled=_IS_FILLED.list.sum(), too_wide=_filled_width(pl.col("width")) > width)
         is_faulty = ~pl.col("whole") | pl.col("broken") | (pl.col("too_wide") & self._is_strict)
         is_remark = _TEXT.str.contains(r"^ *#+(\s|$)")
         has_other_shape = (pl.col("width") != width) | (pl.col("filled") < 2) | pl.col("broken")
@@ -95,8 +109,9 @@ class DelimitedReader(Reader):
     def _report_bad_rows(self, bad: pl.DataFrame, piece: Piece, tally: Tally) -> None:
         row = bad.row(0, named=True)
         fault, hint = self._fault(row)
-        if piece.start == 0 and not self.header and row["line"] - self._layout.lines_above <= _FIRST_LINES:
-            hint += f" If it is a title, use input.skip_rows={row['line']}."
+        on_top = bad["line"].filter(bad["line"] <= self._layout.lines_above + _FIRST_LINES + 1)
+        if piece.start == 0 and not self.header and 0 < len(on_top) <= _FIRST_LINES:
+            hint += f" If it is a title, use input.skip_rows={on_top[-1]}."
         self._bad_rows(tally, len(bad), lambda: f"{self._file.place(piece, row['line'])}: {fault}", hint)
 
     def _fault(self, row: dict[str, Any]) -> tuple[str, str]:
@@ -107,7 +122,9 @@ class DelimitedReader(Reader):
         if row["whole"]:
             fault = f"{row['width']} fields instead of {self._layout.width} in {text}"
             return fault, f" A label that holds the delimiter ({delimiter}) needs quotes."
-        hint = f" If the delimiter is not {delimiter}, set input.delimiter." if row["width"] < 3 else ""
+        hint = (
+            f" If the delimiter is not {delimiter}, set input.delimiter." if row["width"] < self.roles.required else ""
+        )
         return f"{self._missing(row)} in {text}", hint
 
     @property
@@ -129,8 +146,11 @@ class DelimitedReader(Reader):
         yield from super()._doubts_about(first_rows)
         first = first_rows.row(0)[:3]
         if self.options.header is None and not self.header:
-            if has_header_words(self.first_row) or first_row_stands_apart(first_rows):
-                yield f"its first row {quoted(first)} was read as a triple. If it is a header, set input.header=true."
+            if has_header_words(self.first_row) or first_row_stands_apart(first_rows, self.roles.names):
+                yield (
+                    f"its first row {quoted(first)} was read as a triple. If it is a header, set input.header=true, "
+                    f"and if it is a title, input.skip_rows={self._layout.first_line}."
+                )
             is_header = pl.all_horizontal(pl.col(self.roles.names).str.len_bytes() < 20)
             lone = first_rows.tail(-1).filter(pl.col("relation").is_unique(), is_header).head(100)
             for row in (row[:3] for row in lone.iter_rows() if self.roles.recognise(row[:3])):
@@ -152,6 +172,6 @@ class DelimitedReader(Reader):
                 )
 
 
-def _filled_width() -> pl.Expr:
+def _filled_width(width: pl.Expr) -> pl.Expr:
     """A record's fields up to the last filled one."""
-    return (pl.col("width") - _IS_FILLED.list.reverse().list.arg_max()).fill_null(0)
+    return (width - _IS_FILLED.list.reverse().list.arg_max()).fill_null(0)

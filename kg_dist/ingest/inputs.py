@@ -11,13 +11,13 @@ from typing import Any
 import polars as pl
 import xxhash
 
-from kg_dist.config.schema import InputOptions
+from kg_dist.config.schema import InputOptions, flatten
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, ObjectPath, locate
 from kg_dist.ingest.benchmarks import BENCHMARKS
 from kg_dist.ingest.builtin import builtin_links
-from kg_dist.ingest.columnar import FrameReader
-from kg_dist.ingest.frames import is_frame
+from kg_dist.ingest.formats import open_reader
+from kg_dist.ingest.frames import is_frame, rows_as_frame
 from kg_dist.ingest.pieces import WHOLE, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
@@ -28,6 +28,9 @@ from kg_dist.store.results import ResultsFolder, kind_of_results
 log = logging.getLogger(__name__)
 
 BUILTIN = "builtin"
+FRAME = "<data frame>"
+"""What the options of a run say for `input.entities` if that was a frame."""
+_ENTITY_FRAME = "the frame of entities"
 _NAMES = (str, os.PathLike, ObjectPath)
 
 
@@ -69,7 +72,10 @@ class RawInput:
 def _digest(options: InputOptions, source: Source) -> bytes:
     digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
     if source.frame is not None:
-        for rows in FrameReader(source, options).read(WHOLE, Tally()):
+        is_table = source.name == _ENTITY_FRAME
+        reader = open_entity_readers([source], options)[0] if is_table else open_reader(source, options)
+        for rows in reader.read(WHOLE, tally := Tally()):
+            tally.descriptions.clear()
             digest.update(rows.write_ndjson().encode())
         return digest.digest()
     for file in (source.file, *openke_tables(source.file)):
@@ -79,10 +85,25 @@ def _digest(options: InputOptions, source: Source) -> bytes:
     return digest.digest()
 
 
-def resolve_input(inputs: Any, options: InputOptions) -> RawInput | PreparedGraph:
-    """inputs: a path, a name or a data frame; a list of those; or a mapping from splits to those."""
-    entity_paths = _existing_paths(options.entities, benchmarks=False) if options.entities else []
-    entity_sources = find_sources(entity_paths)[0]
+def without_entity_frame(options: Mapping[str, Any] | None) -> tuple[dict[str, Any], Any]:
+    """Options that can be stored, and the frame that was given as `input.entities`, if one was."""
+    flat = flatten(options or {})
+    frame = rows_as_frame(flat.get("input.entities"))
+    return (flat | {"input.entities": FRAME}, frame) if is_frame(frame) else (flat, None)
+
+
+def resolve_input(inputs: Any, options: InputOptions, entity_frame: Any = None) -> RawInput | PreparedGraph:
+    """inputs: a path, a name or rows in memory; a list of those; or a mapping from splits to those."""
+    entity_sources = [] if entity_frame is None else [Source(Path(_ENTITY_FRAME), frame=entity_frame)]
+    if options.entities not in (None, FRAME):
+        entity_sources = find_sources(_existing_paths(str(options.entities), benchmarks=False))[0]
+    source = _resolved(inputs, options, entity_sources)
+    if isinstance(source, RawInput) and options.entities == FRAME and entity_frame is None:
+        raise UserError("input.entities was a data frame, which options cannot keep. Give it again, or a file.")
+    return source
+
+
+def _resolved(inputs: Any, options: InputOptions, entity_sources: list[Source]) -> RawInput | PreparedGraph:
     spared = [source.file for source in entity_sources]
     if isinstance(inputs, Mapping):
         return RawInput("splits", _sources_by_split(inputs, spared), options, entity_sources)
@@ -99,9 +120,15 @@ def resolve_input(inputs: Any, options: InputOptions) -> RawInput | PreparedGrap
 
 def _listed(inputs: Any) -> Sequence[Any]:
     """Frames as they are, and everything else as text."""
-    items = [inputs] if isinstance(inputs, _NAMES) or is_frame(inputs) else inputs
-    if not isinstance(items, Sequence) or not all(isinstance(item, _NAMES) or is_frame(item) for item in items):
-        raise UserError("Give the input as a path, a benchmark's name, a data frame, or a list of paths and frames.")
+    inputs = rows_as_frame(inputs)
+    items = (
+        list(map(rows_as_frame, inputs)) if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs]
+    )
+    if not all(isinstance(item, _NAMES) or is_frame(item) for item in items):
+        raise UserError(
+            "Give the input as a path, a benchmark's name, a data frame, an array, a list of tuples, "
+            "or a list of paths and frames."
+        )
     return [
         item if is_frame(item) else os.fspath(item) if isinstance(item, os.PathLike) else str(item) for item in items
     ]
@@ -145,7 +172,7 @@ def _sources_by_split(inputs: Mapping[Any, Any], spared: list[AnyPath]) -> list[
         )
     return with_scopes(
         [
-            replace(source, split=split)
+            replace(source, given_split=split)
             for split, items in zip(splits, inputs.values(), strict=True)
             for source in _sources(_listed(items), spared, f"{split} frame")
         ]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.columns import Positions, Roles, find_name, quoted
+from kg_dist.ingest.columns import EDGES, Roles, find_name, quoted
 from kg_dist.ingest.dialects import SPACES, WIDE_SPACES, Dialect
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Tally
@@ -41,13 +41,14 @@ class Row(NamedTuple):
 
 class Layout(NamedTuple):
     dialect: Dialect
-    positions: Positions
     header: list[str] | None
     width: int
     """The header's fields, or those of most rows."""
     lines_above: int
     """The lines before the first that may be a row."""
     first_row: list[str]
+    first_line: int
+    """Where that row stands."""
     first_text: str
     """The first line that is no comment."""
     doubts: list[str]
@@ -74,25 +75,40 @@ class _Survey:
         rows, header = self._rows(delimiter), self._find_header(delimiter)
         lines_above, width = self._lines_above, max(roles.fewest_fields, self._usual_width(delimiter))
         first = header or next((row for row in rows if row.filled >= roles.fewest_fields), None)
-        positions: Positions = tuple(range(len(roles.names)))
         if header:
             lines_above, width = header.line + header.text.count("\n"), len(header.fields)
             below = next((row for row in rows if row.line > header.line), None)
             lines_above = below.line if below and _RULE.fullmatch(below.text) else lines_above
-            positions = roles.recognise(header.fields) or positions
             if titles := self._rows_above(header, rows):
                 self._doubts.append(
                     f"took {quoted([row.text for row in titles], 2)} for a title above the header in line "
                     f"{header.line}. If these are all triples, set input.header=false."
                 )
-        if options.columns and first:
-            by_name = header or any(isinstance(column, str) and column for column in options.columns)
-            fields = first.fields if by_name else [""] * max(len(row.fields) for row in rows)
-            positions = roles.choose(str(self._file.path), options.columns, fields)
         dialect, names = Dialect.of(delimiter, options.quoting), header.fields if header else None
+        if names and self._has_row_names(
+            len(names), [row for row in self._content(delimiter) if row.line > lines_above]
+        ):
+            names, width = ["", *names], width + 1
         first_text = next((row.text for row in self._content(delimiter)), "")
-        first_row = first.fields if first else []
-        return Layout(dialect, positions, names, width, lines_above, first_row, first_text, self._doubts)
+        first_row, first_line = (first.fields, first.line) if first else ([], 0)
+        return Layout(dialect, names, width, lines_above, first_row, first_line, first_text, self._doubts)
+
+    def _has_row_names(self, names: int, rows: list[Row]) -> bool:
+        """R writes them in front of each row, and nothing above them. A last column without a name looks alike."""
+        if not rows or any(len(row.fields) != names + 1 for row in rows):
+            return False
+        firsts, lasts = ([row.fields[end].strip() for row in rows] for end in (0, -1))
+        if len(set(firsts)) < len(firsts) or not any(lasts):
+            return False
+        if firsts == [str(number) for number in range(1, len(rows) + 1)]:
+            return True
+        if all(re.match(r"[-+.]?\d", last) for last in lasts) and not all(first.isdecimal() for first in firsts):
+            return False
+        self._doubts.append(
+            "its header is one name short, so its first column was taken for row names. If it is the last column "
+            "that has no name, give it one."
+        )
+        return True
 
     def _rows(self, delimiter: str) -> list[Row]:
         if delimiter not in self._split:
@@ -161,12 +177,14 @@ class _Survey:
         if self._options.header is False:
             return None
         names = [column for column in self._options.columns or () if isinstance(column, str) and column]
+        attributes = [column for column in self._options.attributes.values() if isinstance(column, str)]
         rows, titles = self._rows(delimiter), 0
         for place, row in enumerate(rows):
             has_names = all(find_name(name, row.fields) is not None for name in names)
             # `# subject predicate object` may head a file, but `# from a list, by type, to date` is a remark.
             is_remark = row.is_hash_line and len(row.fields) != self._usual_width(delimiter)
-            if (has_names if names else self._roles.recognise(row.fields)) and not is_remark:
+            has_attribute = any(find_name(name, row.fields) is not None for name in attributes)
+            if (has_names if names else has_attribute or self._roles.recognise(row.fields)) and not is_remark:
                 above = self._rows_above(row, rows)
                 labels_below = {field for later in rows[place + 1 :] for field in later.fields[:3]}
                 are_triples = any(title.fields[1] in labels_below for title in above)
@@ -178,7 +196,8 @@ class _Survey:
     def _rows_above(self, header: Row, rows: list[Row]) -> list[Row]:
         """Those that could be triples."""
         above = (row for row in rows if row.line < header.line and not row.is_hash_line)
-        return [row for row in above if len(row.fields) == len(header.fields) and row.filled >= max(3, header.filled)]
+        fewest = max(2 if self._roles == EDGES else 3, header.filled)
+        return [row for row in above if len(row.fields) == len(header.fields) and row.filled >= fewest]
 
 
 def _first_lines(file: TextFile, skip: int) -> pl.DataFrame:

@@ -1,8 +1,11 @@
 """A text file, compressed or not, as blocks of whole lines."""
 
 import io
+import itertools
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import IO
 
 import polars as pl
 import pyarrow as pa
@@ -16,6 +19,8 @@ LONGEST_LINE = 16 * 2**20
 BLOCK = LONGEST_LINE // 4
 """In characters of at most four bytes, so only the line that a block ends in can be too long."""
 PIECE_BYTES = 128 * 2**20
+LONGEST_DOCUMENT = 128 * 2**20
+"""In characters. Parsed JSON takes about ten times as much memory."""
 
 
 @dataclass(frozen=True)
@@ -43,33 +48,34 @@ class TextFile:
     def blocks(self, piece: Piece, tally: Tally) -> Iterator[tuple[int, bytes]]:
         """The number of each block's first line, and its text in UTF-8 with `\\n` for every line break."""
         first = 1
-        try:
-            with self.path.open("rb") as raw:
-                binary = pa.PythonFile(raw, "r")
-                if piece.stop is not None:
-                    binary = binary.get_stream(piece.start, piece.stop - piece.start)
-                # Escaped, bytes that do not decode fail only when encoded again, which tells their line.
-                text = io.TextIOWrapper(pa.input_stream(binary, self._compression), self.encoding, "surrogateescape")
-                while block := text.read(BLOCK):
-                    block += text.readline(LONGEST_LINE + 1)
-                    content = block.encode()
-                    end = len(content) - content.endswith(b"\n")
-                    last = first + content.count(b"\n", 0, end)
-                    if end - content.rfind(b"\n", 0, end) - 1 > LONGEST_LINE:
-                        raise UserError(
-                            f"{self.place(piece, last)}: longer than the limit of 16 MiB. "
-                            "Give each triple a line of its own."
-                        )
-                    tally.bytes_read = raw.tell() - piece.start
-                    yield first, content
-                    first = last + 1
-        except UnicodeEncodeError as error:
-            raise self._undecodable(self.place(piece, first + error.object.count("\n", 0, error.start))) from None
-        except UnicodeError:
-            raise self._undecodable(str(self.path)) from None
-        except OSError as error:
-            fix = "Check its permissions" if error.errno else "Check that it is whole, and packed as its name says"
-            raise UserError(f"Cannot read {self.path}: {error.strerror or error}. {fix}.") from None
+        with self._opened(piece) as (text, raw):
+            while block := text.read(BLOCK):
+                content = self._encoded(block + text.readline(LONGEST_LINE + 1), piece, first)
+                end = len(content) - content.endswith(b"\n")
+                last = first + content.count(b"\n", 0, end)
+                if end - content.rfind(b"\n", 0, end) - 1 > LONGEST_LINE:
+                    raise UserError(
+                        f"{self.place(piece, last)}: longer than the limit of 16 MiB. "
+                        "Give each triple a line of its own."
+                    )
+                tally.bytes_read = raw.tell() - piece.start
+                yield first, content
+                first = last + 1
+
+    def start(self, lines: int, skip: int = 0) -> list[str]:
+        """The first that are neither blank nor comments, each cut at the limit."""
+        with self._opened(WHOLE) as (text, _):
+            every = itertools.islice(iter(lambda: text.readline(LONGEST_LINE), ""), skip, None)
+            stripped = (line.removeprefix("\ufeff").strip() for line in every)
+            return list(itertools.islice((line for line in stripped if line[:1] not in "#"), lines))
+
+    def document(self, way_out: str) -> bytes:
+        """All of it in UTF-8, however long its lines. way_out: what to do with one that is too long."""
+        with self._opened(WHOLE) as (text, _):
+            content = text.read(LONGEST_DOCUMENT + 1)
+        if len(content) > LONGEST_DOCUMENT:
+            raise UserError(f"{self.path} is one document, longer than the limit of 128 MiB. {way_out}.")
+        return self._encoded(content.removeprefix("\ufeff"), WHOLE, 1)
 
     def lines(self, piece: Piece, tally: Tally, skip: int = 0) -> Generator[pl.DataFrame, None, None]:
         """Frames of `line` and `text`, without the file's first `skip` lines."""
@@ -85,6 +91,31 @@ class TextFile:
         if piece.start:
             line += sum(content.count(b"\n") for _, content in self.blocks(Piece(0, piece.start), Tally()))
         return f"{self.path}, line {line}"
+
+    @contextmanager
+    def _opened(self, piece: Piece) -> Iterator[tuple[IO[str], IO[bytes]]]:
+        """Its text, and the stored bytes under that."""
+        try:
+            with self.path.open("rb") as raw:
+                binary = pa.PythonFile(raw, "r")
+                if piece.stop is not None:
+                    binary = binary.get_stream(piece.start, piece.stop - piece.start)
+                # Escaped, bytes that do not decode fail only when encoded again, which tells their line.
+                yield (
+                    io.TextIOWrapper(pa.input_stream(binary, self._compression), self.encoding, "surrogateescape"),
+                    raw,
+                )
+        except UnicodeError:
+            raise self._undecodable(str(self.path)) from None
+        except OSError as error:
+            fix = "Check its permissions" if error.errno else "Check that it is whole, and packed as its name says"
+            raise UserError(f"Cannot read {self.path}: {error.strerror or error}. {fix}.") from None
+
+    def _encoded(self, text: str, piece: Piece, first_line: int) -> bytes:
+        try:
+            return text.encode()
+        except UnicodeEncodeError as error:
+            raise self._undecodable(self.place(piece, first_line + text.count("\n", 0, error.start))) from None
 
     @property
     def _compression(self) -> str | None:

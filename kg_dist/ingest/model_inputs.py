@@ -9,9 +9,9 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
-from kg_dist.core.text import require_decoded
 from kg_dist.ingest.columns import QUERIES
 from kg_dist.ingest.formats import open_reader
+from kg_dist.ingest.frames import rows_as_frame
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.pieces import Tally
 from kg_dist.ingest.reading import Findings, count_left_out, warn_of_doubts
@@ -22,16 +22,29 @@ log = logging.getLogger(__name__)
 _QUERY_FORM = "A query has two of head, relation and tail; leave the third empty, or write `?`."
 
 
-def read_triples(given: Any, options: InputOptions, true_only: bool = False) -> pl.DataFrame:
+def read_triples(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation`, `tail` and `true`."""
+    return _read(given, options).drop("weight")
+
+
+def read_facts(given: Any, options: InputOptions) -> pl.DataFrame:
+    """As `read_triples`, without the true ones of weight 0."""
+    return _read(given, options).filter((pl.col("weight") > 0) | ~pl.col("true")).drop("weight")
+
+
+def _read(given: Any, options: InputOptions) -> pl.DataFrame:
     dump = _input(given, options).read()
     _warn_of_skipped(dump.left_out["skipped"])
-    rows = dump.rows.drop("split")
-    return rows.filter("true") if true_only else rows
+    return dump.rows.drop("split")
 
 
 def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation` and `tail`, with one null in each row."""
+    # These describe the facts that may come with the queries.
+    only_for_facts = dict.fromkeys(
+        (*options.attributes, "relation", "typed_ids", *["columns"] * bool(options.relation))
+    )
+    options = options.model_copy(update=only_for_facts)
     findings: Findings = {}
     parts = []
     for source in _input(given, options).sources:
@@ -64,11 +77,11 @@ def read_labels(file: Location) -> list[str]:
 
 
 def _input(given: Any, options: InputOptions) -> RawInput:
-    if isinstance(given, list | tuple) and all(isinstance(row, list | tuple) for row in given):
-        if not given or any(len(row) != 3 or not set(map(type, row)) <= {str, type(None)} for row in given):
-            raise UserError("Give at least one triple, and each as (head, relation, tail) in text.")
-        require_decoded(*(label for row in given for label in row if label))
-        given = pl.DataFrame(given, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
+    if isinstance(given, list | tuple) and not given:
+        raise UserError("Give at least one triple, as (head, relation, tail).")
+    # The order of a tuple is no guess, and a few triples that are put to a model need not look like a graph.
+    if (frame := rows_as_frame(given)) is not given and frame.columns == ["0", "1", "2"] and not options.relation:
+        given = frame.rename(dict(zip(frame.columns, COLUMNS, strict=True)))
     source = resolve_input(given, options)
     if not isinstance(source, RawInput):
         raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")

@@ -20,6 +20,8 @@ _ORDER = ("head", "tail", "relation", "fourth")
 
 
 class OpenKeReader(Reader):
+    has_columns = False
+
     def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
         super().__init__(source, options, roles)
         self._file = TextFile(source.file, options.encoding)
@@ -38,9 +40,10 @@ class OpenKeReader(Reader):
             )
             found += len(rows)
             rows = rows.with_columns(**{role: _look_up(rows[role], read_table(f)) for role, f in self._tables.items()})
-            if len(bad := rows.filter(~self._is_whole)):
+            rows = self._checked(rows)
+            if len(bad := rows.filter(~pl.col("whole"))):
                 self._report_bad_rows(bad, tally)
-            yield rows.filter(self._is_whole).select(_ORDER)
+            yield rows.filter("whole")
         if announced not in (None, found):
             tally.doubts.add(f"its first line announces {announced:,} rows, but it has {found:,}. Is it whole?")
 

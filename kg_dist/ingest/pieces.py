@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import polars as pl
+
 
 class Piece(NamedTuple):
     """A part of a source that can be read by itself: a range of bytes, of row groups or of rows."""
@@ -22,8 +24,13 @@ class Tally:
     """Of the source as it is stored."""
     left_out: Counter[str] = field(default_factory=Counter)
     """Rows by cause: `skipped`, `literals`, `comments`."""
-    fourth_values: set[str] = field(default_factory=set)
-    """Enough of the fourth column's values to tell whether it marks true and false."""
+    flag_values: dict[int, set[str]] = field(default_factory=dict)
+    """By position, enough of an ignored column's values to tell whether it marks true and false."""
+    time_examples: dict[str, str] = field(default_factory=dict)
+    """One of the `numbers` and one of the `dates`, of those that occur as times."""
+    first_triple: tuple[str, ...] | None = None
+    descriptions: list[pl.DataFrame] = field(default_factory=list)
+    """Of entities. They pile up until whoever reads takes them out."""
     widest_row: int = 0
     """Its fields up to the last filled one."""
     doubts: set[str] = field(default_factory=set)

@@ -13,6 +13,7 @@ from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import Roles
+from kg_dist.ingest.descriptions import NAMING_PREDICATES, described_by_name, naming
 from kg_dist.ingest.lines import TextFile, split_lines
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
@@ -27,16 +28,22 @@ _DECLARED_ENCODING = re.compile(rb"""^(\s*<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"
 
 
 class RdfReader(Reader):
+    has_columns = False
+
     def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
         super().__init__(source, options, roles)
         self._file = TextFile(source.file, options.encoding)
 
     def _triples(self, quads: Iterable[Quad], tally: Tally, unnamed: dict[int, int] | None = None) -> pl.DataFrame:
         """unnamed: the number of each blank node without a name so far, if the format has such nodes."""
-        heads, relations, tails = [], [], []
+        heads, relations, tails, namings = [], [], [], []
         keeps_literals = self.options.literals == "keep"
         for quad in quads:
             head, tail = quad.subject, quad.object
+            is_naming = isinstance(tail, Literal) and quad.predicate.value in NAMING_PREDICATES
+            if is_naming and isinstance(head, NamedNode | BlankNode) and isinstance(tail, Literal):
+                label = self._blank_label(head, unnamed) if isinstance(head, BlankNode) else head.value
+                namings.append(naming(label, quad.predicate.value, tail.value, tail.language))
             if isinstance(tail, Literal) and not (keeps_literals and tail.value.strip()):
                 tally.left_out["literals"] += 1
             elif isinstance(head, NamedNode | BlankNode) and isinstance(tail, NamedNode | BlankNode | Literal):
@@ -45,13 +52,15 @@ class RdfReader(Reader):
                 tails.append(self._blank_label(tail, unnamed) if isinstance(tail, BlankNode) else tail.value or "<>")
             else:
                 tally.left_out["triple_terms"] += 1
+        if namings:
+            tally.descriptions.append(described_by_name(namings))
         return pl.DataFrame([heads, relations, tails], schema=dict.fromkeys(COLUMNS, pl.String), orient="col")
 
     def _blank_label(self, node: BlankNode, unnamed: dict[int, int] | None) -> str:
         name = node.value
         if unnamed is not None and _RANDOM_ID.fullmatch(name):
             name = f"[{unnamed.setdefault(int(name, 16), len(unnamed))}]"
-        return f"_:{name}@{self.source.scope}" if self.source.scope else f"_:{name}"
+        return f"_:{name}{self.source.blank_suffix}"
 
 
 class NTriplesReader(RdfReader):
@@ -117,6 +126,15 @@ class RdfXmlReader(TurtleReader):
             checker.Parse(content if checker.CurrentByteIndex > 0 else content.lstrip(), False)
             yield content
         checker.Parse(b"", True)
+
+
+class JsonLdReader(TurtleReader):
+    _FORMAT = RdfFormat.JSON_LD
+    _FIX = "Mend it. A context is never fetched, so put it in the file, or convert that to N-Triples."
+
+    def _content(self, piece: Piece, tally: Tally) -> Iterator[bytes]:
+        yield self._file.document("Convert it to N-Triples")
+        tally.bytes_read = self.source.size
 
 
 class _Stream(io.RawIOBase):

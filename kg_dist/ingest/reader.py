@@ -2,87 +2,132 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import TRIPLES, Positions, Roles, header_doubts, quoted
+from kg_dist.ingest import attributes
+from kg_dist.ingest.columns import ENTITIES, TRIPLES, Roles, id_space
+from kg_dist.ingest.descriptions import described_by_type
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.selection import Sampler, Selection, select_columns
 from kg_dist.ingest.sources import Source
-from kg_dist.ingest.suspicions import row_doubts
+from kg_dist.ingest.suspicions import bracket_doubts, row_doubts
+from kg_dist.store.graph import COLUMNS
 
-_FOURTH_VALUES_KEPT = 5
+_FLAG_VALUES_KEPT = 5
 
 
 class Reader(ABC):
     """Reads one source. Making one looks at the source's start only; each piece can then be read in any process."""
 
+    has_columns = True
+
     def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
         self.source, self.options, self.roles = source, options, roles
-        self.doubts: list[str] = []
-        self.positions: Positions = tuple(range(len(roles.names)))
+        self.selection = Selection(tuple(range(len(roles.names))))
         self.header: Sequence[str] | None = None
-        self.columns_are_guessed = False
-        """Whether nothing but their order says what the columns are."""
+        if not self.has_columns:
+            for key in options.model_dump(
+                include={*options.attributes, "relation", "typed_ids"}, exclude_defaults=True
+            ):
+                raise UserError(f"{source.name} has no columns to choose from. Drop input.{key}, or give a table.")
 
     def pieces(self) -> list[Piece]:
         return [WHOLE]
 
     def read(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
-        """Frames of the roles' columns as text, and `minus`, which says that the fourth column holds -1."""
+        """Frames of the labels as text, then `minus`, and `weight` and `time` if the options name them.
+
+        `minus` is set where the truth column says no, or without one, where the fourth column holds -1.
+        A frame is empty only if it is there to let the caller take `tally.descriptions`.
+        """
         is_first = piece.start == 0
         for rows in self._rows(piece, tally):
-            if rows.is_empty():
+            if rows.is_empty() and not tally.descriptions:
                 continue
-            minus = pl.lit(False)
-            if "fourth" in rows.columns:
-                rows = rows.with_columns(pl.col("fourth").fill_null("").str.strip_chars())
-                minus = pl.col("fourth").is_in(["-1", "-1.0"])
-                if len(tally.fourth_values) < _FOURTH_VALUES_KEPT:
-                    tally.fourth_values.update(rows["fourth"].unique().head(_FOURTH_VALUES_KEPT))
-            labels = pl.col(self.roles.names)
-            rows = rows.select(labels.str.strip_chars() if self.options.trim else labels, minus=minus)
-            if is_first and self.roles == TRIPLES:
+            self._note_values(rows, tally)
+            rows = self._with_types(rows.with_columns(self._labels()), tally)
+            rows = rows.select(*(COLUMNS if self.roles.are_triples else self.roles.names), **self._attributes(rows))
+            if is_first and self.roles.are_triples and len(rows):
+                tally.first_triple, is_first = rows.row(0)[:3], False
                 tally.doubts.update(self._doubts_about(rows))
-            is_first = False
             yield rows
+
+    @property
+    def fourth(self) -> int | None:
+        """The column that may mark false triples: the first that is not one of a triple's, if it has no other part."""
+        position = min(set(range(4)) - set(self.selection.positions))
+        is_free = position not in self.selection.used and "truth" not in self.selection.attributes
+        return position if self.roles == TRIPLES and is_free else None
+
+    def column_name(self, position: int) -> str:
+        """As an option takes it."""
+        name = self.header[position].strip() if self.header and position < len(self.header) else ""
+        return name[:40] if name and not name.isdecimal() else str(position)
 
     @abstractmethod
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
-        """Frames of the roles' columns, and `fourth` where the format has one. Bad rows are dealt with."""
+        """Frames of the `_wanted` columns that the format has, after `_checked`. Bad rows are dealt with."""
+
+    def _select(self, header: Sequence[str] | None, sampler: Sampler) -> None:
+        def trimmed(size: int) -> pl.DataFrame:
+            cells = pl.all().str.strip_chars()
+            return sampler(size).select(pl.when(cells != "").then(cells))
+
+        self.header = header
+        self.selection = select_columns(self.source, self.options, self.roles, header, trimmed)
 
     def _doubts_about(self, first_rows: pl.DataFrame) -> Iterator[str]:
-        return row_doubts(first_rows) if self.columns_are_guessed else iter(())
+        if self.selection.is_guessed:
+            yield from row_doubts(first_rows, self.selection.positions)
+        if self.has_columns and "unwrap" not in self.options.model_fields_set:
+            yield from bracket_doubts(first_rows)
 
     @property
     def _wanted(self) -> dict[str, int | None]:
-        """The position of each role, and of the fourth column: the first that has no role."""
-        wanted = dict(zip(self.roles.names, self.positions, strict=True))
-        return wanted | {"fourth": min(set(range(4)) - set(self.positions))} if self.roles == TRIPLES else wanted
+        """The position of each column to read."""
+        selection = self.selection
+        wanted = dict(zip(self.roles.names, selection.positions, strict=True)) | selection.attributes
+        wanted |= {f"{end}'s type": at for end, at in selection.end_types.items() if isinstance(at, int)}
+        return wanted | {name: at for at, name in self._flags.items()}
 
     @property
-    def _is_whole(self) -> pl.Expr:
-        required = pl.col(self.roles.names[: self.roles.required])
-        filled = (required.str.strip_chars().str.len_bytes() > 0).fill_null(False)
-        return pl.sum_horizontal(filled) >= self.roles.required - self.roles.gaps
+    def _flags(self) -> dict[int, str]:
+        """The ignored columns whose values are noted, by position."""
+        flags = {position: f"column {position}" for position in self.selection.flags}
+        return flags if self.fourth is None else flags | {self.fourth: "fourth"}
 
-    def _choose_among(self, names: Sequence[str]) -> None:
-        """For formats whose columns always have names."""
-        roles, self.header = self.roles, names
-        if self.options.columns:
-            self.positions = roles.choose(self.source.name, self.options.columns, names)
-        elif recognised := roles.recognise(names):
-            self.positions = recognised
-            self.doubts += header_doubts(names, recognised) if roles == TRIPLES else ()
-        elif len(names) < roles.fewest_fields:
-            raise UserError(f"{self.source.name} has only the columns {quoted(names)}. It needs {_listed(roles)}.")
-        else:
-            self.columns_are_guessed = True
-            self.doubts.append(f"took {quoted(names[:3])} for {_listed(roles)}. Choose otherwise with {roles.option}.")
+    @property
+    def _required(self) -> list[str]:
+        types = [name for name in self._wanted if name.endswith("'s type") and self.options.typed_ids]
+        return [*self.roles.names[: self.roles.required], *types]
 
-    def _missing(self, row: dict[str, str | None]) -> str:
-        return f"the {next(name for name in self.roles.names if not (row[name] or '').strip())} is missing"
+    def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Adds each attribute's value, and `whole`: whether a row has all that it needs."""
+        filled = (pl.col(self._required).str.strip_chars().str.len_bytes() > 0).fill_null(False)
+        is_whole = pl.sum_horizontal(filled) >= len(self._required) - self.roles.gaps
+        for name, position in self.selection.attributes.items():
+            texts = rows[name].str.strip_chars()
+            if name == "truth":
+                # Biolink's edges have this column, which says the opposite.
+                values = attributes.truths(texts, is_negation=self.column_name(position).lower() == "negated")
+            else:
+                values = (
+                    attributes.times(texts, self.options.time_format) if name == "time" else attributes.weights(texts)
+                )
+            rows = rows.with_columns(values.alias(f"{name} value"))
+            is_whole &= pl.col(f"{name} value").is_not_null()
+        return rows.with_columns(whole=is_whole)
+
+    def _missing(self, row: dict[str, Any]) -> str:
+        """What a row that is not whole lacks."""
+        if name := next((name for name in self._required if not (row[name] or "").strip()), None):
+            return f"the {name} is missing"
+        name = next(name for name in self.selection.attributes if row[f"{name} value"] is None)
+        return attributes.describe_fault(name, row[name], self.options.time_format)
 
     def _bad_rows(self, tally: Tally, count: int, first_fault: Callable[[], str], hint: str = "") -> None:
         """first_fault: gives the first one's place and what is wrong with it. Finding a line's number takes time."""
@@ -90,6 +135,58 @@ class Reader(ABC):
             raise UserError(f"{first_fault()}. Mend the row, or leave such rows out with input.bad_rows=skip.{hint}")
         tally.left_out["skipped"] += count
 
+    def _note_values(self, rows: pl.DataFrame, tally: Tally) -> None:
+        for position, name in self._flags.items():
+            if name in rows.columns and len(seen := tally.flag_values.setdefault(position, set())) < _FLAG_VALUES_KEPT:
+                seen.update(rows[name].unique().head(_FLAG_VALUES_KEPT).fill_null("").str.strip_chars())
+        if "time" in self.selection.attributes:
+            texts = rows["time"].str.strip_chars()
+            is_number = attributes.numbers(texts).is_not_null() & (not self.options.time_format)
+            for kind, examples in (("numbers", texts.filter(is_number)), ("dates", texts.filter(~is_number))):
+                if len(examples):
+                    tally.time_examples.setdefault(kind, examples[0])
 
-def _listed(roles: Roles) -> str:
-    return f"{', '.join(roles.names[:-1])} and {roles.names[-1]}"
+    def _labels(self) -> list[pl.Expr]:
+        labels = {name: pl.col(name) for name in self.roles.names}
+        if self.options.unwrap:
+            ends = {"head": r"^\s*[(\[{]", "tail": r"[)\]}]\s*$"}
+            is_wrapped = pl.all_horizontal(pl.col(end).str.contains(bracket) for end, bracket in ends.items())
+            for end, bracket in ends.items():
+                labels[end] = pl.when(is_wrapped).then(labels[end].str.replace(bracket, "")).otherwise(labels[end])
+            wrapping = r"""(?s)^\s*(?:'(.+)'|"(.+)"|<(.+)>)\s*$"""
+            labels = {name: label.str.replace(wrapping, "${1}${2}${3}") for name, label in labels.items()}
+        if self.options.trim:
+            labels = {name: label.str.strip_chars() for name, label in labels.items()}
+        if self.options.relation:
+            labels["relation"] = pl.lit(self.options.relation)
+        return [label.alias(name) for name, label in labels.items()]
+
+    def _with_types(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        """Types become part of the labels under `input.typed_ids`, and describe them otherwise."""
+        types = {
+            end: pl.lit(kind) if isinstance(kind, str) else pl.col(f"{end}'s type").str.strip_chars()
+            for end, kind in self.selection.end_types.items()
+        }
+        separator = self.options.type_separator or "::"
+        if self.options.typed_ids and self.roles == ENTITIES:
+            space = id_space(self.header[self.selection.positions[0] or 0]) if self.header else None
+            label, prefix = pl.col("label"), (pl.lit(space) if space else pl.col("type").str.strip_chars()) + separator
+            return rows.with_columns(
+                label=pl.when(~label.str.starts_with(prefix)).then(prefix + label).otherwise(label)
+            )
+        if self.options.typed_ids:
+            return rows.with_columns(**{end: kind + separator + pl.col(end) for end, kind in types.items()})
+        if types:
+            ends = pl.concat(rows.select(label=end, type=kind) for end, kind in types.items())
+            tally.descriptions.append(described_by_type(ends))
+        return rows
+
+    def _attributes(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
+        present, minus = self.selection.attributes, pl.lit(False)
+        if "truth" in present:
+            minus = ~pl.col("truth value")
+        elif "fourth" in rows.columns:
+            minus = pl.col("fourth").fill_null("").str.strip_chars().is_in(["-1", "-1.0"])
+        absent = {"weight": pl.lit(1, pl.Float32), "time": pl.lit(None, pl.Float64)}
+        named = (name for name in absent if name in self.options.attributes)
+        return {"minus": minus} | {name: pl.col(f"{name} value") if name in present else absent[name] for name in named}

@@ -18,6 +18,7 @@ from kg_dist.store.run import RunFolder
 FORMATS = {
     **dict.fromkeys((".tsv", ".csv", ".txt", ".sif", ".tab", ".psv"), "delimited"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    ".jsonld": "jsonld",
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
     **dict.fromkeys((".nt", ".nq", ".ntriples", ".nquads"), "ntriples"),
     **dict.fromkeys((".ttl", ".turtle", ".trig", ".n3"), "turtle"),
@@ -39,16 +40,26 @@ _NOT_DATA = re.compile(
 @dataclass(frozen=True, eq=False)
 class Source:
     file: AnyPath
-    split: str | None = None
+    given_split: str | None = None
     true: bool = True
     scope: str = ""
     """Keeps its blank nodes apart from those of other files."""
     frame: Any = None
     """A data frame to read instead; `file` is then only what messages call it."""
+    is_pooled: bool = False
+    """Whether it is trained on, whatever its `given_split`."""
+
+    @property
+    def split(self) -> str | None:
+        return None if self.is_pooled else self.given_split
 
     @property
     def name(self) -> str:
         return str(self.file)
+
+    @property
+    def blank_suffix(self) -> str:
+        return f"@{self.scope}" if self.scope else ""
 
     @cached_property
     def size(self) -> int:

@@ -1,38 +1,91 @@
 """Signs that a source was read without error, but not as its owner meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-_FEWEST_ROWS = 5
-_YES_OR_NO = {"0", "1", "-1", "+1", "0.0", "1.0", "-1.0", "true", "false", "yes", "no"}
+from kg_dist.config.parsing import spell
+from kg_dist.ingest.attributes import NO, YES, numbers
+
+FEWEST_ROWS = 5
 
 
-def row_doubts(rows: pl.DataFrame) -> Iterator[str]:
-    """rows: the first of a source whose columns were taken in their order."""
-    if len(rows) < _FEWEST_ROWS:
+def row_doubts(rows: pl.DataFrame, positions: Sequence[int | None]) -> Iterator[str]:
+    """rows: the first of a source whose columns, at those positions, were taken in their order."""
+    if len(rows) < FEWEST_ROWS:
         return
-    # The first may be the header of the numbers.
-    if (rows["head"].tail(-1).cast(pl.Int64, strict=False).diff().tail(-1) == 1).fill_null(False).all():
+    if counts_upwards(rows["head"]):
         yield "its heads count upwards like row numbers. If they are, choose the columns with input.columns."
-    relations, entities = rows["relation"].n_unique(), pl.concat([rows["head"], rows["tail"]]).n_unique()
-    if relations >= _FEWEST_ROWS and 2 * relations > entities:
-        yield (
-            "it has about as many relations as entities, or more. If its columns are not head, relation and tail in "
-            "that order, give their positions, such as input.columns=[0,2,1]."
+    if len(positions) < 3:
+        return
+    heads, relations, tails = (rows[role].unique() for role in ("head", "relation", "tail"))
+    are_many = len(relations) >= FEWEST_ROWS and 2 * len(relations) > pl.concat([heads, tails]).n_unique()
+    # Numbered relations and numbered entities overlap by chance.
+    are_entities = _overlap(relations, heads) > max(0.5, _overlap(tails, heads)) and not numbers(relations).count()
+    if are_many or are_entities or len(relations) > max(FEWEST_ROWS, 2 * len(tails)):
+        sign = (
+            "its relations are also entities" if are_entities else "it has about as many relations as entities, or more"
         )
+        order = likeliest_order(rows, [0, 1, 2])
+        example = spell([positions[at] for at in ([0, 2, 1] if order == [0, 1, 2] else order)])
+        advice = f"If its columns are not head, relation and tail in that order, give input.columns={example}."
+        if numbers(tails).count() >= len(tails) - 1:
+            advice += f" If they are two ends and a weight, give input.relation=NAME input.weight={positions[2]}."
+        yield f"{sign}. {advice}"
 
 
-def first_row_stands_apart(rows: pl.DataFrame) -> bool:
+def bracket_doubts(rows: pl.DataFrame) -> Iterator[str]:
+    """rows: the first of a table."""
+    ends = pl.concat_str(pl.col("head").str.head(1), pl.col("tail").str.tail(1))
+    if rows.head(200).select(ends.is_in(["()", "[]", "{}", "<>", "''"]).mean()).item() > 0.5:
+        yield "its labels are wrapped in brackets or quotes, which were kept. To take them off, set input.unwrap=true."
+
+
+def look_alikes(labels: pl.Series) -> list[list[str]]:
+    """Groups of labels that differ only in letter case, spacing or Unicode form."""
+    label = pl.col("label")
+    plain = label.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{Cf}]+", "")
+    groups = labels.unique().to_frame("label").with_columns(plain=plain).filter(pl.col("plain").is_duplicated())
+    return sorted(groups.group_by("plain").agg(label.sort())["label"].to_list())
+
+
+def likeliest_order(rows: pl.DataFrame, positions: list[int]) -> list[int]:
+    """Of three columns, the relation is the one that shares least with the others, and then has the fewest values."""
+    values = {position: rows.to_series(position).tail(-1).unique() for position in positions}
+
+    def likeness_to_entities(position: int) -> tuple[float, int]:
+        others = pl.concat([column for other, column in values.items() if other != position])
+        is_numbered = numbers(values[position]).count()
+        return 0 if is_numbered else round(_overlap(values[position], others), 1), len(values[position])
+
+    relation = min(positions, key=likeness_to_entities)
+    head, tail = (position for position in positions if position != relation)
+    return [head, relation, tail]
+
+
+def counts_upwards(column: pl.Series) -> bool:
+    """The first value is passed over, since it may be the header of the numbers."""
+    steps = column.tail(-1).cast(pl.Int64, strict=False).diff().tail(-1)
+    return len(column) >= FEWEST_ROWS and (steps == 1).fill_null(False).all()
+
+
+def first_row_stands_apart(rows: pl.DataFrame, roles: Sequence[str]) -> bool:
     """Whether no later row has its relation or one of its entities."""
     head, relation, tail = rows.row(0)[:3]
-    related = pl.any_horizontal(pl.col("relation") == relation, pl.col("head", "tail").is_in([head, tail]))
-    return len(rows) >= _FEWEST_ROWS and not rows.tail(-1).select(related.any()).item()
+    related = pl.any_horizontal(pl.col("head", "tail").is_in([head, tail]))
+    related |= (pl.col("relation") == relation) & ("relation" in roles)
+    return len(rows) >= FEWEST_ROWS and not rows.tail(-1).select(related.any()).item()
 
 
 def marks_truth(fourth_values: set[str]) -> bool:
     return bool(fourth_values) and fourth_values <= {"1", "+1", "-1", "1.0", "-1.0"}
 
 
-def nearly_marks_truth(fourth_values: set[str]) -> bool:
-    return 2 <= len(fourth_values) <= 3 and len({value.lower() for value in fourth_values} & _YES_OR_NO) >= 2
+def are_truth_values(values: set[str]) -> bool:
+    """A third value may stand for a row that was not judged."""
+    words = {value.lower() for value in values}
+    return len(words) <= 3 and not words.isdisjoint(YES) and not words.isdisjoint(NO)
+
+
+def _overlap(values: pl.Series, others: pl.Series) -> float:
+    return int(values.is_in(others.implode()).sum()) / max(1, len(values))

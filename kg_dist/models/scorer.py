@@ -29,7 +29,7 @@ class Scores(NamedTuple):
     shared: Tensor | None
     """[queries, candidates], against the candidates common to all."""
     penalty: Tensor | float
-    """To add to the summed loss."""
+    """[queries], to add to their losses; or one number, to add to the sum."""
 
 
 class Scorer(ModelModule, ScorerTraits, ABC):

@@ -88,7 +88,7 @@ class TranSparse(TransE):
         return Scores(
             self.compare_listed(queries, projected.flatten(0, 1), positions.view(listed.shape)),
             None if shared is None else self._compare_projected(queries, relation_ids, shared),
-            self._options.penalty * (lengths - 1).relu().sum(),
+            self._options.penalty * (lengths - 1).relu().sum(dim=1),
         )
 
     def exports(self) -> dict[str, Tensor]:

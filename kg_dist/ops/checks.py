@@ -62,6 +62,14 @@ class Problems:
         candidates = SoftmaxCandidates(
             anchors, answers, negatives, self._normal(count), self._config.train.own_negative
         )
+        left_out, weights = self._normal(_QUERIES, 1 + count) > 0.5, self._normal(_QUERIES).abs()
+        train = self._config.train
+        # A GPU compiles each form by itself, so this is the one that the run will use.
+        has_weights = train.question_weight != 1 or "weight" in self._config.input.attributes
+        candidates = candidates._replace(
+            weights=weights if has_weights else None,
+            left_out=left_out if train.typed_negatives or train.filtered_negatives else None,
+        )
         return self._with_gradients(kernel(queries, vectors, candidates), queries, vectors)
 
     def update_rows(self, kernel: Callable[..., None]) -> list[Tensor]:

@@ -31,10 +31,9 @@ def choose_precision(config: Config, device: torch.device) -> torch.dtype:
 
 
 def takes_fused_softmax(config: Config) -> bool:
-    """Whether the loss is the sampled softmax that has a kernel: over shared negatives, with no mask or weight."""
+    """Whether the loss is the sampled softmax that has a kernel: a product's, over shared negatives."""
     train = config.train
-    is_even = not train.typed_negatives and train.question_weight == 1 and not train.filtered_negatives
-    return config.model.scorer_traits.is_product and is_even and (train.loss, train.corruption) == ("softmax", "shared")
+    return config.model.scorer_traits.is_product and (train.loss, train.corruption) == ("softmax", "shared")
 
 
 def _needed(config: Config) -> list[str]:

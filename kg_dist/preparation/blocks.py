@@ -1,5 +1,6 @@
 """The first stage: each piece of the input becomes blocks of labels on disk, which are then dealt to buckets."""
 
+import itertools
 import math
 import shutil
 import threading
@@ -8,9 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import polars as pl
+
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import in_bytes
+from kg_dist.ingest.columns import ENTITIES
+from kg_dist.ingest.descriptions import FROM_TABLE, SCHEMA
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Findings, is_marked
@@ -32,7 +37,7 @@ class Block(NamedTuple):
     size: int
     """In memory, in bytes."""
     kinds: tuple[int, int] = (0, 0)
-    """Of a row without -1 in its fourth column, and of one with it."""
+    """Of a row without `minus`, and of one with it."""
 
 
 class Work(NamedTuple):
@@ -43,6 +48,8 @@ class Work(NamedTuple):
 
 class Spilled(NamedTuple):
     blocks: list[Block]
+    descriptions: list[Block]
+    """What its rows say about entities."""
     tally: Tally
     disk: int
     """What its rows will need."""
@@ -51,18 +58,36 @@ class Spilled(NamedTuple):
 def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None, work: Work) -> Spilled:
     """watch: is told the bytes read so far, and the disk that their rows will need."""
     blocks: list[Block] = []
-    tally, disk = Tally(), 0
-    for frame in work.reader.read(work.piece, tally):
+    descriptions: list[Block] = []
+    tally, disk, source = Tally(), 0, work.reader.source
+
+    def spill(frame: pl.DataFrame, to: list[Block]) -> None:
+        nonlocal disk
         for rows in frame.iter_slices(min(_BLOCK_ROWS, BUCKET_ROWS)):
             table = rows.to_arrow()
-            blocks.append(Block(f"{work.name}-{len(blocks)}", len(table), table.nbytes))
-            disk += scratch.save(BLOCKS, blocks[-1].name, table, "lz4") + _DISK_PER_ROW * len(table)
+            to.append(Block(f"{work.name}-{len(blocks) + len(descriptions)}", len(table), table.nbytes))
+            disk += scratch.save(BLOCKS, to[-1].name, table, "lz4") + _DISK_PER_ROW * len(table)
+
+    for frame in work.reader.read(work.piece, tally):
+        if work.reader.roles == ENTITIES:
+            spill(frame.with_columns(rank=pl.lit(FROM_TABLE, pl.UInt8)).select(SCHEMA.names()), descriptions)
+        elif "weight" in frame.columns and source.true and source.split in (None, "train"):
+            counts = (frame["weight"] > 0) | frame["minus"]
+            tally.left_out["weightless"] += int((~counts).sum())
+            spill(frame.filter(counts), blocks)
+        else:
+            spill(frame, blocks)
+        while tally.descriptions:
+            spill(tally.descriptions.pop(), descriptions)
         if watch:
             watch(work, tally.bytes_read, disk)
-    return Spilled(blocks, tally, disk)
+    return Spilled(blocks, descriptions, tally, disk)
 
 
-def spill_input(scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Reader]) -> tuple[list[Block], Findings]:
+def spill_input(
+    scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Reader]
+) -> tuple[list[Block], list[Block], Findings]:
+    """Returns the blocks of triples first, and then those that describe entities."""
     pieces = [(reader, piece) for reader in readers for piece in reader.pieces()]
     works = [Work(f"{title}-{number}", *pair) for number, pair in enumerate(pieces)]
     watch = _Watch(scratch.folder, readers, partial(tasks.report, f"Reading {title}"))
@@ -72,14 +97,22 @@ def spill_input(scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Re
         watch(work, result.tally.bytes_read, result.disk)
         results.append(result)
     findings: Findings = {reader: [] for reader in readers}
-    for work, (_, tally, _) in zip(works, results, strict=True):
-        findings[work.reader].append(tally)
+    for work, result in zip(works, results, strict=True):
+        findings[work.reader].append(result.tally)
     blocks = []
-    for work, (spilled, _, _) in zip(works, results, strict=True):
+    for work, result in zip(works, results, strict=True):
         source, marked = work.reader.source, is_marked(work.reader, findings[work.reader])
         kinds = (kind_of(source.split, source.true), kind_of(source.split, source.true and not marked))
-        blocks += [block._replace(kinds=kinds) for block in spilled]
-    return blocks, findings
+        blocks += [block._replace(kinds=kinds) for block in result.blocks]
+    return blocks, [block for result in results for block in result.descriptions], findings
+
+
+def first_labels(scratch: Scratch, blocks: Sequence[Block]) -> tuple[pl.Series, pl.Series]:
+    """The entities and the relations of the first rows."""
+    rows = itertools.accumulate((block.rows for block in blocks), initial=0)
+    first = itertools.takewhile(lambda _: next(rows) < _BLOCK_ROWS, blocks)
+    triples = pl.concat(pl.DataFrame(scratch.load(BLOCKS, block.name)) for block in first)
+    return pl.concat([triples["head"], triples["tail"]]), triples["relation"]
 
 
 def count_buckets(blocks: Sequence[Block]) -> int:

@@ -40,7 +40,7 @@ def count_overlaps(rows: Rows, is_symmetric: NDArray[np.bool_]) -> Leaks:
 
 def ask_if_trained(scratch: Scratch, entity_count: int, bucket: int, rows: Rows) -> None:
     rows = rows.take(_held_out(rows))
-    scratch.save(HELD_OUT, bucket, rows._asdict())
+    scratch.save(HELD_OUT, bucket, rows.columns())
     ends = np.unique(np.concatenate([rows.head, rows.tail]))
     scratch.send(HELD_OUT_ENDS, bucket, {"entity": ends}, scratch.by_id(ends, entity_count), asks=True)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -30,23 +31,37 @@ class Gathered(NamedTuple):
 def send_links(scratch: Scratch, seed: int, entity_count: int, bucket: int, rows: Rows) -> None:
     """Each training triple goes to both its ends, with their role: twice the relation, plus one for the tail.
 
-    Of the triples between two entities, a seeded one makes them neighbours; the others go with the neighbour -1.
+    Of the triples between two entities, a seeded one of the heaviest makes them neighbours; the others go with the
+    neighbour -1.
     """
     rows = rows.take(rows.kind == TRAIN)
-    pair = rows.pair()
-    starts = np.flatnonzero(starts_run(pair))
-    sizes = np.diff(starts, append=len(pair))
-    several = np.flatnonzero(sizes > 1)
-    draws = hash_ids(seed, Purpose.NEIGHBOUR_LINK, pair[starts[several]]) >> np.uint64(1)
-    starts[several] += draws.astype(np.int64) % sizes[several]
+    pair, weights = rows.pair(), None if rows.weight is None else rows.weight.astype(np.float32)
     is_chosen = np.zeros(len(pair), bool)
-    is_chosen[starts] = True
+    if weights is None:
+        is_chosen[_one_of_each(pair, seed)] = True
+    else:
+        is_first = starts_run(pair)
+        heaviest = np.flatnonzero(
+            weights == np.maximum.reduceat(weights, np.flatnonzero(is_first))[is_first.cumsum() - 1]
+        )
+        is_chosen[heaviest[_one_of_each(pair[heaviest], seed)]] = True
     is_chosen &= rows.head != rows.tail
     entities = np.concatenate([rows.head, rows.tail])
     neighbours = np.where(is_chosen, np.stack([rows.tail, rows.head]), -1).ravel()
     roles = np.concatenate([2 * rows.relation, 2 * rows.relation + 1])
     links = dict(zip(_COLUMNS, (entities, neighbours, roles), strict=True))
+    links |= {} if weights is None else {"weight": np.tile(weights, 2)}
     scratch.send(LINKS, bucket, links, scratch.by_id(entities, entity_count))
+
+
+def _one_of_each(pair: NDArray[np.uint64], seed: int) -> NDArray[np.intp]:
+    """A seeded position in each run of equal pairs."""
+    starts = np.flatnonzero(starts_run(pair))
+    sizes = np.diff(starts, append=len(pair))
+    several = np.flatnonzero(sizes > 1)
+    draws = hash_ids(seed, Purpose.NEIGHBOUR_LINK, pair[starts[several]]) >> np.uint64(1)
+    starts[several] += draws.astype(np.int64) % sizes[several]
+    return starts
 
 
 def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, int], bucket: int) -> Gathered:
@@ -60,17 +75,18 @@ def gather_links(scratch: Scratch, seed: int, fanout: int, counts: tuple[int, in
     tags = entity_tags(scratch)
     keys = hash_ids(seed, Purpose.NEIGHBOUR_ORDER, tags[start:stop]).astype(np.uint32)
     degrees, taken_roles = np.zeros(stop - start, np.int64), np.empty(0, np.uint64)
-    kept = [np.empty(0, np.int32)] * 3
-    for entities, neighbours, roles in _loads(scratch, bucket):
+    kept: list[Column] = []
+    for entities, neighbours, roles, *weights in _loads(scratch, bucket):
         entities = entities - start
         degrees += np.bincount(entities, minlength=len(degrees))
         taken_roles = np.sort(np.concatenate([taken_roles, pack(entities, roles)]))
         taken_roles = taken_roles[starts_run(taken_roles)]
         is_neighbour = neighbours >= 0
-        new = (column[is_neighbour] for column in (entities, neighbours, roles))
-        kept = _first_neighbours([np.concatenate(both) for both in zip(kept, new, strict=True)], keys, tags, fanout)
+        new = [column[is_neighbour] for column in (entities, neighbours, roles, *weights)]
+        joined = [np.concatenate(both) for both in zip(kept, new, strict=True)] if kept else new
+        kept = _first_neighbours(joined, keys, tags, fanout)
 
-    entities, neighbours, roles = kept
+    entities, neighbours, roles = kept[:3]
     lengths = np.bincount(entities, minlength=len(degrees))
     offsets = np.concatenate([[0], lengths.cumsum()])
     lists = {"neighbours": neighbours, "relations": roles >> 1, "outgoing": roles & 1 == 0}
@@ -91,18 +107,28 @@ def _loads(scratch: Scratch, bucket: int) -> Iterator[list[Column]]:
     for sender, links in enumerate(scratch.receive(LINKS, bucket), start=1):
         waiting.append(links)
         if sum(map(len, waiting)) >= 2 * blocks.BUCKET_ROWS or sender == scratch.buckets:
-            columns, waiting = arrays(pa.Table.from_batches(waiting), *_COLUMNS), []
+            columns, waiting = arrays(pa.Table.from_batches(waiting), *links.column_names), []
             yield columns
 
 
 def _first_neighbours(
     links: list[Column], keys: NDArray[np.uint32], tags: NDArray[np.uint32], fanout: int
 ) -> list[Column]:
-    """links: the entity's place in `keys`, the neighbour and the role. Returns them by entity, then in seeded order."""
-    entities, neighbours, _ = links
-    order = np.argsort(places := pack(entities, permute_ids(tags[neighbours], keys[entities])))
-    if not starts_run(places[order]).all():  # Two neighbours share a tag, which is rare.
-        order = np.lexsort((neighbours, places))
+    """links: the entity's place in `keys`, the neighbour, the role and any weight.
+
+    Returns them by entity, then in seeded order: that of a draw without replacement, in proportion to the weights.
+    """
+    entities, neighbours, _, *weights = links
+    draws = permute_ids(tags[neighbours], keys[entities])
+    if weights:
+        # Efraimidis and Spirakis: each link waits an exponential time, at the rate of its weight.
+        waits = -np.log1p(-(draws + 0.5) / 2**32) / weights[0]
+        by_wait = pl.DataFrame({"entity": entities, "wait": waits, "neighbour": neighbours})
+        order = by_wait.select(pl.arg_sort_by(by_wait.columns)).to_series().to_numpy()
+    else:
+        order = np.argsort(places := pack(entities, draws))
+        if not starts_run(places[order]).all():  # Two neighbours share a tag, which is rare.
+            order = np.lexsort((neighbours, places))
     lengths = np.bincount(entities, minlength=len(keys))
     kept = lengths.clip(max=fanout)
     dropped_before = (lengths - kept).cumsum() - (lengths - kept)

@@ -27,13 +27,19 @@ class Rows(NamedTuple):
     tail: NDArray[np.int32]
     kind: NDArray[np.uint8]
     copies: NDArray[np.int64]
+    weight: NDArray[np.floating] | None = None
+    """Of all its copies together."""
+    time: NDArray[np.float64] | None = None
 
     @classmethod
     def of(cls, table: pa.Table) -> Self:
-        return cls(*arrays(table, *cls._fields))
+        return cls(**dict(zip(table.column_names, arrays(table, *table.column_names), strict=True)))
+
+    def columns(self) -> dict[str, Column]:
+        return {name: column for name, column in self._asdict().items() if column is not None}
 
     def take(self, which: Column) -> "Rows":
-        return Rows._make(column[which] for column in self)
+        return Rows(**{name: column[which] for name, column in self.columns().items()})
 
     def pair(self) -> NDArray[np.uint64]:
         return pack(np.minimum(self.head, self.tail), np.maximum(self.head, self.tail))
@@ -49,26 +55,29 @@ def starts_run(*columns: Column) -> NDArray[np.bool_]:
     return starts
 
 
-def send_triples(scratch: Scratch, seed: int, first_ids: Sequence[int], bucket: int) -> None:
+def send_triples(scratch: Scratch, seed: int, first_ids: Sequence[int], by_moment: bool, bucket: int) -> None:
     columns = triples_as_ids(scratch, first_ids, bucket)
-    rows = Rows._make([*columns, np.ones(len(columns[0]), np.int64)])
+    rows = Rows(**columns, copies=np.ones(len(columns["head"]), np.int64))
     receivers = scratch.by_hash(_pair_hash(rows, seed))
+    if rows.weight is not None:
+        # Sums of 32-bit weights are then exact, or nearly, and do not depend on how the rows were dealt.
+        rows = rows._replace(weight=rows.weight.astype(np.float64))
     # One row repeated millions of times would otherwise swell its bucket.
     if np.bincount(receivers.astype(np.int64), minlength=1).max() > 2 * len(receivers) / scratch.buckets:
-        rows = _merged(rows, seed)
+        rows = merged(rows, seed, by_moment)
         receivers = scratch.by_hash(_pair_hash(rows, seed))
-    scratch.send(PAIRED, bucket, rows._replace(copies=rows.copies.astype(np.int32))._asdict(), receivers)
+    scratch.send(PAIRED, bucket, rows._replace(copies=rows.copies.astype(np.int32)).columns(), receivers)
 
 
-def merge_duplicates(scratch: Scratch, seed: int, bucket: int) -> tuple[Rows, int]:
+def merge_duplicates(scratch: Scratch, seed: int, by_moment: bool, bucket: int) -> tuple[Rows, int]:
     """The bucket's distinct triples, and how many rows were dropped from train because they are also marked false."""
-    rows = _merged(Rows.of(pa.Table.from_batches(scratch.receive(PAIRED, bucket))), seed)
+    rows = merged(Rows.of(pa.Table.from_batches(scratch.receive(PAIRED, bucket))), seed, by_moment)
     contradicted = 0
     if (is_false := rows.kind == TRAIN + FALSE).any():
         triple = starts_run(rows.head, rows.relation, rows.tail).cumsum()
         dropped = (rows.kind == TRAIN) & np.isin(triple, triple[is_false])
         rows, contradicted = rows.take(~dropped), int(rows.copies[dropped].sum())
-    scratch.save(DISTINCT, bucket, rows._asdict())
+    scratch.save(DISTINCT, bucket, rows.columns())
     return rows, contradicted
 
 
@@ -77,9 +86,15 @@ def _pair_hash(rows: Rows, seed: int) -> NDArray[np.uint64]:
     return hash_ids(seed, Purpose.PARTITION, rows.pair())
 
 
-def _merged(rows: Rows, seed: int) -> Rows:
+def merged(rows: Rows, seed: int, by_moment: bool = False) -> Rows:
+    """Copies add their weights, and keep their earliest time. by_moment: those of different times stay apart."""
     rest = rows.relation.astype(np.int64) << 4 | rows.is_reversed() << 3 | rows.kind
-    keys = pl.DataFrame({"pair": _pair_hash(rows, seed), "rest": rest}).with_row_index("row").sort("pair", "rest")
+    columns = {"pair": _pair_hash(rows, seed), "rest": rest} | ({"time": rows.time} if by_moment else {})
+    keys = pl.DataFrame(columns).with_row_index("row").sort(list(columns))
     order = keys["row"].to_numpy()
-    starts = np.flatnonzero(starts_run(keys["pair"].to_numpy(), keys["rest"].to_numpy()))
-    return rows.take(order[starts])._replace(copies=np.add.reduceat(rows.copies[order], starts, dtype=np.int64))
+    starts = np.flatnonzero(starts_run(*(keys[name].to_numpy() for name in columns)))
+    return rows.take(order[starts])._replace(
+        copies=np.add.reduceat(rows.copies[order], starts, dtype=np.int64),
+        weight=None if rows.weight is None else np.add.reduceat(rows.weight[order], starts),
+        time=None if rows.time is None else np.fmin.reduceat(rows.time[order], starts),
+    )

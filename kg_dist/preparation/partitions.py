@@ -13,7 +13,7 @@ from kg_dist.preparation.ids import ENTITIES
 from kg_dist.preparation.kinds import KINDS
 from kg_dist.preparation.neighbours import NEIGHBOURS
 from kg_dist.preparation.pairs import Rows
-from kg_dist.preparation.scratch import Scratch
+from kg_dist.preparation.scratch import Column, Scratch
 from kg_dist.store.graph import COLUMNS, GraphWriter, even_share
 
 ROW_GROUP = 2**17
@@ -24,6 +24,10 @@ class Stored(NamedTuple):
 
     sizes: list[int]
     checksums: list[int]
+    weights: list[float]
+    """Their sum; 0 without weights."""
+    periods: list[tuple[float, float]]
+    """The first and the last time; NaN without times."""
 
 
 class Sizes(NamedTuple):
@@ -36,15 +40,25 @@ class Sizes(NamedTuple):
 
 
 def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
-    """Each as often as it has copies."""
-    stored = Stored([], [])
+    """Each as often as it has copies, which share its weight."""
+    stored = Stored([], [], [], [])
     for kind in range(len(KINDS)):
         chosen = np.flatnonzero(rows.kind == kind)
         chosen = np.repeat(chosen, rows.copies[chosen])
         head, relation, tail = (column[chosen] for column in rows[:3])
-        scratch.save_rows(f"kind {kind}", bucket, dict(zip(COLUMNS, (head, relation, tail), strict=True)))
+        columns: dict[str, Column] = dict(zip(COLUMNS, (head, relation, tail), strict=True))
+        content: list[Column] = [pack(head, tail), relation]
+        if rows.weight is not None:
+            columns["weight"] = (rows.weight[chosen] / rows.copies[chosen]).astype(np.float32)
+            content.append(columns["weight"].view(np.uint32))
+        if rows.time is not None:
+            columns["time"] = rows.time[chosen]
+        scratch.save_rows(f"kind {kind}", bucket, columns)
         stored.sizes.append(len(chosen))
-        stored.checksums.append(int(hash_ids(0, Purpose.PARTITION, pack(head, tail), relation).sum()))
+        stored.checksums.append(int(hash_ids(0, Purpose.PARTITION, *content).sum()))
+        stored.weights.append(float(np.sum(columns.get("weight", 0), dtype=np.float64)))
+        first, last = (extreme.reduce(columns.get("time", []), initial=np.nan) for extreme in (np.fmin, np.fmax))
+        stored.periods.append((first, last))
     return stored
 
 

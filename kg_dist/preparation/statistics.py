@@ -1,6 +1,8 @@
-"""What the training triples say about each relation, and about the entities' degrees."""
+"""What the training triples say about each relation, the entities' degrees, and weights and times."""
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kg_dist.ops.sparsity import sparse_degrees
+from kg_dist.preparation.kinds import TRAIN
+from kg_dist.preparation.partitions import Stored
+from kg_dist.store.graph import SPLITS
 
 _MANY = 1.5
 
@@ -34,3 +39,20 @@ def degree_statistics(histogram: Counter[int]) -> dict[str, Any]:
         "none": histogram[0],
         "one": histogram[1],
     }
+
+
+def attribute_statistics(stored: Sequence[Stored], times: str | None) -> dict[str, Any]:
+    """For the manifest: train's mean weight, and each split's first and last time. times: `numbers` or `dates`."""
+    mean = math.fsum(bucket.weights[TRAIN] for bucket in stored) / sum(bucket.sizes[TRAIN] for bucket in stored)
+    periods = {}
+    for kind, split in enumerate(SPLITS):
+        if ends := [end for bucket in stored for end in bucket.periods[kind] if not math.isnan(end)]:
+            periods[split] = [_spelt(end, times) for end in (min(ends), max(ends))]
+    return {"mean_weight": float(np.float32(mean)) or None, "periods": periods}
+
+
+def _spelt(time: float, kind: str | None) -> str:
+    if kind == "dates":
+        date = str(np.datetime_as_string(np.datetime64(int(time), "us")))
+        return date.removesuffix(".000000").removesuffix("T00:00:00")
+    return f"{time:.16g}"

@@ -22,6 +22,10 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
         f"{sizes} triples in train / valid / test ({manifest['split']} split)."
     )
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
+    if periods := manifest.get("periods"):
+        yield f"Times: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
+    if graph.mean_weight:
+        yield f"Mean weight in train: {graph.mean_weight:.4g}."
     degrees = manifest["degrees"]
     yield (
         f"Training triples per entity: median {degrees['median']:,}, mean {degrees['mean']:,.1f}, "
@@ -31,14 +35,17 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
 
 def _details(graph: PreparedGraph) -> dict[str, int]:
     rows, entities, test = graph.manifest["rows"], graph.manifest["entities"], graph.manifest["held_out"]["test"]
+    is_by_time = graph.manifest["split"] == "time"
     return {
         "Repeated rows merged": rows["merged"],
         "Bad rows skipped": rows["skipped"],
         "Comment lines passed over": rows["comments"],
         "Triples with a literal object dropped (see input.literals)": rows["literals"],
         "Statements about triples dropped": rows["triple_terms"],
-        "Triples marked false, never trained on (see input.marks)": sum(graph.triple_count(s, False) for s in SPLITS),
+        "Triples marked false, never trained on as true": sum(graph.triple_count(s, False) for s in SPLITS),
         "Rows dropped because their triple is also marked false": rows["contradicted"],
+        "Rows of weight 0 left out": rows.get("weightless", 0),
+        "Entities that appear only after train's time": graph.manifest["degrees"]["none"] * is_by_time,
         "Entities with a display name": entities["named"],
         "Entities with a type": entities["typed"],
         "Entities listed with several names or types, of which the first in order was kept": entities["ambiguous"],

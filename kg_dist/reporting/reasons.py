@@ -50,7 +50,7 @@ def _paths(model: LoadedModel, answers: Answers) -> list[dict[str, Any] | None]:
                 "entities": model.entities.shown(found[0].entities),
                 "steps": [(model.relations.shown([relation])[0], is_back) for relation, is_back in found[0].steps],
                 "confidence": float(rules.confidences(found[0].rule)),
-                "support": int(rules.supports[found[0].rule]),
+                "support": rules.support(found[0].rule),
             }
             if found
             else None

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ops.caching import compiled
-from kg_dist.rules.kernels import Edges, edge_key, end_of, kernel, key_at, row_of, run_of
+from kg_dist.rules.kernels import Edges, Features, edge_key, end_of, kernel, key_at, lower_bound, row_of, run_of
 from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph, Triples
 
 FILES = ("offsets.npy", "edges.npy")
+SHARES = "shares.npy"
 _NONE = np.empty(0, np.int64)
 
 
@@ -29,6 +30,8 @@ class PathGraph:
     entity_count: int
     inverses: Ids
     """[2 * relations]: R + r for r, and the reverse. Both ids of a symmetric relation give r."""
+    shares: NDArray[np.float32] | None = None
+    """[stored edges], if triples have weights: each one's weight over the mean weight, and at most 1."""
 
     @classmethod
     def of_triples(cls, triples: Triples, entity_count: int, inverses: Ids) -> Self:
@@ -39,7 +42,8 @@ class PathGraph:
     def mapped(cls, files: CheckedFiles, graph: PreparedGraph) -> Self:
         """files: what `write_path_graph` wrote. The mapping outlives them."""
         offsets, keys = (_mapped(files, name) for name in FILES)
-        return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph))
+        shares = _mapped(files, SHARES) if graph.mean_weight else None
+        return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph), shares)
 
     def with_triples(self, triples: Triples, entity_count: int) -> Self:
         """Only the rows of their ends are copied. Every entity beyond the present ones must be such an end."""
@@ -63,6 +67,11 @@ class PathGraph:
         return (
             self.edges.keys[start:stop] if stop <= stored else self.edges.changed_keys[start - stored : stop - stored]
         )
+
+    def row_shares(self, entity: int) -> Features:
+        """Of its stored edges, in the order of `row`."""
+        start, stop = self.edges.offsets[entity : entity + 2]
+        return np.ones(stop - start, np.float32) if self.shares is None else self.shares[start:stop]
 
     def known_answers(self, queries: Queries) -> KnownAnswers:
         keys, lists = np.unique(queries.keys(), return_inverse=True)
@@ -88,25 +97,36 @@ def inverse_ids(graph: PreparedGraph) -> Ids:
 
 def write_path_graph(graph: PreparedGraph, folder: Path) -> None:
     """Holds one partition and one number for each entity in memory. The edges are sorted in the mapped file."""
-    offsets, _ = _sorted_rows(
+    offsets, keys = _sorted_rows(
         lambda: graph.triple_parts("train"),
         graph.entity_count,
         inverse_ids(graph),
-        lambda size: _reserved(folder / FILES[1], size),
+        lambda size: _reserved(folder / FILES[1], size, np.int64),
     )
     np.save(folder / FILES[0], offsets)
+    if graph.mean_weight:
+        shares = _reserved(folder / SHARES, len(keys), np.float32)
+        for triples, weights in map(graph.training_part, range(graph.partitions)):
+            given = np.tile(weights / np.float32(graph.mean_weight), 2)  # type: ignore[operator]  # It has weights.
+            _add_shares(*_edges(triples, inverse_ids(graph)), given, offsets, keys, shares)
 
 
-def _reserved(file: Path, size: int) -> Ids:
+def path_files(graph: PreparedGraph) -> list[str]:
+    return [*FILES, *[SHARES] * bool(graph.mean_weight)]
+
+
+def _reserved(file: Path, size: int, kind: type[np.generic]) -> np.ndarray:
     """Writing to a mapping on a full disk would kill the process, so the file is filled first."""
     with file.open("wb") as stream:
-        np.lib.format.write_array_header_1_0(stream, {"descr": "<i8", "fortran_order": False, "shape": (size,)})
+        np.lib.format.write_array_header_1_0(
+            stream, {"descr": np.dtype(kind).str, "fortran_order": False, "shape": (size,)}
+        )
         for first in range(0, size, 2**20):
-            stream.write(bytes(8 * min(2**20, size - first)))
+            stream.write(bytes(np.dtype(kind).itemsize * min(2**20, size - first)))
     return np.asarray(open_memmap(file, "r+"))
 
 
-def _mapped(files: CheckedFiles, name: str) -> Ids:
+def _mapped(files: CheckedFiles, name: str) -> np.ndarray:
     if isinstance(files.folder, Path):
         with files.by_path(name) as file:
             # Copy-on-write, because Numba would compile every kernel a second time for read-only arrays.
@@ -115,8 +135,8 @@ def _mapped(files: CheckedFiles, name: str) -> Ids:
         files.copy(name, local)
         local.seek(0)
         np.lib.format.read_magic(local)
-        np.lib.format.read_array_header_1_0(local)
-        return np.asarray(np.memmap(local, np.int64, "c", local.tell()))
+        _, _, kind = np.lib.format.read_array_header_1_0(local)
+        return np.asarray(np.memmap(local, kind, "c", local.tell()))
 
 
 def _edges(triples: Triples, inverses: Ids) -> tuple[Ids, Ids]:
@@ -145,6 +165,13 @@ def _scatter(owners: Ids, given: Ids, cursors: Ids, keys: Ids) -> None:
     for at in range(len(owners)):
         keys[cursors[owners[at]]] = given[at]
         cursors[owners[at]] += 1
+
+
+@kernel
+def _add_shares(owners: Ids, edges: Ids, given: Features, offsets: Ids, keys: Ids, shares: Features) -> None:
+    for at in range(len(owners)):
+        edge = lower_bound(keys, offsets[owners[at]], offsets[owners[at] + 1], edges[at] >> 1 << 1)
+        shares[edge] = min(1.0, shares[edge] + given[at])
 
 
 @compiled(nogil=True)

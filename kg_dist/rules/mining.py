@@ -2,6 +2,9 @@
 
 Anchors are taken in rounds until a fixed amount of work is done. Counts are whole numbers and the rounds do not depend
 on the workers, so any number of them finds the same rules.
+
+Where triples have weights, a pair counts by the share of its best path, and towards a support by that of its own triple
+too. Such counts are in small units, and so still whole numbers.
 """
 
 import math
@@ -16,7 +19,18 @@ from kg_dist.distributed.group import Group
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.bodies import code_base
 from kg_dist.rules.graph import PathGraph
-from kg_dist.rules.kernels import Edges, cell_of, end_of, kernel, key_at, leads_to, lower_bound, row_of, run_end
+from kg_dist.rules.kernels import (
+    Edges,
+    Features,
+    cell_of,
+    end_of,
+    kernel,
+    key_at,
+    leads_to,
+    lower_bound,
+    row_of,
+    run_end,
+)
 from kg_dist.rules.sharing import on_threads
 from kg_dist.rules.table import UNSEEN_PAIRS, Rules
 from kg_dist.rules.walks import Reach, Walker
@@ -29,6 +43,7 @@ _MOST_RULES, _FEWEST_KEPT_PER_RELATION = 1_000_000, 200
 _USUAL_BUDGET, _BUDGET_FOR_EVERYTHING, _PILOT_ANCHORS = 2**15, 2**21, 256
 _FIRST_ROUND, _LARGEST_ROUND = 8, 4096
 _RELATIONS_PER_ANCHOR = 64
+_UNITS_PER_PAIR = 2**20
 
 
 class _Tally(NamedTuple):
@@ -55,7 +70,7 @@ def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: C
         if total.paths > most_paths or total.supports.shape[1] > MOST_CANDIDATE_RULES:
             break
 
-    keys, supports = total.supports.compress(total.supports[1] >= LEAST_SUPPORT, axis=1)
+    keys, supports = total.supports.compress(total.supports[1] >= LEAST_SUPPORT * _unit(graph), axis=1)
     pairs, walked, done = np.zeros((2, len(keys)), np.int64), sum(map(len, rounds)), 0
     for these in rounds:
         mine = these[group.rank :: group.size]
@@ -64,9 +79,17 @@ def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: C
     pairs = sum(group.gather(pairs), np.zeros_like(pairs))
 
     bodies, relation_ids = np.divmod(keys, code_base(graph.inverses))
-    kept = _most_confident(relation_ids, bodies, supports / (UNSEEN_PAIRS + pairs[0]), len(graph.inverses))
+    kept = _most_confident(
+        relation_ids, bodies, supports / (UNSEEN_PAIRS * _unit(graph) + pairs[0]), len(graph.inverses)
+    )
     columns = relation_ids[kept], bodies[kept], supports[kept], pairs[0, kept], pairs[1, kept]
-    return Rules(*columns, total.cooccurrences, has_loops, np.array([walked, total.cut, linked]))
+    return Rules(
+        *columns, total.cooccurrences, has_loops, np.array([walked, total.cut, linked]), np.array([_unit(graph)])
+    )
+
+
+def _unit(graph: PathGraph) -> int:
+    return 1 if graph.shares is None else _UNITS_PER_PAIR
 
 
 def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
@@ -120,7 +143,8 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
     for anchor in anchors[positions].tolist():
         paths, is_whole = walker.walk(anchor)
         reach, row = walker.reach(paths), graph.row(anchor)
-        count, has_room = _supports(reach, row, np.full(len(reach.entities), -1), np.empty_like(row), counters, found)
+        units, links = graph.row_shares(anchor) * _unit(graph), (np.full(len(reach.entities), -1), np.empty_like(row))
+        count, has_room = _supports(reach, row, units, *links, counters, found)
         supports.append(found[:, :count].copy())
         own = np.unique(row >> 32)
         given = own if len(own) <= _RELATIONS_PER_ANCHOR else np.roll(own, anchor)[:_RELATIONS_PER_ANCHOR]
@@ -133,10 +157,12 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
 def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors: Ids, positions: range) -> Ids:
     """[2, rules]: the pairs reached from anchors that have an answer, and from all."""
     walker, pairs = Walker(graph, length, budget), np.zeros((2, len(keys)), np.int64)
-    owners = np.full(len(graph.inverses), -1)
+    answered = np.zeros(len(graph.inverses), np.float32)
     for anchor in anchors[positions].tolist():
-        owners[graph.row(anchor) >> 32] = anchor
-        _add_pairs(walker.reach(walker.walk(anchor)[0]), keys, owners, anchor, pairs)
+        relation_ids = graph.row(anchor) >> 32
+        np.maximum.at(answered, relation_ids, graph.row_shares(anchor))
+        _add_pairs(walker.reach(walker.walk(anchor)[0]), keys, answered, _unit(graph), pairs)
+        answered[relation_ids] = 0
     return pairs
 
 
@@ -162,8 +188,13 @@ def _take_turns(edges: Edges, turns: Ids, seen: Ids, has_loops: Ids) -> None:
 
 
 @kernel
-def _supports(reach: Reach, row: Ids, first_link: Ids, next_link: Ids, counters: Ids, found: Ids) -> tuple[int, bool]:
-    """Fills `found` with keys and their supports from this anchor. Returns how many, and whether all had room."""
+def _supports(
+    reach: Reach, row: Ids, units: Features, first_link: Ids, next_link: Ids, counters: Ids, found: Ids
+) -> tuple[int, bool]:
+    """Fills `found` with keys and their supports from this anchor. Returns how many, and whether all had room.
+
+    units: what each edge of its row adds.
+    """
     base, count = len(counters) + 1, 0
     for edge in range(len(row)):
         slot = reach.table[cell_of(reach.table, len(reach.table) - 1, reach.entities, end_of(row[edge]))]
@@ -176,12 +207,12 @@ def _supports(reach: Reach, row: Ids, first_link: Ids, next_link: Ids, counters:
         for entry in range(reach.starts[body], reach.starts[body + 1]):
             edge = first_link[reach.slots[entry]]
             while edge >= 0:
-                relation_id, edge = row[edge] >> 32, next_link[edge]
-                if code != relation_id + 1:  # A relation is no rule for itself.
+                relation_id, added, edge = row[edge] >> 32, int(units[edge] * reach.shares[entry]), next_link[edge]
+                if added and code != relation_id + 1:  # A relation is no rule for itself.
                     if not counters[relation_id]:
                         found[0, count] = code * base + relation_id
                         count += 1
-                    counters[relation_id] += 1
+                    counters[relation_id] += added
         for at in range(first, count):
             relation_id = found[0, at] - code * base
             found[1, at], counters[relation_id] = counters[relation_id], 0
@@ -189,13 +220,15 @@ def _supports(reach: Reach, row: Ids, first_link: Ids, next_link: Ids, counters:
 
 
 @kernel
-def _add_pairs(reach: Reach, keys: Ids, owners: Ids, anchor: int, pairs: Ids) -> None:
-    """owners: [relation ids], equal to the anchor where it has an answer."""
-    base = len(owners) + 1
+def _add_pairs(reach: Reach, keys: Ids, answered: Features, unit: int, pairs: Ids) -> None:
+    """answered: [relation ids], the share of the anchor's heaviest answer, or 0 without one."""
+    base = len(answered) + 1
     for body in range(1, len(reach.codes)):
-        lowest, ends = reach.codes[body] * base, reach.starts[body + 1] - reach.starts[body]
+        lowest, ends = reach.codes[body] * base, 0.0
+        for entry in range(reach.starts[body], reach.starts[body + 1]):
+            ends += unit * reach.shares[entry]
         rule = lower_bound(keys, 0, len(keys), lowest)
         while rule < len(keys) and keys[rule] < lowest + base:
-            pairs[0, rule] += ends * (owners[keys[rule] - lowest] == anchor)
-            pairs[1, rule] += ends
+            pairs[0, rule] += math.ceil(ends * answered[keys[rule] - lowest])
+            pairs[1, rule] += math.ceil(ends)
             rule += 1

@@ -62,7 +62,7 @@ def _strengths(
         if rule >= 0 and rules.confidences[rule, 0] > 0 and reach.codes[body] >= shortest:
             found.rules[body] = rule
             for entry in range(reach.starts[body], reach.starts[body + 1]):
-                slot, confidence = reach.slots[entry], rules.confidences[rule, 0]
+                slot, confidence = reach.slots[entry], rules.confidences[rule, 0] * reach.shares[entry]
                 for place in range(3):
                     best[slot, place], confidence = (
                         max(best[slot, place], confidence),
@@ -141,16 +141,16 @@ def _path_evidence(
             row = rows[reach.slots[entry]]
             if row < 0:
                 continue
-            paths, weight = reach.counts[entry], reach.weights[entry]
+            paths, weight, share = reach.counts[entry], reach.weights[entry], reach.shares[entry]
             if length <= 2:
-                evidence[row, _DIRECT if length == 1 else _PATHS] += paths
+                evidence[row, _DIRECT if length == 1 else _PATHS] += paths * share
             if length >= 2:
                 evidence[row, _WEIGHT + (length > 2)] += weight
             if rule >= 0:
-                confidence, column = rules.confidences[rule, 0], _BY_LENGTH + min(length, 4) - 1
+                confidence, column = rules.confidences[rule, 0] * share, _BY_LENGTH + min(length, 4) - 1
                 evidence[row, column] = max(evidence[row, column], confidence)
-                evidence[row, _OVER_ALL] = max(evidence[row, _OVER_ALL], rules.confidences[rule, 1])
-                evidence[row, _RULES] += 1
+                evidence[row, _OVER_ALL] = max(evidence[row, _OVER_ALL], rules.confidences[rule, 1] * share)
+                evidence[row, _RULES] += share
                 evidence[row, _NOISY_OR] -= math.log1p(-confidence)
                 evidence[row, _BY_PATHS] += confidence * math.log(paths)
                 evidence[row, _BY_WEIGHT] += confidence * weight

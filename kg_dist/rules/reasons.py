@@ -23,6 +23,8 @@ class Reason(NamedTuple):
     entities: tuple[int, ...]
     """From the head to the tail."""
     steps: tuple[Step, ...]
+    share: float = 1.0
+    """Less than 1 if it passes triples that weigh less than the mean."""
 
     def facts(self) -> list[tuple[int, int, int]]:
         pairs = zip(self.entities, self.steps, self.entities[1:], strict=False)
@@ -39,7 +41,7 @@ def body_of(reasoner: Reasoner, rule: int) -> list[Step]:
 
 
 def find_reasons(reasoner: Reasoner, walker: Walker, head: int, relation: int, tail: int, k: int) -> list[Reason]:
-    """The best `k`, by their rule's confidence, and then the shorter, and those that pass fewer hubs.
+    """The best `k`, by their rule's confidence times their share, then the shorter, and those that pass fewer hubs.
 
     No path returns to an entity, and a relation is no rule for itself, so none of them uses the triple.
     """
@@ -52,7 +54,8 @@ def find_reasons(reasoner: Reasoner, walker: Walker, head: int, relation: int, t
         bodies = with_prefixes(walked_backwards(rules.bodies[span], inverses), code_base(inverses))
         paths, _ = walker.walk(tail, bodies, 0, head)
         found += _best(reasoner, span, paths, walked_backwards(paths.codes, inverses), head, k, from_tail=True)
-    return sorted(dict.fromkeys(found), key=lambda each: (-rules.confidences(each.rule), len(each.steps)))[:k]
+    distinct = {reason[:3]: reason for reason in found}.values()
+    return sorted(distinct, key=lambda each: (-rules.confidences(each.rule) * each.share, len(each.steps)))[:k]
 
 
 def _best(
@@ -64,16 +67,16 @@ def _best(
     places, is_rule = find(reasoner.rules.bodies[span], codes)
     is_rule &= codes >= reasoner.shortest_code
     arrived, codes, rules = arrived[is_rule], codes[is_rule], span.start + places[is_rule]
-    order = np.lexsort([-paths.weights[arrived], codes, -reasoner.rules.confidences(rules)])[:k]
+    order = np.lexsort([-paths.weights[arrived], codes, -reasoner.rules.confidences(rules) * paths.shares[arrived]])[:k]
     return [_traced(reasoner, paths, int(arrived[at]), int(rules[at]), from_tail) for at in order]
 
 
 def _traced(reasoner: Reasoner, paths: Paths, path: int, rule: int, from_tail: bool) -> Reason:
-    keys, count = [], len(reasoner.graph.inverses) // 2
+    keys, count, share = [], len(reasoner.graph.inverses) // 2, float(paths.shares[path])
     while path >= 0:
         keys.append(int(paths.keys[path]))
         path = paths.parents[path]
     entities = [(key & (2**32 - 1)) >> 1 for key in keys]
     steps = [Step((key >> 32) % count, ((key >> 32) >= count or bool(key & 1)) != from_tail) for key in keys[:-1]]
     direction = 1 if from_tail else -1
-    return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]))
+    return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]), share)

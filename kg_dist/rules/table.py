@@ -44,6 +44,8 @@ class Rules:
     """[relation ids]: 1 if a training triple links an entity to itself."""
     anchor_counts: Ids
     """The anchors that were walked from, those among them whose walk the budget cut, and all that have an edge."""
+    unit: Ids
+    """[1]: what one whole pair adds to a support or to pairs. More than 1 where weights make pairs count in part."""
     _by_relation: dict[int, RulesOfRelation] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -60,7 +62,10 @@ class Rules:
         return bool(walked == everyone and not cut)
 
     def confidences(self, which: int | slice | Ids = slice(None)) -> Floats:
-        return self.supports[which] / (UNSEEN_PAIRS + self.pairs[which])
+        return self.supports[which] / (UNSEEN_PAIRS * self.unit[0] + self.pairs[which])
+
+    def support(self, rule: int) -> int:
+        return round(self.supports[rule] / self.unit[0])
 
     def span(self, relation_id: int) -> slice:
         return slice(*self.relation_ids.searchsorted([relation_id, relation_id + 1]))
@@ -73,7 +78,7 @@ class Rules:
             bodies = with_prefixes(self.bodies[span], len(inverses) + 1)
             confidences = np.zeros((len(bodies), 2))
             confidences[bodies.searchsorted(self.bodies[span])] = np.column_stack(
-                [self.confidences(span), self.supports[span] / (UNSEEN_PAIRS + self.all_pairs[span])]
+                [self.confidences(span), self.supports[span] / (UNSEEN_PAIRS * self.unit[0] + self.all_pairs[span])]
             )
             fits = self.fits(int(inverses[relation_id]))
             found = self._by_relation[relation_id] = RulesOfRelation(bodies, confidences, fits)

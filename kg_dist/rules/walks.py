@@ -3,6 +3,8 @@
 A path never visits an entity twice. Its weight is the chance that a random walk along its body takes it: the product
 of 1 / (the entity's edges under that relation id) over its steps. Paths are extended a step at a time. When the paths
 of some length would exceed the budget, the heaviest are kept, so it is the paths through hubs that go.
+
+Where triples have weights, a path's share is the product of its edges' shares. It scales the path's weight afterwards.
 """
 
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from kg_dist.rules.bodies import code_base
 from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import (
     Edges,
+    Features,
     Floats,
     cell_of,
     emptied,
@@ -45,6 +48,8 @@ class Paths(NamedTuple):
     """[bodies]"""
     starts: Ids
     """[bodies + 1]: each body's first path."""
+    shares: Floats
+    """[paths]"""
 
 
 class Reach(NamedTuple):
@@ -63,6 +68,8 @@ class Reach(NamedTuple):
     entities: Ids
     table: Ids
     """The hash table of `entities`."""
+    shares: Floats
+    """[entries]: the largest of the paths'."""
 
 
 class Walker:
@@ -72,11 +79,13 @@ class Walker:
         """budget: the most paths of each length."""
         self.graph, self.length, self._base = graph, length, code_base(graph.inverses)
         size = length * budget + 2
-        self._paths = Paths(_ids(size), _ids(size), np.empty(size), _ids(size), _ids(size))
+        self._paths = Paths(_ids(size), _ids(size), np.empty(size), _ids(size), _ids(size), np.empty(size))
         self._runs, self._by_relation = np.empty((6, budget + 1), np.int64), np.full((2, self._base), -1)
         self._totals = _ids(_WEIGHT_CLASSES)
         most = min(size, graph.entity_count)
-        self._reach = Reach(_NO_BODIES, _ids(size), _ids(size), _ids(size), np.empty(size), _ids(most), new_table(most))
+        self._reach = Reach(
+            _NO_BODIES, _ids(size), _ids(size), _ids(size), np.empty(size), _ids(most), new_table(most), np.empty(size)
+        )
         self._latest = _ids(most)
 
     def walk(
@@ -90,14 +99,18 @@ class Walker:
         limits = self.length, self.length if free_length is None else free_length, target
         buffers = self._paths, self._runs, self._by_relation, self._totals
         count, is_whole = _walk(self.graph.edges, anchor, bodies, *limits, *buffers)
-        keys, parents, weights, codes, starts = self._paths
-        return Paths(keys, parents, weights, codes[:count], starts[: count + 1]), is_whole
+        keys, parents, weights, codes, starts, shares = self._paths
+        if self.graph.shares is None:
+            shares[: starts[count]] = 1
+        else:
+            _scale_by_shares(self.graph.edges, self.graph.shares, self._paths, starts[count])
+        return Paths(keys, parents, weights, codes[:count], starts[: count + 1], shares), is_whole
 
     def reach(self, paths: Paths) -> Reach:
         found = self._reach
         count, mask = _group_by_end(paths, found, self._latest)
         starts, table = found.starts[: len(paths.starts)], found.table[: mask + 1]
-        return Reach(paths.codes, starts, found.slots, found.counts, found.weights, found.entities[:count], table)
+        return found._replace(codes=paths.codes, starts=starts, entities=found.entities[:count], table=table)
 
 
 def _ids(size: int) -> Ids:
@@ -243,6 +256,24 @@ def _walk(
 
 
 @kernel
+def _scale_by_shares(edges: Edges, shares: Features, paths: Paths, count: int) -> None:
+    """An edge that was added after training has a share of 1."""
+    paths.shares[0], edge, stop = 1.0, 0, 0
+    for path in range(1, count):
+        parent, wanted = paths.parents[path], paths.keys[path] >> 1
+        # A path usually takes the edge after that of the one before it.
+        edge += 1
+        if parent != paths.parents[path - 1] or edge >= stop or edges.keys[edge] >> 1 != wanted:
+            owner, edge, stop = end_of(paths.keys[parent]), 0, 0
+            if owner + 1 < len(edges.offsets):
+                stop = edges.offsets[owner + 1]
+                edge = lower_bound(edges.keys, edges.offsets[owner], stop, wanted << 1)
+        is_stored = edge < stop and edges.keys[edge] >> 1 == wanted
+        paths.shares[path] = paths.shares[parent] * (shares[edge] if is_stored else 1.0)
+        paths.weights[path] *= paths.shares[path]
+
+
+@kernel
 def _group_by_end(paths: Paths, reach: Reach, latest: Ids) -> tuple[int, int]:
     """Returns the number of entities, and the mask of their table. latest: for each entity's last entry."""
     mask = emptied(reach.table, min(paths.starts[-1], len(reach.entities)))
@@ -257,8 +288,10 @@ def _group_by_end(paths: Paths, reach: Reach, latest: Ids) -> tuple[int, int]:
             slot = reach.table[cell]
             if latest[slot] < reach.starts[body]:
                 latest[slot], reach.slots[entries], reach.counts[entries], reach.weights[entries] = entries, slot, 0, 0
+                reach.shares[entries] = 0
                 entries += 1
             reach.counts[latest[slot]] += 1
+            reach.shares[latest[slot]] = max(reach.shares[latest[slot]], paths.shares[path])
             reach.weights[latest[slot]] += paths.weights[path]
         reach.starts[body + 1] = entries
     return entities, mask

@@ -38,7 +38,7 @@ Folder = TypeVar("Folder", RunFolder, SweepFolder)
 
 @contextmanager
 def opened(
-    kind: type[Folder], inputs: Any, out: Location | None, settings: Config
+    kind: type[Folder], inputs: Any, out: Location | None, settings: Config, entity_frame: Any
 ) -> Iterator[tuple[Engine, Folder, PreparedGraph]]:
     """Whatever can be refused is refused before the input is prepared."""
     if settings.router.sampler == "dgl" and not importlib.util.find_spec("dgl"):
@@ -48,7 +48,7 @@ def opened(
         kind(given_out).refuse_if_foreign()
     with open_engine(settings.cluster) as engine:
         engine.place_workers()
-        source = resolve_input(inputs, settings.input)
+        source = resolve_input(inputs, settings.input, entity_frame)
         name = source.name if isinstance(source, RawInput) else source.manifest["name"]
         folder = kind(given_out or output_folder(None, name))
         with folder.claimed():

@@ -5,22 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.config.schema import Config
-from kg_dist.core.hashing import Purpose, derived_seed
+from kg_dist.core.hashing import Purpose, derived_seed, hash_ids
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.pooled_negatives import PooledNegatives
 from kg_dist.distributed.transfer import to_device
 from kg_dist.graph.blocks import Block, Neighbours, build_block, compact
 from kg_dist.graph.known import KnownTriples
-from kg_dist.graph.queries import Queries
+from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import chosen_relations
 from kg_dist.sampling.negatives import Corrupted, negative_sampler
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.prefetch import made_in_chunks, prefetched
 from kg_dist.sampling.true_negatives import known_among
-from kg_dist.store.graph import PreparedGraph, Triples
+from kg_dist.store.graph import PreparedGraph, Triples, WeightedTriples, even_share
+
+_NONE = np.empty(0, np.int64)
 
 
 class Batch(NamedTuple):
@@ -43,6 +46,10 @@ class Batch(NamedTuple):
     """[queries], with typed negatives: the type that a query's negatives must have to count, or -1 for any."""
     negative_types: Tensor | None = None
     """Shaped like `negatives`."""
+    refuted: Tensor | None = None
+    """[m], if train has false triples: the positions of the queries that have an answer marked false."""
+    false_answers: Tensor | None = None
+    """[m]: one such answer for each."""
     step: int = 0
     triples_per_query: float = 1.0
     dropout_seed: int = 0
@@ -58,24 +65,26 @@ class BatchLoader:
         is_pooled = group.size > 1 and self.sampler is not None and config.train.corruption == "shared"
         self.pool = PooledNegatives(group, self.negatives.count) if is_pooled else None
         self._train = KnownTriples(graph, ["train"], always_index=True) if config.train.filtered_negatives else None
+        self._false = KnownTriples(graph, ["train"], always_index=True, truths=[False])
         self._relation_weights = None
         if (weight := config.train.question_weight) != 1:
             is_chosen = chosen_relations(graph, config.eval.relations)
             self._relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
 
-    def batches(self, triples: Iterable[Triples], first_step: int) -> Generator[Batch, None, None]:
+    def batches(self, steps: Iterable[WeightedTriples], first_step: int) -> Generator[Batch, None, None]:
         """For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
-        batches = (self.batch(these, step) for step, these in enumerate(triples, start=first_step))
+        batches = (self.batch(triples, step, weights) for step, (triples, weights) in enumerate(steps, first_step))
         return made_in_chunks(batches) if self._group.device.type == "cpu" else prefetched(batches)
 
-    def batch(self, triples: Triples, step: int) -> Batch:
+    def batch(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
         """triples: those of the whole step, which every worker is given. Returns this one's share, on its device."""
         whole = self.negatives.corrupt(triples, step)
         mine = whole.share(self._group.rank, self._group.size)
         encoded = mine._replace(negatives=mine.negatives[self.pool.mine]) if self.pool else mine
-        entities, positions = map(torch.from_numpy, compact(encoded.entities()))
+        refuted, false_ids = self._false_answers(mine.queries, step)
+        entities, positions = map(torch.from_numpy, compact(np.append(encoded.entities(), false_ids)))
         count, relation_ids = len(mine.queries.anchors), mine.queries.relation_ids
-        anchors, answers, negatives = positions.split([count, count, encoded.negatives.size])
+        anchors, answers, negatives, false = positions.split([count, count, encoded.negatives.size, len(false_ids)])
         if self.pool:
             negatives = self.pool.positions(entities, torch.from_numpy(mine.negatives))
         batch = Batch(
@@ -85,15 +94,37 @@ class BatchLoader:
             answers=answers,
             negatives=negatives.view(mine.negatives.shape),
             logq_corrections=self.negatives.logq_corrections(mine),
-            weights=_column(None if self._relation_weights is None else self._relation_weights[relation_ids]),
+            weights=_column(self._weights(weights, whole, relation_ids)),
             is_known=_column(None if self._train is None else known_among(mine, self._train)),
             wanted_types=_column(mine.types),
             negative_types=_column(self.negatives.types_of(mine.negatives)),
+            refuted=_column(refuted if self._false.count else None),
+            false_answers=false if self._false.count else None,
             step=step,
             triples_per_query=len(triples) / len(whole.queries.anchors),
             dropout_seed=derived_seed(self._config.seed, Purpose.DROPOUT, step, self._group.rank),
         )
         return to_device(batch, self._group.device)
+
+    def _weights(
+        self, of_triples: NDArray[np.float32] | None, whole: Corrupted, relation_ids: Ids
+    ) -> NDArray[np.float32] | None:
+        """For this worker's queries, which have those relation ids."""
+        of_relations = None if self._relation_weights is None else self._relation_weights[relation_ids]
+        if of_triples is None:
+            return of_relations
+        count = len(whole.queries.anchors)
+        mine = of_triples.repeat(count // len(of_triples))[
+            slice(*even_share(count, self._group.rank, self._group.size))
+        ]
+        return mine if of_relations is None else mine * of_relations
+
+    def _false_answers(self, queries: Queries, step: int) -> tuple[Ids, Ids]:
+        """The positions of the queries that have answers marked false in train, and one of those for each."""
+        if not self._false.count:
+            return _NONE, _NONE
+        draws = hash_ids(self._config.seed, Purpose.FALSE_ANSWERS, step, *queries) >> np.uint64(1)
+        return self._false.answers(queries).one_of_each(draws.astype(np.int64))
 
     def _neighbours(self, entities: Tensor, triples: Triples, whole: Corrupted, step: int) -> Neighbours | None:
         """Exclusions and draws follow from the whole step, so an entity has the same neighbours on every worker."""
@@ -105,7 +136,9 @@ class BatchLoader:
             excluded = self.sampler.adjacency.edges_of(links)
         if not options.resample:
             return self.sampler.sample(entities, None, excluded)
-        everyone = torch.from_numpy(compact(whole.entities())[0])
+        everyone = torch.from_numpy(
+            compact(np.append(whole.entities(), self._false_answers(whole.queries, step)[1]))[0]
+        )
         drawn = self.sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step), excluded)
         mine = torch.searchsorted(everyone, entities)
         return Neighbours(drawn.entities[mine], None if drawn.relation_ids is None else drawn.relation_ids[mine])

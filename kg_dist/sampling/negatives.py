@@ -81,7 +81,10 @@ class PopularNegativeSampler(NegativeSampler):
         super().__init__(config, graph.entity_count, graph.relation_counts())
         self.count = min(self.count, graph.entity_count)
         self._strata = StratifiedUnigramSampler(
-            graph.training_sample(), graph.entity_count, self.count, config.train.popular_negatives
+            map(graph.training_part, graph.sampled_parts()),
+            graph.entity_count,
+            self.count,
+            config.train.popular_negatives,
         )
         self._logq_corrections = torch.from_numpy(np.log(self._strata.sizes, dtype=np.float32))
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from kg_dist.graph.queries import Ids
-from kg_dist.store.graph import Triples
+from kg_dist.store.graph import WeightedTriples
 
 
 class StratifiedUnigramSampler:
-    def __init__(self, parts: Iterable[Triples], entity_count: int, count: int, exponent: float) -> None:
-        """An entity weighs (1 + its triples in `parts`) ** exponent. Those that have none take no memory."""
-        seen, degrees = np.unique(np.concatenate([part[:, ::2].astype(np.int32) for part in parts]), return_counts=True)
+    def __init__(self, parts: Iterable[WeightedTriples], entity_count: int, count: int, exponent: float) -> None:
+        """An entity weighs (1 + its triples' weight in `parts`) ** exponent. Those that have none take no memory."""
+        seen, degrees = _degrees(parts)
         order = np.argsort(-degrees, kind="stable")
         self._popular, self._unseen_before = seen[order], seen - np.arange(len(seen), dtype=np.int32)
         totals = np.append(0, np.cumsum((1.0 + degrees[order]) ** exponent))
@@ -30,6 +30,15 @@ class StratifiedUnigramSampler:
         nth = (positions[is_unseen] - len(self._popular)).astype(np.int32)
         ids[is_unseen] = nth + np.searchsorted(self._unseen_before, nth, side="right")
         return ids
+
+
+def _degrees(parts: Iterable[WeightedTriples]) -> tuple[np.ndarray, np.ndarray]:
+    """The entities that occur, and the summed weight of each one's triples."""
+    ends, weights = zip(*((part.triples[:, ::2].astype(np.int32), part.weights) for part in parts), strict=True)
+    if weights[0] is None:
+        return np.unique(np.concatenate(ends), return_counts=True)
+    seen, places = np.unique(np.concatenate(ends).ravel(), return_inverse=True)
+    return seen, np.bincount(places, np.concatenate(weights).repeat(2))
 
 
 def _cut(totals: np.ndarray, entity_count: int, count: int) -> Ids:

@@ -14,7 +14,7 @@ from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
 from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.locks import LOCK, locked, taken
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
 _OWN_CHECKSUM = "own_checksum"
 _DRAFT = ".partial"

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from kg_dist.config.parsing import ADDED_SINCE_RELEASE_1
+from kg_dist.config.schema import PREPARATION_KEYS
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, files_under
 from kg_dist.store.checksums import CheckedFiles
@@ -50,6 +51,19 @@ _NEIGHBOURS = pa.schema(
 _FEW_VALUES = ["relation", "relations.list.element", "type"]
 
 
+class WeightedTriples(NamedTuple):
+    triples: Triples
+    weights: NDArray[np.float32] | None = None
+    """[triples]. None if the graph has no weights."""
+
+    def take(self, which: slice | NDArray[np.int64]) -> "WeightedTriples":
+        return WeightedTriples(self.triples[which], None if self.weights is None else self.weights[which])
+
+
+def _as_triples(table: pa.Table) -> Triples:
+    return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1).astype(np.int64)
+
+
 def _triple_folder(split: str, true: bool) -> str:
     return f"{'triples' if true else 'false_triples'}/{split}"
 
@@ -78,8 +92,11 @@ def even_share(count: int, index: int, shares: int) -> tuple[int, int]:
 class GraphWriter:
     """Writes a prepared graph part by part. Entity and neighbour parts cover rising ranges of ids."""
 
-    def __init__(self, folder: AnyPath) -> None:
+    def __init__(self, folder: AnyPath, has_weights: bool = False, times: str | None = None) -> None:
+        """times: whether the triples have `numbers` or `dates`, if they have times."""
         self._folder = folder
+        time = pa.field("time", pa.timestamp("us") if times == "dates" else pa.float64())
+        self._triples = pa.schema([*_TRIPLES, *[pa.field("weight", pa.float32())] * has_weights, *[time] * bool(times)])
 
     def entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"entities/{part_name(part, 'parquet')}", row_groups, _ENTITIES)
@@ -88,13 +105,22 @@ class GraphWriter:
         self._write(_RELATIONS_FILE, [table], _RELATIONS)
 
     def triples(self, split: str, true: bool, part: int, row_groups: Iterable[pa.Table]) -> None:
-        self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", row_groups, _TRIPLES)
+        """Times come as floats: NaN if absent, and microseconds since 1970 for dates."""
+        row_groups = map(self._with_stored_times, row_groups) if "time" in self._triples.names else row_groups
+        self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", row_groups, self._triples)
 
     def neighbours(self, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"neighbours/{part_name(part, 'parquet')}", row_groups, _NEIGHBOURS)
 
     def finish(self, manifest: dict[str, Any]) -> None:
         write_manifest(self._folder / MANIFEST, _KIND, manifest)
+
+    def _with_stored_times(self, table: pa.Table) -> pa.Table:
+        times = pc.if_else(pc.is_nan(table["time"]), None, table["time"])
+        is_date = pa.types.is_timestamp(self._triples.field("time").type)
+        return table.drop_columns("time").append_column(
+            "time", times.cast(pa.int64(), safe=False) if is_date else times
+        )
 
     def _write(self, name: str, row_groups: Iterable[pa.Table], schema: pa.Schema) -> None:
         with (
@@ -124,7 +150,10 @@ class PreparedGraph:
         self.entity_count: int = manifest["counts"]["entities"]
         self.relation_count: int = manifest["counts"]["relations"]
         self.fingerprint: str = manifest["fingerprint"]
-        self.options: dict[str, Any] = manifest["options"]
+        added = {key: value for key, value in ADDED_SINCE_RELEASE_1.items() if key in PREPARATION_KEYS}
+        self.options: dict[str, Any] = added | manifest["options"]
+        self.mean_weight: float | None = manifest.get("mean_weight")
+        """Of the training triples. None if they have no weights."""
         self.partitions: int = self.options["prepare.partitions"]
 
     def files(self) -> list[str]:
@@ -152,8 +181,13 @@ class PreparedGraph:
         return self.manifest["counts"][split if true else f"{split}_false"]
 
     def triple_part(self, split: str, part: int, true: bool = True) -> Triples:
-        table = self._read_part(_triple_folder(split, true), part)
-        return np.stack([table[column].to_numpy() for column in COLUMNS], axis=1).astype(np.int64)
+        return _as_triples(self._read_part(_triple_folder(split, true), part, list(COLUMNS)))
+
+    def training_part(self, part: int) -> WeightedTriples:
+        if self.mean_weight is None:
+            return WeightedTriples(self.triple_part("train", part))
+        table = self._read_part(_triple_folder("train", True), part, [*COLUMNS, "weight"])
+        return WeightedTriples(_as_triples(table), table["weight"].to_numpy())
 
     def triple_parts(self, *splits: str, true: bool = True) -> Iterator[Triples]:
         for split in splits:
@@ -162,11 +196,14 @@ class PreparedGraph:
 
     def training_sample(self) -> Iterator[Triples]:
         """Enough parts to count popularity in. Each is a random sample, so the first few stand for a large graph."""
-        return islice(self.triple_parts("train"), -(-MOST_COUNTED * self.partitions // self.triple_count("train")))
+        return (self.triple_part("train", part) for part in self.sampled_parts())
 
-    def fact_parts(self, *splits: str) -> Iterator[Triples]:
-        """What the true triples of those splits make known."""
-        return map(self.with_mirrors, self.triple_parts(*splits))
+    def sampled_parts(self) -> range:
+        return range(self.partitions)[: -(-MOST_COUNTED * self.partitions // self.triple_count("train"))]
+
+    def fact_parts(self, *splits: str, true: bool = True) -> Iterator[Triples]:
+        """What the triples of those splits make known."""
+        return map(self.with_mirrors, self.triple_parts(*splits, true=true))
 
     def with_mirrors(self, triples: Triples) -> Triples:
         """Adds the reverse of each triple whose relation is declared symmetric."""

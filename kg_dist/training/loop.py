@@ -138,7 +138,7 @@ class TrainingLoop:
 
     def _close_epoch(self) -> None:
         progress, epoch, epochs = self.progress, self.progress.epoch, self._config.train.epochs
-        loss = progress.loss / self._graph.triple_count("train")
+        loss = progress.loss / (self._graph.triple_count("train") * (self._graph.mean_weight or 1))
         record = {"epoch": epoch, "loss": loss, "seconds": progress.seconds}
         progress.history.append(record)
         progress.loss = progress.seconds = 0.0

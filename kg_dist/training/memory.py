@@ -11,7 +11,7 @@ from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
 _PROCESS_BYTES = 900_000_000
-# The peak for each training triple, while they are sorted for filtered negatives.
+# The peak for each training triple, while they are sorted for filtered negatives, and for each false one.
 _FILTER_BYTES = 160
 _MOST_FITTED_TRIPLES, _SHORTLIST_FOR_ALL_OF_THEM = 20_000, 256
 # The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
@@ -59,10 +59,11 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
     each += _step_bytes(graph, config)
     if config.train.filtered_negatives:
         each += _FILTER_BYTES * graph.triple_count("train")
+    each += _FILTER_BYTES * graph.triple_count("train", true=False)
     if config.rules.enabled:
         fitted = min(graph.triple_count("valid"), most_fitted_triples(config))
         each += _EVIDENCE_BYTES * config.rules.shortlist * fitted
-        neighbours += 8 * (graph.entity_count + 2 * graph.triple_count("train"))
+        neighbours += 8 * (graph.entity_count + (3 if graph.mean_weight else 2) * graph.triple_count("train"))
     return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
 
 

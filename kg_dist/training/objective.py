@@ -4,7 +4,7 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, pad
 
 from kg_dist.config.schema import Config
 from kg_dist.distributed.pooled_negatives import PooledNegatives
@@ -33,7 +33,8 @@ class Objective(nn.Module):
         vectors = self.model.encode(rows, batch.block)
         if self._pool:
             vectors = self._pool.join(vectors, batch.negatives)
-        return self._fused_softmax(vectors, batch) if self._is_fused else self._from_scores(vectors, batch)
+        loss = self._fused_softmax(vectors, batch) if self._is_fused else self._from_scores(vectors, batch)
+        return loss if batch.refuted is None else loss + self._against_false_answers(vectors, batch)
 
     def _fused_softmax(self, vectors: Tensor, batch: Batch) -> Tensor:
         candidates = SoftmaxCandidates(
@@ -43,6 +44,8 @@ class Objective(nn.Module):
             logq_corrections=batch.logq_corrections,
             own_negative=self._options.own_negative,
             precision=self._precision,
+            weights=batch.weights,
+            left_out=_left_out(batch),
         )
         queries = cast(ProductScorer, self.model.scorer).scaled_queries(vectors, batch.anchors, batch.relation_ids)
         return self.model.kernels.sampled_softmax(queries, vectors, candidates)
@@ -63,9 +66,8 @@ class Objective(nn.Module):
         if self._options.own_negative:
             is_void |= batch.negatives == anchors
         in_use: Tensor | float = 1.0
-        if batch.wanted_types is not None:
-            wanted, count = batch.wanted_types[:, None], is_void.shape[1] + self._options.own_negative
-            is_other_type = (wanted >= 0) & (wanted != batch.negative_types)
+        if (is_other_type := _is_other_type(batch)) is not None:
+            count = is_void.shape[1] + self._options.own_negative
             is_void |= is_other_type
             in_use = (count - is_other_type.sum(dim=1)).clamp(min=1) / count
         drawn = scores.shared if shared else scores.listed[:, len(certain) :]
@@ -77,7 +79,24 @@ class Objective(nn.Module):
         if batch.is_known is not None:
             negatives = negatives.masked_fill(batch.is_known[:, -negatives.shape[1] :], -torch.inf)
         losses = self._loss(scores.listed[:, 0], negatives, in_use)
-        return (losses if batch.weights is None else losses * batch.weights).sum() + scores.penalty
+        penalty = scores.penalty
+        if isinstance(penalty, Tensor) and penalty.dim():
+            losses, penalty = losses + penalty, 0.0
+        return (losses if batch.weights is None else losses * batch.weights).sum() + penalty
+
+    def _against_false_answers(self, vectors: Tensor, batch: Batch) -> Tensor:
+        """A second loss of the same kind, for the queries that have an answer marked false: it is the one negative.
+
+        Among the sampled negatives it would count no more than the many that are merely not known to be true.
+        """
+        assert batch.refuted is not None
+        assert batch.false_answers is not None
+        these = batch.refuted
+        anchors = self.model.kernels.gather_dropout(vectors, batch.anchors[these], 0.0, 1.0)
+        listed = torch.stack([batch.answers[these], batch.false_answers], dim=1)
+        scores = self.model.scorer(anchors, batch.relation_ids[these], vectors, listed).listed
+        losses = self._loss(scores[:, 0], scores[:, 1:], 1.0)
+        return (losses if batch.weights is None else losses * batch.weights[these]).sum()
 
     def _loss(self, answers: Tensor, negatives: Tensor, in_use: Tensor | float) -> Tensor:
         if self._options.loss == "softmax":
@@ -87,3 +106,17 @@ class Objective(nn.Module):
         # Minus a distance is never positive, so without a shift no triple could be more likely than not.
         shift = self._options.margin if self.model.scorer.is_distance else 0.0
         return bce_loss(answers + shift, negatives + shift, in_use)
+
+
+def _is_other_type(batch: Batch) -> Tensor | None:
+    """[queries, n]: whether each negative lacks the type that its query wants."""
+    if batch.wanted_types is None:
+        return None
+    return (batch.wanted_types[:, None] >= 0) & (batch.wanted_types[:, None] != batch.negative_types)
+
+
+def _left_out(batch: Batch) -> Tensor | None:
+    """[queries, 1 + n]: for the anchor and then the negatives."""
+    if (is_other_type := _is_other_type(batch)) is None:
+        return batch.is_known
+    return pad(is_other_type, (1, 0)) if batch.is_known is None else pad(is_other_type, (1, 0)) | batch.is_known

@@ -19,7 +19,7 @@ from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.shortlists import SecondStage
 from kg_dist.ranking.type_prior import type_prior
 from kg_dist.rules.evidence import Reasoner
-from kg_dist.rules.graph import FILES, PathGraph, write_path_graph
+from kg_dist.rules.graph import PathGraph, path_files, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reranker import Reranker
 from kg_dist.rules.table import Rules
@@ -50,7 +50,7 @@ def add_rules(
     with group.folder_of_machine("kg-dist-paths-", partial(write_path_graph, graph)) as folder:
         paths = PathGraph.mapped(CheckedFiles(folder, None), graph)
         if group.is_rank_zero:
-            writer.path_graph(folder, FILES)
+            writer.path_graph(folder, path_files(graph))
     rules = _mined(config, paths, run, group, report)
 
     scope = EvaluationScope(graph, config.eval)

@@ -28,7 +28,7 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels, fused_kernels
 from kg_dist.ops.checks import fault
 from kg_dist.sampling.triples import shuffled_batches
-from kg_dist.store.graph import PreparedGraph, Triples
+from kg_dist.store.graph import PreparedGraph, WeightedTriples
 from kg_dist.training.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterat
     is_close = abs(found - expected) <= _LOSS_TOLERANCE * abs(expected)
     yield Finding(f"loss of {REPEATS} steps", is_close, f"{found:.6g}, and {expected:.6g} in plain torch")
 
-    yield from _routing(config, fused.kernels, fused.loader.batch(batches[0], 0).block)
+    yield from _routing(config, fused.kernels, fused.loader.batch(batches[0].triples, 0).block)
     train_fused, train_eager = (partial(_train, learner, batches, config.train.lr) for learner in (fused, eager))
     yield Finding("whole step, with sampling", None, _race(train_fused, train_eager, device))
     sampling = _milliseconds(lambda: list(fused.loader.batches(batches, 0)), device)
@@ -126,7 +126,7 @@ def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterat
         yield Finding("waits for the GPU in a step", None, f"{_waits(train_fused) / REPEATS:g}")
 
 
-def _train(learner: Learner, batches: list[Triples], rate: float) -> torch.Tensor:
+def _train(learner: Learner, batches: list[WeightedTriples], rate: float) -> torch.Tensor:
     return torch.stack([learner.step(batch, rate) for batch in learner.loader.batches(batches, 0)]).sum()
 
 

@@ -32,7 +32,7 @@ from kg_dist.graph.options import settle_for_graph
         ("cluster.address=127.0.0.1:9", ["127.0.0.1:9", "cluster.address"]),
         ("input.encoding=klingon", ["input.encoding", "utf-16"]),
         ("input.columns=[0,0,1]", ["input.columns", "different"]),
-        ("input.columns=[0,1]", ["input.columns", "3"]),
+        ("input.columns=[0,1]", ["input.columns", "input.relation"]),
         ("--config no-such-recipe", ["no-such-recipe", "quick"]),
     ],
 )

@@ -21,6 +21,7 @@ from helpers import (
     settled,
     stream_in_small_blocks,
     town_splits,
+    town_triples,
 )
 from kg_dist_example import RelationalEncoder, TuckER
 
@@ -29,6 +30,7 @@ from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.scheduling import settle_on_cpus
+from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.worker import work
@@ -63,6 +65,8 @@ CASES = {
     "empty shards, own models": OWN | {"train.batch_size": 1},
     # Two entities and batches of one triple leave workers without rows and without queries.
     "rules": RULES,
+    "weighted": RULES | {"train.negatives": 20, "router.resample": True, "router.neighbours": 3},
+    "weighted, own negatives": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 50},
     "empty shards": RULES | {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
     | {"train.filtered_negatives": True},
@@ -111,12 +115,17 @@ def runs(graph, tmp_path_factory):
     train = [("a", "r", "b"), ("b", "q", "a")]
     tiny = prepare_splits(root, train=train, valid=[("a", "q", "b")], test=[("b", "r", "a")])
     towns = prepare_splits(root / "towns", **town_splits())
+    marked = [(*row, n % 5 / 2, n % 9 > 0) for n, row in enumerate(town_triples())]
+    weighted = PreparedGraph(
+        kg_dist.prepare(marked, out=root / "weights", options={"input.weight": 3, "input.truth": 4})
+    )
 
     vectors = torch.randn(30, 16, generator=torch.Generator().manual_seed(0)).tolist()
     pl.DataFrame({"label": entity_labels(graph)[::2][:30], "vector": vectors}).write_parquet(root / "vectors.parquet")
 
     def job(case, workers, options):
         data = tiny if case.startswith("empty") else towns if case == "rules" else graph
+        data = weighted if case.startswith("weighted") else data
         folder = root / f"{case} {workers}"
         folder.mkdir(exist_ok=True)
         options = options | {key: root / name for key, name in options.items() if key == "train.init_from"}

@@ -1,6 +1,7 @@
 """The invented cases in `inputs/`, and real files as their owners wrote them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -19,13 +20,36 @@ CASES = sorted((Path(__file__).parents[1] / "inputs").iterdir())
 def test_each_case_gives_its_expected_result(cli, case, tmp_path):
     expected = json.loads((case / "expected.json").read_bytes())
     names = [expected["input"]] if isinstance(expected["input"], str) else expected["input"]
-    status, _, err = cli("prepare", *(case / name for name in names), *expected["options"], "--out", tmp_path / "out")
+    command = ["prepare", *(case / name for name in names), *expected["options"]]
+    status, _, err = cli(*command, "--out", tmp_path / "out")
+
+    def lacking(words, text):
+        return [word for word in words if word.lower() not in text.lower()]
+
+    def found(folder):
+        return set(labelled(PreparedGraph(tmp_path / folder)))
+
     if "error" in expected:
-        assert (status, [word for word in expected["error"] if word.lower() not in err.lower()]) == (2, [])
-        assert list(tmp_path.iterdir()) == []
-    else:
-        assert status == 0, err
-        assert set(labelled(PreparedGraph(tmp_path / "out"))) == set(map(tuple, expected["triples"]))
+        assert (status, lacking(expected["error"], err), list(tmp_path.iterdir())) == (2, [], [])
+        return
+    triples = set(map(tuple, expected["triples"]))
+    if status or found("out") != triples:
+        assert "or_warned" in expected or status == 2, err
+        complaints = "".join(line for line in err.splitlines() if line.startswith(("Warning", "Error")))
+        assert not lacking(expected.get("or_refused") or expected["or_warned"], complaints), err
+    if "fix" in expected:
+        status, _, err = cli(*command, *expected["fix"], "--out", tmp_path / "fixed")
+        assert (status, found("fixed")) == (0, triples), err
+
+
+@pytest.mark.parametrize("name", ["edge-id-first", "pandas-index", "printed-tuples", "relation-third", "truth-column"])
+def test_the_first_advice_gives_the_right_triples(cli, name, tmp_path):
+    expected = json.loads((CASES[0].parent / name / "expected.json").read_bytes())
+    command = ["prepare", CASES[0].parent / name / expected["input"]]
+    said = cli(*command, "--out", tmp_path / "first").err
+    advice = re.search(r"(input\.\w+=[\w\[\],]+ ?)+", said)[0].split()
+    assert cli(*command, *advice, "--out", tmp_path / "second").status == 0
+    assert set(labelled(PreparedGraph(tmp_path / "second"))) == set(map(tuple, expected["triples"]))
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_a_fourth_column_of_one_and_minus_one_marks_false_triples(read):
         ('a,r,b\n"two\nlines",r,b\nc,r,"open\nd,r,e\n', "dump.csv", ["line 4", "quote", "input.bad_rows"]),
         ("h,r,t\na,r,b\nParis, Texas,in,USA\n", "dump.csv", ["line 3", "4 fields instead of 3", "quotes"]),
         ("a r b\nb r c\nc r d\nNew York in USA\n", "dump.txt", ["line 4", "4 fields instead of 3"]),
-        ("big owl,small vole\nred fox,small vole\n", "dump.csv", ["line 1", "tail is missing"]),
+        ("big owl,small vole\nred fox,small vole\n", "dump.csv", ["two ends", "input.relation"]),
         ("<a> <b> <c> .\n", "dump.txt", ["input.format=ntriples"]),
         ('{"head": "a", "relation": "r", "tail": "b"}\n', "dump", ["input.format=jsonl"]),
         (b"PK", "dump.xlsx", ["Save the sheet as CSV"]),

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -88,8 +89,11 @@ def test_data_frames(frame):
     [
         (pd.DataFrame({"h": [1, None], "r": ["r", "r"], "t": [2, 3]}), "'h' holds Float64"),
         (pd.DataFrame({"h": ["a", None], "r": ["r", "r"], "t": [2, 3]}), "row 2: the head is missing"),
-        (pl.DataFrame({"h": ["a"], "t": ["b"]}), "only the columns 'h', 't'"),
-        ([("a", "r", "b")], "a data frame"),
+        (pl.DataFrame({"h": ["a"], "t": ["b"]}), "two ends without a relation"),
+        ([("a", "r", "b"), ("a", "r")], "row 2: the tail is missing"),
+        (np.array([[0.0, 1, 2]]), "holds Float64"),
+        (np.arange(3), "shape"),
+        ([1, 2, 3], "a data frame"),
     ],
 )
 def test_a_frame_that_cannot_be_read_is_refused(frame, words):

@@ -43,7 +43,10 @@ def test_a_step_never_reads_from_its_device(graph, monkeypatch, encoder, scorer)
     options = {"model.encoder": encoder, "model.scorer": scorer, "model.dim": 8, "cluster.precision": "bfloat16"}
     learner = Learner(settled(graph, options), graph, Group(device=torch.device("meta")))
     learner.begin_epoch(1000)
-    losses = [learner.step(batch, 0.1) for batch in learner.loader.batches(graph.triple_parts("train"), 0)]
+    losses = [
+        learner.step(batch, 0.1)
+        for batch in learner.loader.batches(map(graph.training_part, range(graph.partitions)), 0)
+    ]
     assert [loss.device.type for loss in losses] == ["meta"] * graph.partitions
 
 

@@ -26,10 +26,14 @@ def skewed_rows():
         {"input.duplicates": "keep", "split.symmetric": ["r1"]},
         {"split.by": "tail", "split.relations": ["r0", "r2"], "split.test": 0.3},
         {"given": True},
+        {"input.weight": 3, "input.time": 4, "input.truth": 5, "prepare.fanout": 16},
+        {"input.weight": 3, "input.time": 4, "split.by": "time", "split.symmetric": ["r1"], "input.duplicates": "keep"},
     ],
 )
 def test_tiny_buckets_give_the_same_graph(tmp_path, monkeypatch, options):
     rows, options = skewed_rows(), dict(options)
+    if "input.weight" in options:
+        rows = [(*row[:3], n % 7 / 3, n * 37 % 101 - 50, n % 9 > 0) for n, row in enumerate(rows)]
     cut = 700 if options.pop("given", False) else len(rows)
     files = [write_tsv(tmp_path / "train.tsv", rows[:cut]), write_tsv(tmp_path / "test.tsv", rows[cut:])]
     files = files if rows[cut:] else files[:1]
@@ -53,9 +57,9 @@ def test_more_buckets_than_entities(prepare, monkeypatch):
     ids=["hub", "copies"],
 )
 def test_neither_a_hub_nor_a_repeated_row_swells_a_bucket(prepare, monkeypatch, rows):
-    sizes, merged = [], pairs._merged
+    sizes, merged = [], pairs.merged
     monkeypatch.setattr(blocks, "BUCKET_ROWS", 200)
-    monkeypatch.setattr(pairs, "_merged", lambda rows, seed: sizes.append(len(rows.head)) or merged(rows, seed))
+    monkeypatch.setattr(pairs, "merged", lambda rows, *more: sizes.append(len(rows.head)) or merged(rows, *more))
     assert labelled(prepare(rows)) == sorted(set(rows))
     assert max(sizes) < 300
 

@@ -159,9 +159,9 @@ def test_checkpoints_follow_the_clock(dump, tmp_path, monkeypatch):
 
 
 def test_batches_go_on_from_any_position_without_reading_what_is_past(graph, monkeypatch):
-    whole = [batch.tolist() for batch in shuffled_batches(graph, 50, seed=1, epoch=2)]
+    whole = [batch.triples.tolist() for batch in shuffled_batches(graph, 50, seed=1, epoch=2)]
     for skip in range(len(whole) + 1):
-        assert [batch.tolist() for batch in shuffled_batches(graph, 50, 1, 2, skip)] == whole[skip:]
+        assert [batch.triples.tolist() for batch in shuffled_batches(graph, 50, 1, 2, skip)] == whole[skip:]
     read, triple_part = [], graph.triple_part
     monkeypatch.setattr(graph, "triple_part", lambda *which: read.append(which) or triple_part(*which))
     list(shuffled_batches(graph, 50, 1, 2, len(whole) - 1))

@@ -130,7 +130,7 @@ def test_a_block_holds_each_row_once():
 
 
 def test_an_epoch_gives_every_triple_once_in_its_own_order(graph):
-    first, again, second = (list(shuffled_batches(graph, 50, 0, epoch)) for epoch in (1, 1, 2))
+    first, again, second = ([batch.triples for batch in shuffled_batches(graph, 50, 0, epoch)] for epoch in (1, 1, 2))
     assert {len(batch) for batch in first[:-1]} == {50}
     first, again, second = (np.concatenate(batches).tolist() for batches in (first, again, second))
     assert first == again != second

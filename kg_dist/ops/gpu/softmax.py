@@ -18,6 +18,8 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: Softmax
     padded, width = scores.shape[1], queries.shape[1]
     weigh_row[(len(queries),)](
         scores, queries, vectors, *(part.contiguous() for part in candidates[:3]), *sums, candidates.logq_corrections,
+        *(scores if part is None else part.contiguous() for part in (candidates.weights, candidates.left_out)),
+        WEIGHTED=candidates.weights is not None, MASKED=candidates.left_out is not None,
         OWN_NEGATIVE=candidates.own_negative, COUNT=len(candidates.negatives), PADDED=padded, WIDTH=width,
         COLUMNS=min(triton.next_power_of_2(padded), _MOST_COLUMNS_AT_ONCE), SPAN=triton.next_power_of_2(width),
     )  # fmt: skip
@@ -26,10 +28,12 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: Softmax
 @triton.jit
 def _competing(
     row: tl.tensor, negatives: tl.tensor, columns: tl.tensor, answer: tl.tensor, own_entity: tl.tensor,
-    logq_corrections: tl.tensor, COUNT: tl.constexpr,
+    logq_corrections: tl.tensor, left_out: tl.tensor, COUNT: tl.constexpr, MASKED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     entities = tl.load(negatives + columns, mask=columns < COUNT, other=-1)
     counts = (columns < COUNT) & (entities != answer) & (entities != own_entity)
+    if MASKED:
+        counts = counts & (tl.load(left_out + 1 + columns, mask=columns < COUNT, other=1) == 0)
     corrections = tl.load(logq_corrections + columns, mask=counts, other=0.0)
     return tl.load(row + columns, mask=counts, other=-float("inf")) + corrections
 
@@ -38,9 +42,11 @@ def _competing(
 def weigh_row(
     scores: tl.tensor, queries: tl.tensor, vectors: tl.tensor, anchors: tl.tensor, answers: tl.tensor,
     negatives: tl.tensor, losses: tl.tensor, query_gradients: tl.tensor, vector_gradients: tl.tensor,
-    logq_corrections: tl.tensor, OWN_NEGATIVE: tl.constexpr, COUNT: tl.constexpr, PADDED: tl.constexpr,
+    logq_corrections: tl.tensor, weights: tl.tensor, left_out: tl.tensor, WEIGHTED: tl.constexpr,
+    MASKED: tl.constexpr, OWN_NEGATIVE: tl.constexpr, COUNT: tl.constexpr, PADDED: tl.constexpr,
     WIDTH: tl.constexpr, COLUMNS: tl.constexpr, SPAN: tl.constexpr,
 ) -> None:  # fmt: skip
+    """`weights` is read only if WEIGHTED, and `left_out` only if MASKED."""
     query = tl.program_id(0).to(tl.int64)
     row, cells = scores + query * PADDED, tl.arange(0, SPAN)
     inside = cells < WIDTH
@@ -51,24 +57,29 @@ def weigh_row(
     own_vector = tl.load(vectors + own_entity * WIDTH + cells, mask=inside, other=0.0)
     right = tl.sum(asking * answer_vector, axis=0)
     own = tl.where(own_entity == answer, -float("inf"), tl.sum(asking * own_vector, axis=0))
+    marks = left_out + query * (COUNT + 1)
+    if MASKED:
+        own = tl.where(tl.load(marks) == 0, own, -float("inf"))
+    weight = tl.load(weights + query) if WEIGHTED else 1.0
 
     top = tl.maximum(right, own)
     wrong = tl.exp(own - top)
     for first in range(0, PADDED, COLUMNS):
-        drawn = _competing(row, negatives, first + tl.arange(0, COLUMNS), answer, own_entity, logq_corrections, COUNT)
+        columns = first + tl.arange(0, COLUMNS)
+        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, MASKED)
         higher = tl.maximum(top, tl.max(drawn, axis=0))
         wrong = wrong * tl.exp(top - higher) + tl.sum(tl.exp(drawn - higher), axis=0)
         top = higher
     total = wrong + tl.exp(right - top)
     for first in range(0, PADDED, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, COUNT)
+        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, MASKED)
         # With fewer columns than threads, several threads read each score, and all must do so before one writes it.
         tl.debug_barrier()
-        tl.store(row + columns, tl.exp(drawn - top) / total, mask=columns < PADDED)
+        tl.store(row + columns, weight * tl.exp(drawn - top) / total, mask=columns < PADDED)
 
-    tl.store(losses + query, top - right + tl.log(total))
-    on_right, on_own = -wrong / total, tl.exp(own - top) / total
+    tl.store(losses + query, weight * (top - right + tl.log(total)))
+    on_right, on_own = -weight * wrong / total, weight * tl.exp(own - top) / total
     tl.store(query_gradients + query * WIDTH + cells, on_right * answer_vector + on_own * own_vector, mask=inside)
     tl.atomic_add(vector_gradients + answer * WIDTH + cells, on_right * asking, mask=inside, sem="relaxed")
     if OWN_NEGATIVE:

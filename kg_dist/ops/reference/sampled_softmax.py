@@ -18,6 +18,10 @@ class SoftmaxCandidates(NamedTuple):
     own_negative: bool
     precision: torch.dtype = torch.float32
     """Of the products with the negatives."""
+    weights: Tensor | None = None
+    """[queries]: the factor on each one's loss."""
+    left_out: Tensor | None = None
+    """[queries, 1 + n]: whether the anchor, and then each negative, does not count."""
 
 
 def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
@@ -31,4 +35,8 @@ def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandida
     own = listed[:, 1:].masked_fill(certain[:, 1:] == certain[:, :1], -torch.inf)
     void = (certain[:, :, None] == candidates.negatives).any(dim=1)
     drawn = drawn.to(queries.dtype) + torch.where(void, -torch.inf, candidates.logq_corrections)
-    return -torch.cat([listed[:, :1], own, drawn], dim=1).log_softmax(dim=1)[:, 0].sum()
+    wrong = torch.cat([own, drawn], dim=1)
+    if candidates.left_out is not None:
+        wrong = wrong.masked_fill(candidates.left_out[:, -wrong.shape[1] :], -torch.inf)
+    losses = -torch.cat([listed[:, :1], wrong], dim=1).log_softmax(dim=1)[:, 0]
+    return (losses if candidates.weights is None else losses * candidates.weights).sum()

@@ -1,0 +1,71 @@
+"""Reads the results of a SPARQL query as TSV: a table whose header names variables, and whose cells are RDF terms."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+from pyoxigraph import Literal, RdfFormat, parse
+
+from kg_dist.config.schema import InputOptions
+from kg_dist.ingest.columns import Roles
+from kg_dist.ingest.delimited import DelimitedReader
+from kg_dist.ingest.descriptions import NAMING_PREDICATES, described_by_name, naming
+from kg_dist.ingest.lines import TextFile
+from kg_dist.ingest.pieces import Piece, Tally
+from kg_dist.ingest.sources import Source
+
+_HEADER = re.compile(r"\?\w+(\t\?\w+)+")
+_NODE = r"^(<.*>|_:.*)$"
+
+
+def is_sparql_result(source: Source, options: InputOptions) -> bool:
+    first = TextFile(source.file, options.encoding).start(1, options.skip_rows)
+    return options.header is not False and any(map(_HEADER.fullmatch, first))
+
+
+class SparqlReader(DelimitedReader):
+    def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
+        layout = {"header": True, "delimiter": "\t", "quoting": False}
+        super().__init__(source, options.model_copy(update=layout), roles)
+
+    def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return super()._checked(rows.with_columns(_texts(rows[name]) for name in self.selection.attributes))
+
+    def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
+        for rows in super()._rows(piece, tally):
+            if self.roles.are_triples:
+                rows = self._without_literals(rows, tally)
+            labels = [name for name in self._wanted if name in self.roles.names or name.endswith("'s type")]
+            yield rows.with_columns(self._labels_of(rows[name]) for name in labels)
+
+    def _without_literals(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        is_literal = ~rows["tail"].str.contains(_NODE)
+        if "relation" in rows.columns:
+            named = rows.filter(is_literal, pl.col("relation").is_in([f"<{iri}>" for iri in NAMING_PREDICATES]))
+            found = zip(self._labels_of(named["head"]), named["relation"], map(_literal, named["tail"]), strict=True)
+            if namings := [naming(head, iri[1:-1], name.value, name.language) for head, iri, name in found]:
+                tally.descriptions.append(described_by_name(namings))
+        if self.options.literals == "keep":
+            is_literal &= rows["tail"].str.contains(r'^"\s*"([@^]|$)')
+        tally.left_out["literals"] += int(is_literal.sum())
+        return rows.filter(~is_literal)
+
+    def _labels_of(self, terms: pl.Series) -> pl.Series:
+        return _texts(terms).zip_with(~terms.str.starts_with("_:").fill_null(False), terms + self.source.blank_suffix)
+
+
+def _texts(terms: pl.Series) -> pl.Series:
+    """IRIs without their brackets, and literals' values."""
+    quoted = terms.filter(terms.str.contains("^[\"']")).unique()
+    values = pl.Series([_literal(term).value for term in quoted], dtype=pl.String)
+    bare = terms.str.replace(r"^<(.+)>$", "${1}")
+    return terms.replace_strict(quoted, values, default=None, return_dtype=pl.String).fill_null(bare)
+
+
+def _literal(term: str) -> Literal:
+    """Endpoints are loose with escapes, so a term that does not parse is kept as it stands."""
+    try:
+        (statement,) = parse(f"<s:> <p:> {term} .", RdfFormat.TURTLE, lenient=True)
+    except (SyntaxError, ValueError):
+        return Literal(term)
+    return statement.object if isinstance(statement.object, Literal) else Literal(term)
