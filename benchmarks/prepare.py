@@ -1,7 +1,7 @@
 """Times `kg-dist prepare` on generated, skewed tab-separated files, each run a process of its own.
 
-Usage: python benchmarks/prepare.py FOLDER [speed] [scale] [hub] [line]
-FOLDER keeps the generated files between runs, and needs 25 GB.
+Usage: python benchmarks/prepare.py FOLDER [speed] [scale] [hub] [line] [attributes]
+FOLDER keeps the generated files between runs, and needs 40 GB.
 """
 
 import gzip
@@ -35,17 +35,17 @@ def measure(*command: str | Path, before: Callable[[], None] | None = None) -> M
     return Measured(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9, os.waitstatus_to_exitcode(status))
 
 
-def run(program: list[str | Path], file: Path) -> Measured:
+def run(program: list[str | Path], file: Path, *options: str) -> Measured:
     out = file.with_name("out")
     shutil.rmtree(out, ignore_errors=True)
     os.sync()  # Or this run pays for the writes of the last.
-    if (measured := measure(*program, file, "--out", out)).status:
+    if (measured := measure(*program, file, *options, "--out", out)).status:
         sys.exit(f"{program} failed on {file}.")
     return measured
 
 
-def prepare(file: Path) -> Measured:
-    return run(["-m", "kg_dist", "prepare"], file)
+def prepare(file: Path, *options: str) -> Measured:
+    return run(["-m", "kg_dist", "prepare"], file, *options)
 
 
 def describe(name: str, runs: tuple[Measured, ...]) -> str:
@@ -81,6 +81,14 @@ def hub(folder: Path) -> None:
     )
 
 
+def attributes(folder: Path) -> None:
+    plain, marked = generated(folder, 100_000_000), generated(folder, 100_000_000, has_attributes=True)
+    options = "input.weight=3", "input.time=4", "input.truth=5", "split.by=time"
+    with_them, without = prepare(marked, *options), prepare(plain)
+    sides = f"{describe('with', (with_them,))}; {describe('without', (without,))}"
+    print(f"Time of 100M rows with weights, dates and truth: {with_them.seconds / without.seconds:.2f}. {sides}.")
+
+
 def line(folder: Path) -> None:
     file, cap = folder / "line.tsv.gz", 3 * 10**9
     file.write_bytes(gzip.compress(b"x" * 10**8) * 40)
@@ -91,6 +99,6 @@ def line(folder: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    for part in (speed, scale, hub, line):
+    for part in (speed, scale, hub, line, attributes):
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             part(Path(sys.argv[1]))
