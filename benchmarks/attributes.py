@@ -61,13 +61,13 @@ def time(folder: Path, data: Path) -> None:
     for name, by in (("random", "triple"), ("time", "time")):
         options = {"input.time": 3, "split.by": by}
         run = kg_dist.run(file_of(data / "icews14", "train"), out=folder / f"icews-{name}", options=options)
-        test, tables = run.metrics["test"], run.folder / "prepared/triples"
+        test, tables = run.metrics["test"], Path(run) / "prepared/triples"
         latest, earliest = (
-            pl.read_parquet(tables / "train")["time"].max(),
-            pl.read_parquet(tables / "valid")["time"].min(),
+            pl.read_parquet(tables / "train")["time"].cast(pl.Date).max(),
+            pl.read_parquet(tables / "valid")["time"].cast(pl.Date).min(),
         )
         print(f"ICEWS14, {name}: {stages(test)}; {test['unseen']} of {test['triples']} unseen")
-        print(f"Train ends at {latest}, and valid starts at {earliest}.")
+        print(f"Train ends at {latest!s}, and valid starts at {earliest!s}.")
 
 
 def false(folder: Path, data: Path) -> None:

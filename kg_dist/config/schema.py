@@ -102,7 +102,10 @@ class InputOptions(OptionGroup):
     @field_validator("columns", "entity_columns", mode="before")
     @classmethod
     def _brackets_are_optional(cls, columns: Any) -> Any:
-        return [column.strip() for column in columns.split(",")] if isinstance(columns, str) else columns
+        if not isinstance(columns, str):
+            return columns
+        listed = columns[1:-1] if columns.startswith("[") and columns.endswith("]") else columns
+        return [column.strip() for column in listed.split(",")]
 
     @field_validator("columns", "entity_columns")
     @classmethod

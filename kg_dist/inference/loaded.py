@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 import torch
 from numpy.typing import NDArray
 
@@ -29,7 +30,7 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.store.graph import PreparedGraph, even_share
+from kg_dist.store.graph import COLUMNS, PreparedGraph, even_share
 from kg_dist.store.model import (
     CALIBRATION,
     MINED_RULES,
@@ -69,6 +70,8 @@ class LoadedModel:
         self.known, self.false = KnownTriples(self.facts), KnownTriples(self.facts, truths=[False])
         self.added_links: dict[int, Links] = {}
         """Of the unseen entities that were given a vector after training. Their ids follow the graph's."""
+        self.waiting_false = pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String))
+        """By label: triples that were marked false, and name an entity that later facts may still bring."""
         self._predictors: dict[bool, Predictor] = {}
 
     def changed(self, facts: PreparedGraph, entities: Labels) -> Self:
@@ -123,7 +126,7 @@ class LoadedModel:
     def input_options(self, config: Config) -> InputOptions:
         """For a file that is put to the model. It need not look like the dump, but may well do so."""
         own = self.config.input.model_dump(
-            include={"columns", "header", "delimiter", "skip_rows", "relation", "typed_ids", "unwrap", "truth"},
+            include={"columns", "header", "delimiter", "skip_rows", "relation", "typed_ids", "unwrap"},
             exclude_defaults=True,
         )
         if own and not config.input.model_fields_set:

@@ -14,7 +14,7 @@ from kg_dist.graph.extended import ExtendedGraph, Types
 from kg_dist.inference.labels import Labels, ids_of_triples
 from kg_dist.inference.loaded import Links, LoadedModel
 from kg_dist.models.encoder import row_from_neighbours
-from kg_dist.store.graph import Triples
+from kg_dist.store.graph import COLUMNS, Triples
 
 _AT_ONCE = 2048
 
@@ -24,16 +24,16 @@ def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel
 
     Only those between a new entity and an old one shape a vector.
     """
-    old_count, links = model.entities.count, given.filter("true")
+    old_count, (links, false) = model.entities.count, true_and_false(model, given)
     model.relations.known_ids(links["relation"].unique(maintain_order=True))
     ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
     labels = ends.filter(model.entities.ids_of(ends).is_null())
     entities = model.entities.followed_by(labels)
     triples = ids_of_triples(entities, model.relations, links).to_numpy().astype(np.int64)
     types = with_types_of(labels, model.types, model.config.input.type_separator)
-    grown = model.changed(
-        ExtendedGraph(model.facts, triples, false_among(given, entities, model), types, keeps_triples=True), entities
-    )
+    false_ids, waiting = usable_and_waiting(false, entities, model.relations)
+    grown = model.changed(ExtendedGraph(model.facts, triples, false_ids, types, keeps_triples=True), entities)
+    grown.waiting_false = waiting
     if model.has_rules and len(triples):
         grown.reasoner = model.reasoner.on(model.reasoner.graph.with_triples(triples, entities.count))
     if not len(labels) or not model.has_vectors:
@@ -54,11 +54,17 @@ def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel
     return grown
 
 
-def false_among(rows: pl.DataFrame, entities: Labels, model: LoadedModel) -> Triples:
-    """One that names something unknown could never be an answer, and is left out."""
-    return (
-        ids_of_triples(entities, model.relations, rows.filter(~pl.col("true"))).drop_nulls().to_numpy().astype(np.int64)
-    )
+def true_and_false(model: LoadedModel, given: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """By label, with the false triples that the model has waiting. As in `prepare`, one that is both is false."""
+    true, false = (given.filter(pl.col("true") == truth).select(COLUMNS) for truth in (True, False))
+    return true.join(false, COLUMNS, "anti", maintain_order="left"), pl.concat([model.waiting_false, false])
+
+
+def usable_and_waiting(false: pl.DataFrame, entities: Labels, relations: Labels) -> tuple[Triples, pl.DataFrame]:
+    """By id, those whose labels are all known, and by label the others."""
+    ids = ids_of_triples(entities, relations, false)
+    is_known = ids.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
+    return ids.filter(is_known).to_numpy().astype(np.int64), false.filter(~is_known)
 
 
 def with_types_of(labels: pl.Series, types: Types, separator: str) -> Types:

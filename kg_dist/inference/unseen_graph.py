@@ -8,10 +8,10 @@ import polars as pl
 from kg_dist.core.errors import UserError
 from kg_dist.evaluation.calibration import Calibration
 from kg_dist.graph.extended import ExtendedGraph
-from kg_dist.inference.labels import Labels, ids_of_triples
+from kg_dist.inference.labels import Labels, ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.predictions import known_rows
-from kg_dist.inference.unseen_entities import false_among, with_types_of
+from kg_dist.inference.unseen_entities import true_and_false, usable_and_waiting, with_types_of
 from kg_dist.ops.catalogue import Kernels
 from kg_dist.preparation.ids import hash_labels
 from kg_dist.ranking.predictor import Predictor
@@ -20,12 +20,13 @@ from kg_dist.ranking.type_prior import type_prior
 from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Floats
 from kg_dist.rules.reranker import Reranker
+from kg_dist.store.graph import join_triples
 from kg_dist.store.model import PRIOR_RERANKER
 
 
 def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     """rows: triples by label, and `true`. Those of a relation that the model lacks are left out, with a warning."""
-    reasoner, facts = model.reasoner, rows.filter("true")
+    reasoner, (facts, false) = model.reasoner, true_and_false(model, rows)
     if not len(facts):
         raise UserError("The graph has no true triple. Give the facts to answer on.")
     only_relations = facts.with_columns(
@@ -38,8 +39,11 @@ def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     entities = Labels.of_these(labels)
     triples = ids_of_triples(entities, model.relations, facts).to_numpy().astype(np.int64)
     types = with_types_of(labels, ([], np.empty(0, np.int32)), model.config.input.type_separator)
-    graph = ExtendedGraph(model.graph, triples, false_among(rows, entities, model), types, keeps_triples=False)
+    earlier = labels_of_triples(model.entities, model.relations, join_triples(list(model.false.parts())))
+    false_ids, waiting = usable_and_waiting(pl.concat([earlier, false]), entities, model.relations)
+    graph = ExtendedGraph(model.graph, triples, false_ids, types, keeps_triples=False)
     moved = _WithoutVectors(model).changed(graph, entities)
+    moved.waiting_false = waiting
     moved.reasoner = reasoner.on(PathGraph.of_triples(triples, entities.count, reasoner.graph.inverses))
     return moved
 

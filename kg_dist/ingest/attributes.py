@@ -1,17 +1,24 @@
 """What a row may carry besides its triple: its truth, its weight and its time."""
 
+import re
+
 import polars as pl
 
 from kg_dist.core.errors import UserError
 
-YES = ("1", "+1", "1.0", "true", "t", "yes", "y")
-NO = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n")
+YES = ("1", "+1", "1.0", "true", "t", "yes", "y", "positive", "pos", "correct")
+NO = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n", "negative", "neg", "incorrect")
 LARGEST_WEIGHT = 1e12
 """The optimisers square a gradient in 32 bits."""
 _ISO = (
     r"^\+?(?P<month>\d{4}-\d\d)(?P<day>-\d\d)?(?:[T ](?P<minute>\d\d:\d\d)(?P<second>:\d\d(?:\.\d+)?)?)?"
     r" ?(?:Z|UTC|(?P<offset>[+-]\d\d(?::?\d\d)?))?$"
 )
+
+
+def is_negation(column: str) -> bool:
+    """Whether a column of that name says that a row is false, as Biolink's `negated` does."""
+    return bool(re.fullmatch(r"(is[ _]?)?(negated|negation|negative|false|fake|wrong|incorrect)", column.lower()))
 
 
 def truths(texts: pl.Series, is_negation: bool) -> pl.Series:
@@ -27,7 +34,9 @@ def weights(texts: pl.Series) -> pl.Series:
 
 def times(texts: pl.Series, time_format: str | None) -> pl.Series:
     """A number as it is, and a date as microseconds since 1970. A date without an offset is in UTC."""
-    plain = texts.clear(len(texts)).cast(pl.Float64) if time_format else numbers(texts)
+    # 01022014 and 05.2020 are dates, which would sort wrongly as numbers.
+    is_number = ~texts.str.contains(r"^0\d(\d{4,}|\.\d{4})$") & (not time_format)
+    plain = pl.select(pl.when(is_number).then(numbers(texts))).to_series()
     if not plain.has_nulls():
         return plain
     distinct = texts.drop_nulls().unique()
@@ -53,7 +62,7 @@ def describe_fault(attribute: str, text: str | None, time_format: str | None) ->
     wanted = {
         "truth": "1, 0, -1, true, false, yes or no",
         "weight": f"a number from 0 to {LARGEST_WEIGHT:.0e}",
-        "time": f"a date in input.time_format={time_format}"
+        "time": f"a date in input.time_format={time_format} (ISO dates need no format)"
         if time_format
         else "an ISO date or a number (other spellings need input.time_format, such as %d/%m/%Y)",
     }
@@ -69,4 +78,6 @@ def _completed(texts: pl.Series) -> pl.Series:
 
 
 def _dates(texts: pl.Series, time_format: str) -> pl.Series:
-    return texts.str.to_datetime(time_format, time_unit="us", strict=False).dt.epoch("us").cast(pl.Float64)
+    dates = texts.str.to_datetime(time_format, time_unit="us", strict=False)
+    # %Y also takes two digits, and would put 01/06/98 in the first century.
+    return pl.select(pl.when(dates.dt.year().abs() >= 100).then(dates.dt.epoch("us").cast(pl.Float64))).to_series()

@@ -14,7 +14,7 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, full_path
 from kg_dist.ingest.columns import TRIPLES, Roles
-from kg_dist.ingest.frames import frame_batches, frame_columns
+from kg_dist.ingest.frames import CONVERSION_FAULTS, as_series, frame_batches, frame_columns
 from kg_dist.ingest.pieces import Piece, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.sources import Source
@@ -24,8 +24,6 @@ PIECE_ROWS = 2**22
 
 
 class ColumnarReader(Reader):
-    header: Sequence[str]
-
     @abstractmethod
     def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
         """The number of rows before each batch, and its columns at those positions."""
@@ -35,7 +33,11 @@ class ColumnarReader(Reader):
         """Gives the first rows of the column at a position."""
 
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
-        wanted = {name: at for name, at in self._wanted.items() if at is not None and at < len(self.header)}
+        wanted = {name: at for name, at in self._wanted.items() if at is not None and at < len(self._names)}
+        for name, at in wanted.items():
+            if at in self._unreadable and at in self.selection.used:
+                raise UserError(f"{self.source.name}: cannot read {self._names[at]!r} as the {name}. Make it text.")
+        wanted = {name: at for name, at in wanted.items() if at not in self._unreadable}
         absent = {name: pl.lit(None, pl.String) for name in self.roles.names if name not in wanted}
         for before, columns in self._batches(piece, tally, list(wanted.values())):
             rows = pl.DataFrame(
@@ -43,19 +45,26 @@ class ColumnarReader(Reader):
             )
             is_empty = pl.all_horizontal(pl.col(list(wanted)).fill_null("") == "")
             rows = self._checked(rows.with_columns(**absent)).with_row_index("row", before + 1)
+            rows = self._below_header(rows)
             if len(bad := rows.filter(~pl.col("whole"), ~is_empty)):
                 self._report_bad_rows(bad, tally)
             yield rows.filter("whole")
 
+    def _select_among(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._unreadable: set[int] = set()
+        self._select(names, self._sample)
+
     def _sample(self, size: int) -> pl.DataFrame:
         """A column that cannot be made text is null."""
         cells, columns = self._first_cells(size), {}
-        for position in range(len(self.header)):
-            with suppress(pa.ArrowException, pl.exceptions.PolarsError, TypeError):
+        for position in range(len(self._names)):
+            try:
                 columns[str(position)] = self._as_text("", cells(position))
-        rows = pl.DataFrame(columns)
-        absent = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
-        return pl.DataFrame({str(at): columns.get(str(at), absent) for at in range(len(self.header))})
+            except CONVERSION_FAULTS:
+                self._unreadable.add(position)
+        absent = pl.repeat(None, len(pl.DataFrame(columns)), dtype=pl.String, eager=True)
+        return pl.DataFrame({str(at): columns.get(str(at), absent) for at in range(len(self._names))})
 
     def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
         row = bad.row(0, named=True)
@@ -79,10 +88,11 @@ class ParquetReader(ColumnarReader):
     def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
         super().__init__(source, options, roles)
         with self._opened() as file:
-            self._stored = file.schema_arrow.names
+            # pandas saves the row numbers of a filtered frame.
+            self._stored = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
             self._group_rows = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
         self._from_path = {key: value for key, value in _hive_keys(source.file) if key not in self._stored}
-        self._select([*self._stored, *self._from_path], self._sample)
+        self._select_among([*self._stored, *self._from_path])
 
     def pieces(self) -> list[Piece]:
         before = itertools.accumulate(self._group_rows, initial=0)
@@ -90,7 +100,7 @@ class ParquetReader(ColumnarReader):
         return [Piece(groups[0], groups[-1] + 1) for groups in (list(run) for _, run in runs)]
 
     def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
-        names = [self.header[position] for position in positions]
+        names = [self._names[position] for position in positions]
         first = before = sum(self._group_rows[: piece.start])
         groups = range(len(self._group_rows))[piece.start : piece.stop]
         with self._opened() as file:
@@ -104,12 +114,12 @@ class ParquetReader(ColumnarReader):
     def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
         with self._opened() as file:
             batch = next(file.iter_batches(size), None) or pa.RecordBatch.from_pylist([], file.schema_arrow)
-        return lambda position: self._column(batch, self.header[position])
+        return lambda position: self._column(batch, self._names[position])
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pl.Series:
         if name in self._from_path:
             return pl.repeat(self._from_path[name], len(batch), dtype=pl.String, eager=True)
-        return pl.Series(name, batch.column(batch.schema.names.index(name)))
+        return as_series(name, batch.column(batch.schema.names.index(name)))
 
     @contextmanager
     def _opened(self) -> Iterator[pq.ParquetFile]:
@@ -123,7 +133,7 @@ class ParquetReader(ColumnarReader):
 class FrameReader(ColumnarReader):
     def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
         super().__init__(source, options, roles)
-        self._select(frame_columns(source.frame), self._sample)
+        self._select_among(frame_columns(source.frame))
 
     def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
         frame = self.source.frame

@@ -36,7 +36,7 @@ _ENTITY_WORDS = (
     ("neo4jlabel", "type", "entitytype", "nodetype", "kind", "category", "class", "labels"),
 )
 # Neo4j writes `:START_ID`, `person:START_ID(Person)` or `name:string`.
-_ID_WORDS, _TYPE_WORDS = "nodeid|entityid|index|idx|id|uri|iri|name|key", "type|kind|category|class"
+_ID_WORDS, _TYPE_WORDS = "nodeid|entityid|index|idx|id|uri|iri|name|key", "type|kind|category|class|table"
 _NEO4J = re.compile(r":(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?\W*$", re.IGNORECASE)
 
 
@@ -116,7 +116,7 @@ def type_of_end(header: Sequence[str], end: int) -> int | str | None:
     """Its id space, or the position of its type column: `source_type` for `source_id`, and `type1` for `id1`."""
     names = _plain_names(header)
     stem = re.sub(rf"({_ID_WORDS})(?=\d*$)", "", names[end], count=1)
-    stems = [re.subn(rf"(node|entity)?({_TYPE_WORDS})(?=\d*$)", "", name, count=1) for name in names]
+    stems = [re.subn(rf"(node|entity)?({_TYPE_WORDS})(?=\d*$)|^({_TYPE_WORDS})", "", name, count=1) for name in names]
     return id_space(header[end]) or next((at for at, found in enumerate(stems) if stem and found == (stem, 1)), None)
 
 

@@ -29,9 +29,11 @@ _OTHER_FORMATS = {
 
 
 class DelimitedReader(Reader):
+    has_header_among_rows = False
+
     def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
         super().__init__(source, options, roles)
-        self._file = TextFile(source.file, options.encoding)
+        self._file = TextFile(source.file, options.encoding, options.unwrap)
         self._layout = layout = find_layout(self._file, options, roles)
         if not options.format and not options.delimiter and extension(source.file) not in (".csv", ".tsv"):
             self._refuse_other_formats(layout.first_text)
@@ -110,13 +112,16 @@ class DelimitedReader(Reader):
         row = bad.row(0, named=True)
         fault, hint = self._fault(row)
         on_top = bad["line"].filter(bad["line"] <= self._layout.lines_above + _FIRST_LINES + 1)
-        if piece.start == 0 and not self.header and 0 < len(on_top) <= _FIRST_LINES:
+        is_first = row["line"] <= max(self._layout.first_line, self._layout.lines_above + 1)
+        if piece.start == 0 and not self.header and is_first and 0 < len(on_top) <= _FIRST_LINES:
             hint += f" If it is a title, use input.skip_rows={on_top[-1]}."
         self._bad_rows(tally, len(bad), lambda: f"{self._file.place(piece, row['line'])}: {fault}", hint)
 
     def _fault(self, row: dict[str, Any]) -> tuple[str, str]:
         """What is wrong, and an option that may help."""
         text, delimiter = repr(row["text"][:60]), self._layout.dialect.name
+        if row["broken"] and row["text"].startswith("("):
+            return f"a quote ends before a bracket in {text}", " If rows stand in brackets, use input.unwrap=true."
         if row["broken"]:
             return f"a quote is not closed, or not doubled, in {text}", " If quotes are text, use input.quoting=false."
         if row["whole"]:
@@ -146,7 +151,8 @@ class DelimitedReader(Reader):
         yield from super()._doubts_about(first_rows)
         first = first_rows.row(0)[:3]
         if self.options.header is None and not self.header:
-            if has_header_words(self.first_row) or first_row_stands_apart(first_rows, self.roles.names):
+            is_numbered = self.first_row == list(map(str, range(len(self.first_row))))
+            if is_numbered or has_header_words(self.first_row) or first_row_stands_apart(first_rows, self.roles.names):
                 yield (
                     f"its first row {quoted(first)} was read as a triple. If it is a header, set input.header=true, "
                     f"and if it is a title, input.skip_rows={self._layout.first_line}."

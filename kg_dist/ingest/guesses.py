@@ -8,7 +8,7 @@ from kg_dist.config.parsing import spell
 from kg_dist.core.errors import UserError
 from kg_dist.ingest.attributes import numbers
 from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, has_header_words, quoted
-from kg_dist.ingest.suspicions import FEWEST_ROWS, counts_upwards, likeliest_order
+from kg_dist.ingest.suspicions import FEWEST_ROWS, are_a_period, counts_upwards, likeliest_order, overlap
 
 # A few rows raise a suspicion, and many confirm it: in a large graph, the first few may all have different heads.
 _SAMPLES = 200, 50_000
@@ -41,12 +41,21 @@ def _fault(
 ) -> str | None:
     wanted, filled = len(roles.names), [position for position in free if rows.to_series(position).count()]
     listing = f"has the columns {quoted(header, 20)}" if header else f"has {len(free)} column{'s' * (len(free) != 1)}"
+    if len(filled) >= 3 and _are_row_ids(rows, filled, wanted, header):
+        are_ends = roles == EDGES or len(filled) == 3
+        order = filled[1:3] if are_ends else likeliest_order(rows, filled[1:4])
+        has_header = may_be_header and (header or not rows.item(0, filled[0]) or _starts_apart(rows, filled[0]))
+        more = " input.header=true" * bool(has_header) + " input.relation=NAME" * (are_ends and roles == TRIPLES)
+        return (
+            f"{listing}, and the first looks like row ids. Choose the columns, probably with "
+            f"input.columns={spell(order)}{more}. If those are the heads, give input.columns={spell(free[:wanted])}."
+        )
     if roles == TRIPLES and len(free) == 2:
         return f"{listing}, which are two ends without a relation. Name one for all rows with input.relation=NAME."
     if len(free) < wanted:
         hint = " If it has more, set input.delimiter." if may_be_header else ""
         return f"{listing} to take a triple from, which is too few. Give a head, a relation and a tail.{hint}"
-    if roles == TRIPLES and header and (ends := EDGES.recognise(header)):
+    if roles == TRIPLES and header and (ends := EDGES.recognise(header)) and not are_a_period(rows, header, ends):
         is_in_order = len(free) == 3 and ends == (free[0], free[2]) and not _is_numeric(rows.to_series(free[1]))
         if not is_in_order:
             head, tail = (header[end or 0] for end in ends)
@@ -54,14 +63,6 @@ def _fault(
                 f"{listing}: two ends, but no relation. Name one for all rows with input.relation=NAME, "
                 f"or its column with input.columns=[{head},COLUMN,{tail}]."
             )
-    if len(filled) > wanted and _are_row_ids(rows, filled):
-        order = likeliest_order(rows, filled[1:4]) if roles == TRIPLES else filled[1:3]
-        has_header = may_be_header and (header or not rows.item(0, filled[0]) or _starts_apart(rows, filled[0]))
-        return (
-            f"{listing}, and the first looks like row ids. Choose the columns, probably with "
-            f"input.columns={spell(order)}{' input.header=true' * bool(has_header)}. "
-            f"If those are the heads, give input.columns={spell(free[:wanted])}."
-        )
     if header and len(filled) > wanted:
         if_data = " If that row is data, set input.header=false." * may_be_header
         return (
@@ -84,14 +85,21 @@ def _starts_with_header(rows: pl.DataFrame) -> bool:
     )
 
 
-def _are_row_ids(rows: pl.DataFrame, columns: list[int]) -> bool:
+def _are_row_ids(rows: pl.DataFrame, columns: list[int], wanted: int, header: Sequence[str] | None) -> bool:
+    """wanted: the columns that the rows need besides."""
     ids, *others = (rows.to_series(position) for position in columns)
+    # pandas writes nothing above its index.
+    if len(rows) > 1 and not (header[columns[0]] if header else ids[0]) and _is_numeric(ids):
+        return ids.null_count() <= 1 and (bool(header) or all(column[0] for column in others))
+    if len(others) < wanted:
+        return False
+    *labels, last = others[:wanted]
     if counts_upwards(ids):
-        return True
-    # Numbers or dates behind a triple are its attributes, and then each head may well have one row.
-    has_attributes = all(column.str.contains(r"^[-+.]?\d").all() for column in others[2:] or others[1:])
-    is_apart = ids.is_unique().all() and not ids.is_in(pl.concat(others).implode()).any()
-    return len(ids) >= _FEWEST_IDS and is_apart and not has_attributes
+        return not (last.str.contains(r"^-?1$|^[-+]?\d*[.-]\d").all() and last.count())
+    # Each head may well have one row. It is the last column that shows whether the triple starts one later.
+    is_apart = len(ids) >= _FEWEST_IDS and ids.is_unique().all() and not overlap(ids, pl.concat(others))
+    is_an_end = overlap(last.unique(), pl.concat(labels)) > 0.1 or labels[-1].n_unique() < labels[0].n_unique()
+    return is_apart and is_an_end and not last.str.contains(r"^[-+.]?\d").all()
 
 
 def _starts_apart(rows: pl.DataFrame, position: int) -> bool:

@@ -14,10 +14,11 @@ import xxhash
 from kg_dist.config.schema import InputOptions, flatten
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, ObjectPath, locate
+from kg_dist.ingest.arrays import rows_as_frame
 from kg_dist.ingest.benchmarks import BENCHMARKS
 from kg_dist.ingest.builtin import builtin_links
 from kg_dist.ingest.formats import open_reader
-from kg_dist.ingest.frames import is_frame, rows_as_frame
+from kg_dist.ingest.frames import is_frame
 from kg_dist.ingest.pieces import WHOLE, Tally
 from kg_dist.ingest.reader import Reader
 from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole

@@ -8,7 +8,7 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import EDGES, Roles, find_name, quoted
+from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, find_name, quoted
 from kg_dist.ingest.json_records import DECODER, JsonReader, cells, field_names, parse
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import Piece, Tally
@@ -27,7 +27,15 @@ def is_one_document(source: Source, options: InputOptions) -> bool:
     records = [parse(line) for line in lines]
     if records[0] is None:
         return 2 * sum(isinstance(record, dict | list) for record in records) < len(records)
-    return len(records) == 1 and (not records[0] or bool(_lists_of_rows(records[0])) or '"@' in lines[0][:20])
+    names = field_names(records)
+    is_row = any(roles.recognise(names) for roles in (TRIPLES, EDGES)) or any(
+        map(names.__contains__, options.columns or ())
+    )
+    return (
+        len(records) == 1
+        and not is_row
+        and (not records[0] or bool(_lists_of_rows(records[0])) or '"@context"' in lines[0])
+    )
 
 
 class JsonDocumentReader(JsonReader):
@@ -71,6 +79,7 @@ class JsonDocumentReader(JsonReader):
         records = _lists_of_rows(self._document()).get(self._key, [])
         for first in range(0, len(records), _BATCH):
             rows = self._checked(cells(records[first : first + _BATCH], self._keys)).with_row_index("row", first + 1)
+            rows = self._below_header(rows)
             if len(bad := rows.filter(~pl.col("whole"))):
                 self._report_bad_rows(bad, tally)
             tally.bytes_read = self.source.size * (first + len(rows)) // len(records)
@@ -85,6 +94,10 @@ class JsonDocumentReader(JsonReader):
 def _lists_of_rows(document: Any) -> dict[str, list[Any]]:
     """By key. The top list has the empty one."""
     values = document if isinstance(document, dict) else {"": document}
+    # pandas' orient="split" keeps the names apart from the rows.
+    names, rows = values.get("columns"), values.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return {"data": [dict(zip(map(str, names), row, strict=False)) for row in rows]}
     return {
         key: rows
         for key, rows in values.items()

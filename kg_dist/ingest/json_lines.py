@@ -42,14 +42,14 @@ class JsonLinesReader(JsonReader):
 
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         for lines in self._lines(piece, tally):
-            rows = self._checked(self._cells(lines["text"]).hstack(lines))
+            rows = self._below_header(self._checked(self._cells(lines["text"]).hstack(lines)))
             if len(bad := rows.filter(~pl.col("whole"))):
                 self._report_bad_rows(bad, piece, tally)
             yield rows.filter("whole")
 
     def _cells(self, texts: pl.Series) -> pl.DataFrame:
         keys = self._keys
-        if self.header and not any("." in str(key) for key in keys.values()):
+        if self._names and not any("." in str(key) for key in keys.values()):
             # Arrow is the quicker, but takes a block only if each line is an object whose wanted values are strings.
             schema = pa.schema([(key, pa.string()) for key in keys.values() if key is not None])
             content = texts.str.join("\n").cast(pl.Binary).item()

@@ -20,7 +20,7 @@ Key = str | int | None
 class JsonReader(Reader):
     def _select_among(self, records: Sequence[Any]) -> None:
         """records: the first rows."""
-        names = field_names(records)
+        self._names = names = field_names(records)
         width = max((len(record) for record in records if isinstance(record, list)), default=0)
         keys: Sequence[Key] = names if names else range(width)
         self._select(names or None, lambda size: cells(records[:size], {str(at): key for at, key in enumerate(keys)}))
@@ -28,7 +28,7 @@ class JsonReader(Reader):
     @property
     def _keys(self) -> dict[str, Key]:
         """Where each wanted column is in a record."""
-        if not (header := self.header):
+        if not (header := self._names):
             return dict(self._wanted)
         return {name: header[at] if at is not None and at < len(header) else None for name, at in self._wanted.items()}
 

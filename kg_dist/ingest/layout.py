@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.columns import EDGES, Roles, find_name, quoted
+from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, find_name, quoted
 from kg_dist.ingest.dialects import SPACES, WIDE_SPACES, Dialect
 from kg_dist.ingest.lines import TextFile
 from kg_dist.ingest.pieces import WHOLE, Tally
@@ -68,6 +68,10 @@ class _Survey:
             self._delimiter = self._delimiter or hint[1]
         self._split: dict[str, list[Row]] = {}
         self._doubts: list[str] = []
+        # KONECT's and Matrix Market's files start so.
+        if remarks := (~self._sample["text"].str.contains(r"^%( |%|$)")).arg_max():
+            self._lines_above, self._sample = self._sample["line"][remarks - 1], self._sample.slice(remarks)
+            self._doubts += [f"passed over its first {remarks} lines, which start with %."] * (not options.skip_rows)
 
     def layout(self) -> Layout:
         options, roles = self._options, self._roles
@@ -85,24 +89,28 @@ class _Survey:
                     f"{header.line}. If these are all triples, set input.header=false."
                 )
         dialect, names = Dialect.of(delimiter, options.quoting), header.fields if header else None
-        if names and self._has_row_names(
-            len(names), [row for row in self._content(delimiter) if row.line > lines_above]
-        ):
+        if names and self._has_row_names(names, [row for row in self._content(delimiter) if row.line > lines_above]):
             names, width = ["", *names], width + 1
         first_text = next((row.text for row in self._content(delimiter)), "")
         first_row, first_line = (first.fields, first.line) if first else ([], 0)
         return Layout(dialect, names, width, lines_above, first_row, first_line, first_text, self._doubts)
 
-    def _has_row_names(self, names: int, rows: list[Row]) -> bool:
+    def _has_row_names(self, names: list[str], rows: list[Row]) -> bool:
         """R writes them in front of each row, and nothing above them. A last column without a name looks alike."""
-        if not rows or any(len(row.fields) != names + 1 for row in rows):
+        if not rows or any(len(row.fields) != len(names) + 1 for row in rows):
             return False
-        firsts, lasts = ([row.fields[end].strip() for row in rows] for end in (0, -1))
-        if len(set(firsts)) < len(firsts) or not any(lasts):
+        columns = [[row.fields[at].strip() for row in rows] for at in range(len(names) + 1)]
+        if len(set(columns[0])) < len(rows) or not any(columns[-1]):
             return False
-        if firsts == [str(number) for number in range(1, len(rows) + 1)]:
+        are_numbers = all(first.isdecimal() for first in columns[0])
+        if are_numbers and rows[0].text.startswith('"'):
             return True
-        if all(re.match(r"[-+.]?\d", last) for last in lasts) and not all(first.isdecimal() for first in firsts):
+        if self._roles == TRIPLES and (positions := self._roles.recognise(names)):
+            # The relation is the column with the fewer values.
+            unshifted, shifted = (len(set(columns[(positions[1] or 0) + shift])) for shift in (0, 1))
+            if shifted > unshifted:
+                return False
+        if not are_numbers and all(re.match(r"[-+.]?\d", last) for last in columns[-1]):
             return False
         self._doubts.append(
             "its header is one name short, so its first column was taken for row names. If it is the last column "

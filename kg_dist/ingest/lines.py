@@ -29,6 +29,8 @@ class TextFile:
 
     path: AnyPath
     encoding: str
+    unwraps: bool = False
+    """Whether `lines` takes off the brackets around each."""
 
     def pieces(self, head_lines: int = 0) -> list[Piece]:
         """Byte ranges that end with a line. The first holds at least `head_lines` lines."""
@@ -84,6 +86,8 @@ class TextFile:
             if (zero := content.find(b"\0")) >= 0:
                 raise self._undecodable(self.place(piece, first + content.count(b"\n", 0, zero)))
             lines = split_lines(content).to_frame().with_row_index("line", first)
+            if self.unwraps:
+                lines = lines.with_columns(pl.col("text").str.replace(r"^\s*[(\[{](.*)[)\]}],?\s*$", "${1}"))
             if len(lines := lines.slice(max(0, skip + 1 - first) if piece.start == 0 else 0)):
                 yield lines
 

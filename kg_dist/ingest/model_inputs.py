@@ -9,9 +9,9 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
+from kg_dist.ingest.arrays import rows_as_frame
 from kg_dist.ingest.columns import QUERIES
 from kg_dist.ingest.formats import open_reader
-from kg_dist.ingest.frames import rows_as_frame
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.pieces import Tally
 from kg_dist.ingest.reading import Findings, count_left_out, warn_of_doubts
@@ -80,7 +80,7 @@ def _input(given: Any, options: InputOptions) -> RawInput:
     if isinstance(given, list | tuple) and not given:
         raise UserError("Give at least one triple, as (head, relation, tail).")
     # The order of a tuple is no guess, and a few triples that are put to a model need not look like a graph.
-    if (frame := rows_as_frame(given)) is not given and frame.columns == ["0", "1", "2"] and not options.relation:
+    if (frame := rows_as_frame(given)) is not given and list(frame.columns) == ["0", "1", "2"] and not options.relation:
         given = frame.rename(dict(zip(frame.columns, COLUMNS, strict=True)))
     source = resolve_input(given, options)
     if not isinstance(source, RawInput):

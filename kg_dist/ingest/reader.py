@@ -12,7 +12,7 @@ from kg_dist.ingest import attributes
 from kg_dist.ingest.columns import ENTITIES, TRIPLES, Roles, id_space
 from kg_dist.ingest.descriptions import described_by_type
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.ingest.selection import Sampler, Selection, select_columns
+from kg_dist.ingest.selection import Sampler, Selection, is_header, is_unnamed, select_columns
 from kg_dist.ingest.sources import Source
 from kg_dist.ingest.suspicions import bracket_doubts, row_doubts
 from kg_dist.store.graph import COLUMNS
@@ -24,11 +24,14 @@ class Reader(ABC):
     """Reads one source. Making one looks at the source's start only; each piece can then be read in any process."""
 
     has_columns = True
+    has_header_among_rows = True
+    """Whether columns that have no names may get them from the first row, as lists read from a CSV file do."""
 
     def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
         self.source, self.options, self.roles = source, options, roles
         self.selection = Selection(tuple(range(len(roles.names))))
         self.header: Sequence[str] | None = None
+        self._header_is_row = False
         if not self.has_columns:
             for key in options.model_dump(
                 include={*options.attributes, "relation", "typed_ids"}, exclude_defaults=True
@@ -77,8 +80,19 @@ class Reader(ABC):
             cells = pl.all().str.strip_chars()
             return sampler(size).select(pl.when(cells != "").then(cells))
 
-        self.header = header
-        self.selection = select_columns(self.source, self.options, self.roles, header, trimmed)
+        if self.has_header_among_rows and is_unnamed(header) and len(first := trimmed(1).fill_null("")):
+            self._header_is_row = is_header(first.row(0), self.options, self.roles)
+        self.header = list(first.row(0)) if self._header_is_row else header
+        self.selection = select_columns(
+            self.source, self.options, self.roles, self.header, lambda size: trimmed(size)[int(self._header_is_row) :]
+        )
+
+    def _below_header(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self._header_is_row or not self.header:
+            return rows
+        labels = zip(self.roles.names, self.selection.positions, strict=True)
+        named = (pl.col(name).str.strip_chars().eq_missing(self.header[at]) for name, at in labels if at is not None)
+        return rows.filter(~pl.all_horizontal(named))
 
     def _doubts_about(self, first_rows: pl.DataFrame) -> Iterator[str]:
         if self.selection.is_guessed:
@@ -112,8 +126,7 @@ class Reader(ABC):
         for name, position in self.selection.attributes.items():
             texts = rows[name].str.strip_chars()
             if name == "truth":
-                # Biolink's edges have this column, which says the opposite.
-                values = attributes.truths(texts, is_negation=self.column_name(position).lower() == "negated")
+                values = attributes.truths(texts, attributes.is_negation(self.column_name(position)))
             else:
                 values = (
                     attributes.times(texts, self.options.time_format) if name == "time" else attributes.weights(texts)
@@ -149,10 +162,6 @@ class Reader(ABC):
     def _labels(self) -> list[pl.Expr]:
         labels = {name: pl.col(name) for name in self.roles.names}
         if self.options.unwrap:
-            ends = {"head": r"^\s*[(\[{]", "tail": r"[)\]}]\s*$"}
-            is_wrapped = pl.all_horizontal(pl.col(end).str.contains(bracket) for end, bracket in ends.items())
-            for end, bracket in ends.items():
-                labels[end] = pl.when(is_wrapped).then(labels[end].str.replace(bracket, "")).otherwise(labels[end])
             wrapping = r"""(?s)^\s*(?:'(.+)'|"(.+)"|<(.+)>)\s*$"""
             labels = {name: label.str.replace(wrapping, "${1}${2}${3}") for name, label in labels.items()}
         if self.options.trim:

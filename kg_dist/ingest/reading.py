@@ -9,6 +9,7 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
+from kg_dist.ingest.attributes import is_negation
 from kg_dist.ingest.columns import EDGES, ENTITIES, quoted
 from kg_dist.ingest.delimited import DelimitedReader
 from kg_dist.ingest.formats import open_reader
@@ -19,6 +20,9 @@ from kg_dist.ingest.suspicions import are_truth_values, marks_truth
 from kg_dist.store.graph import COLUMNS
 
 log = logging.getLogger(__name__)
+
+_OTHER_FLAGS = {"key", "directed", "is_directional"}
+"""Columns of networkx and STRING that hold such values, and mean something else."""
 
 Findings = dict[Reader, list[Tally]]
 """A tally for each piece of each source."""
@@ -79,7 +83,8 @@ def is_marked(reader: Reader, tallies: list[Tally]) -> bool:
     """Whether a column tells the source's true triples from false ones: the one that was named, or the fourth."""
     if "truth" in reader.selection.attributes:
         return True
-    return reader.options.marks and marks_truth(_flag_values(tallies).get(reader.fourth, set()))
+    may_mark = reader.options.marks and not is_negation(reader.column_name(reader.fourth or 0))
+    return may_mark and marks_truth(_flag_values(tallies).get(reader.fourth, set()))
 
 
 def kind_of_times(findings: Findings) -> str | None:
@@ -188,10 +193,14 @@ def _layout(reader: Reader, tallies: list[Tally]) -> str:
 
 def _truth_doubts(reader: Reader, tallies: list[Tally], everyones: dict[str, set[str]]) -> Iterator[str]:
     """everyones: by column, the values in all sources, since the false rows may have a file of their own."""
-    if reader.options.marks and not is_marked(reader, tallies):
-        for name in map(reader.column_name, _flag_values(tallies)):
-            if are_truth_values(everyones[name]):
-                yield f"every row was read as true. If the column {name} says which are, set input.truth={name}."
+    if not reader.options.marks or is_marked(reader, tallies):
+        return
+    for name in (reader.column_name(at) for at, values in _flag_values(tallies).items() if values - {""}):
+        # A column that says "false" may be empty otherwise.
+        if are_truth_values(everyones[name] | ({"no"} if is_negation(name) else set())) and name not in _OTHER_FLAGS:
+            meaning = "false" if is_negation(name) else "true"
+            yield f"all rows were read as true. If 1 or yes in column {name} means {meaning}, set input.truth={name}."
+            return
 
 
 def _doubts(reader: Reader, tallies: list[Tally], reordered: list[Reader]) -> Iterator[str]:

@@ -9,9 +9,10 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.attributes import NO, YES
+from kg_dist.ingest.attributes import NO, YES, is_negation
 from kg_dist.ingest.columns import (
     EDGES,
+    TRIPLES,
     Positions,
     Roles,
     find_name,
@@ -23,6 +24,7 @@ from kg_dist.ingest.columns import (
 )
 from kg_dist.ingest.guesses import refuse_unlikely_guess
 from kg_dist.ingest.sources import Source
+from kg_dist.ingest.suspicions import are_a_period, are_truth_values
 
 SAMPLED_ROWS = 200
 # What libraries call a column that has no name.
@@ -54,6 +56,21 @@ class Selection:
         return {position for position in parts if isinstance(position, int)}
 
 
+def is_unnamed(header: Sequence[str] | None) -> bool:
+    return not header or all(map(_NUMBERED.fullmatch, header))
+
+
+def is_header(row: Sequence[str], options: InputOptions, roles: Roles) -> bool:
+    """row: the first of an array. Single letters may well be a small example's labels."""
+    if options.header is not None:
+        return options.header
+    chosen = [name for name in (*(options.columns or ()), *options.attributes.values()) if isinstance(name, str)]
+    is_recognised = roles.recognise(row) or (roles == TRIPLES and EDGES.recognise(row))
+    return any(find_name(name, row) is not None for name in chosen if name) or bool(
+        is_recognised and min(map(len, row)) > 1
+    )
+
+
 def select_columns(
     source: Source, options: InputOptions, roles: Roles, header: Sequence[str] | None, sampler: Sampler
 ) -> Selection:
@@ -78,7 +95,7 @@ class _Selector:
         free = ["" if position in found.attributes.values() else name for position, name in enumerate(names)]
         if self.options.columns:
             found.positions = roles.choose(self.source.name, self.options.columns, names)
-        elif header and (recognised := roles.recognise(free)):
+        elif header and (recognised := roles.recognise(free)) and not self._are_a_period(names, recognised):
             found.positions = recognised
             if roles.are_triples:
                 self._check_relation(found, free)
@@ -90,8 +107,13 @@ class _Selector:
         if roles.are_triples:
             found.end_types = self._end_types(found)
             if ignored := set(range(len(names))) - found.used:
-                found.flags = [position for position in sorted(ignored) if self._holds_only(position, {*YES, *NO})]
+                found.flags = [
+                    at for at in sorted(ignored) if self._holds_only(at, {*YES, *NO}, or_nothing=is_negation(names[at]))
+                ]
         return found
+
+    def _are_a_period(self, names: Sequence[str], positions: Positions) -> bool:
+        return self.roles.are_triples and len(names) > 3 and are_a_period(self.sampler(SAMPLED_ROWS), names, positions)
 
     def _attributes(self, names: Sequence[str]) -> dict[str, int]:
         """In a given split, only what training needs must be in every file."""
@@ -105,13 +127,18 @@ class _Selector:
 
     def _check_relation(self, found: Selection, names: list[str]) -> None:
         """names: a header that was recognised."""
-        others = (at for at in relation_columns(names) if at not in found.positions)
+        kind = find_name("kind", names)
+        others = (at for at in (*relation_columns(names), kind) if at is not None and at not in found.positions)
         telling = (at for at in others if not self._holds_only(at, _KINDS_OF_ROW, or_nothing=True))
         if self.roles == EDGES:
             if (rival := next(telling, None)) is not None:
                 found.doubts.append(f"ignored {names[rival]!r}. If it holds the relation, drop input.relation.")
             return
         head, relation, tail = found.positions
+        if find_name("label", names) == relation and are_truth_values(self._values(relation or 0)):
+            found.doubts.append(
+                "its relations are truth values. If they are meant so, give input.relation=NAME input.truth=label."
+            )
         if find_name("type", names) != relation or not self._holds_only(relation or 0, _KINDS_OF_ROW):
             found.doubts += header_doubts(names, found.positions)
         elif (rival := next(telling, None)) is not None:
@@ -122,7 +149,7 @@ class _Selector:
     def _guess(self, found: Selection, names: list[str]) -> None:
         roles, name = self.roles, self.source.name
         free = [position for position in range(len(names)) if position not in found.attributes.values()]
-        is_named = bool(self.header) and not all(map(_NUMBERED.fullmatch, names))
+        is_named = not is_unnamed(self.header)
         if roles.are_triples:
             may_be_header = not self.header and self.options.header is None
             refuse_unlikely_guess(name, roles, names, free, is_named, may_be_header, self.sampler)
@@ -141,13 +168,16 @@ class _Selector:
         if len(usable) < 2 and self.options.typed_ids:
             raise UserError(
                 f"{self.source.name} gives no types for input.typed_ids. Name each end's type column after it, "
-                "as source_type for source_id, or drop the option."
+                f"as source_type for source_id{', and set input.header=true' * (not self.header)}. Or drop the option."
             )
         return usable if len(usable) == 2 else {}
 
     def _holds_only(self, position: int, words: set[str], or_nothing: bool = False) -> bool:
-        values = set(self.sampler(SAMPLED_ROWS).to_series(position).drop_nulls().str.to_lowercase()) - {""}
+        values = self._values(position)
         return values <= words and (bool(values) or or_nothing)
+
+    def _values(self, position: int) -> set[str]:
+        return set(self.sampler(SAMPLED_ROWS).to_series(position).drop_nulls().str.to_lowercase())
 
 
 def _listed(roles: Roles) -> str:

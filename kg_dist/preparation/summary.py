@@ -42,7 +42,9 @@ def _details(graph: PreparedGraph) -> dict[str, int]:
         "Comment lines passed over": rows["comments"],
         "Triples with a literal object dropped (see input.literals)": rows["literals"],
         "Statements about triples dropped": rows["triple_terms"],
-        "Triples marked false, never trained on as true": sum(graph.triple_count(s, False) for s in SPLITS),
+        "Triples marked false, never trained on as true (see input.marks)": sum(
+            graph.triple_count(s, False) for s in SPLITS
+        ),
         "Rows dropped because their triple is also marked false": rows["contradicted"],
         "Rows of weight 0 left out": rows.get("weightless", 0),
         "Entities that appear only after train's time": graph.manifest["degrees"]["none"] * is_by_time,

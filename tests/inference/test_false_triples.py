@@ -44,6 +44,13 @@ def test_false_rows_among_added_facts_are_left_out_too(model):
         assert triples(change([*facts, (*best, -1)]).predict(**query)) != {best}
 
 
+def test_a_false_row_waits_for_its_entity_and_holds_on_another_graph(model):
+    false = ("Person::new", "knows", "Person::0")
+    later = model.with_links([(*false, -1)]).with_links([("Person::new", "lives in", "Town::0")])
+    assert false not in triples(later.predict(head="Person::new", relation="knows", k=1000))
+    assert triples(model.on_graph(TRUE).predict_many([(*row[:2], None) for row in FALSE[:9]])).isdisjoint(FALSE)
+
+
 def test_training_ranks_them_lower(tmp_path):
     options = {
         "model.dim": 16,

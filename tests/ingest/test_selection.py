@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from collections import namedtuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ from helpers import clustered_triples, labelled, tables, triples, write_tsv
 
 import kg_dist
 from kg_dist import UserError
+from kg_dist.config.schema import InputOptions
+from kg_dist.ingest.inputs import resolve_input
 from kg_dist.store.graph import PreparedGraph
 
 ROWS = clustered_triples(4, 4)
@@ -55,6 +59,13 @@ def test_an_edge_list_takes_its_relation_from_the_option(read, caplog, content, 
         ([*ROWS, ("caf\u00e9", "in", "cafe\u0301")], r"'cafe\u0301' and 'caf\xe9'"),
         ([*ROWS, ("a", "well\u00a0before", "b")], "different relations"),
         ([(f"<{head}>", relation, f"<{tail}>") for head, relation, tail in ROWS], "input.unwrap=true"),
+        ([(n % 7, n % 11, 1082040961 + n) for n in range(60)], "input.relation=NAME input.weight=2 (or input.time)"),
+        ([("source", "target", "label"), ("a", "b", 1), ("b", "c", 0)], "input.relation=NAME input.truth=label"),
+        (
+            [("s", "p", "o", "negated"), ("a", "r", "b", ""), ("b", "r", "c", True)],
+            "means false, set input.truth=negated",
+        ),
+        ([(0, 1, 2), (5, 0, 1), (1, 1, 5)], "input.header=true"),
         ([("My", "own", "graph"), *ROWS], "input.skip_rows=1"),
     ],
 )
@@ -63,13 +74,62 @@ def test_a_guess_that_may_be_wrong_gets_a_warning(prepare, caplog, rows, words):
     assert words in caplog.text
 
 
-def test_rows_that_each_have_their_own_head_and_a_number_are_no_row_ids(read):
-    rows = [(f"user {n * 7 % 30}", "likes", f"item {n % 3}") for n in range(30)]
-    assert triples(read("".join("\t".join([*row, "0.5\n"]) for row in rows))) == rows
+@pytest.mark.parametrize(("head", "fourth"), [("user {}", "0.5"), ("user {}", "PMID:{}"), ("{}", "0.9"), ("{}", "1")])
+def test_heads_that_each_have_one_row_are_no_row_ids(read, head, fourth):
+    rows = [(head.format(n), "likes", f"item {n % 3}") for n in range(30)]
+    assert triples(read("".join("\t".join([*row, fourth.format(n)]) + "\n" for n, row in enumerate(rows)))) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("person,relation,company,start,end\nann,works at,acme,2001,2005\n", "[HEAD,RELATION,TAIL]"),
+        ("person,role,company,from,to\nann,cook,acme,2001-05-01,\n", "[HEAD,RELATION,TAIL]"),
+        (",0,1,2\n7,a,r,b\n3,b,r,c\n7,c,r,a\n", "input.columns=[1,2,3] input.header=true."),
+        (",user,item\n7,a,x\n3,b,y\n", "input.columns=[1,2] input.header=true input.relation=NAME"),
+    ],
+)
+def test_a_guess_that_is_nearly_always_wrong_is_refused(read, content, words):
+    with pytest.raises(UserError, match=re.escape(words)):
+        read(content, "a.csv")
+
+
+Backwards = namedtuple("Backwards", "tail relation head")
+FRAME = pd.DataFrame(ROWS, columns=["head", "relation", "tail"])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        [("tail", "relation", "head"), *(row[::-1] for row in ROWS)],
+        [Backwards(*row[::-1]) for row in ROWS],
+        FRAME.to_dict("records"),
+        FRAME.assign(note="x").set_index("head"),
+        FRAME.assign(at=pd.Timestamp("2024-01-01T10:00+05:30"), size=pd.Interval(0, 1), huge=2**70, odd=1j),
+        FRAME.assign(odd=1j),
+        json.dumps([["tail", "relation", "head"], *(row[::-1] for row in ROWS)]),
+        FRAME[["tail", "relation", "head"]].to_json(orient="split"),
+    ],
+    ids=range(8),
+)
+def test_the_names_that_rows_carry_are_used(read, given):
+    dump = read(given, "a.json") if isinstance(given, str) else resolve_input(given, InputOptions()).read()
+    assert triples(dump) == ROWS
+
+
+def test_one_json_line_with_a_list_inside_is_one_row(read):
+    record = {"head": "a", "relation": "r", "tail": "b", "evidence": [{"source": "x", "type": "y", "target": "z"}]}
+    assert triples(read(json.dumps(record), "a.jsonl")) == [("a", "r", "b")]
 
 
 def test_a_header_one_name_short_does_not_shift_rows_that_end_in_a_number(read):
     assert triples(read("head\trelation\ttail\na\tr\tb\t0.5\nb\tr\tc\t1\n")) == [("a", "r", "b"), ("b", "r", "c")]
+    numbered = triples(read("head\trelation\ttail\n1\tin\tOslo\t0.5\n2\tin\tRome\t0.9\n"))
+    assert numbered == [("1", "in", "Oslo"), ("2", "in", "Rome")]
+
+
+def test_konects_first_lines_are_no_edges(read):
+    assert triples(read("% asym positive\n% 1 2 2\n1 2 1\n", "out.txt", relation="r", weight=2)) == [("1", "r", "2")]
 
 
 def test_a_title_of_two_lines_is_skipped_by_the_first_advice(read):
@@ -80,8 +140,8 @@ def test_a_title_of_two_lines_is_skipped_by_the_first_advice(read):
 
 
 def test_unwrapping_leaves_a_labels_own_brackets(read):
-    content = "('Paris (city)', 'in', \"Côte d'Or (x)\"),\n"
-    assert triples(read(content, "a.txt", unwrap=True, quoting=False)) == [("Paris (city)", "in", "Côte d'Or (x)")]
+    content = "('Paris (city)', 'in', \"Côte d'Or (x)\", 1),\n('a', 'in', 'b', -1)\n"
+    assert triples(read(content, "a.txt", unwrap=True)) == [("Paris (city)", "in", "Côte d'Or (x)")]
 
 
 def test_named_fields_are_found_below_many_nodes(read):
@@ -138,6 +198,8 @@ def test_arrays_and_tuples_give_the_graph_that_a_file_gives(prepare, tmp_path):
     for place, given in enumerate([ROWS, np.array(ROWS), np.array(ROWS, "S"), [ROWS[:9], np.array(ROWS[9:], object)]]):
         assert tables(PreparedGraph(kg_dist.prepare(given, out=tmp_path / str(place)))) == tables(prepare(ROWS))
     splits = {"train": np.array([[1, 0, 2], [2, 0, 3]]), "test": [(1, 0, 3)]}
+    floats = PreparedGraph(kg_dist.prepare(np.array([[1, 0, 2, 0.5]]), out=tmp_path / "w", options={"input.weight": 3}))
+    assert (labelled(floats), floats.mean_weight) == ([("1", "0", "2")], 0.5)
     assert labelled(PreparedGraph(kg_dist.prepare(splits, out=tmp_path / "ids")), "test") == [("1", "0", "3")]
 
 

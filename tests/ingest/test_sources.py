@@ -91,8 +91,10 @@ def test_data_frames(frame):
         (pd.DataFrame({"h": ["a", None], "r": ["r", "r"], "t": [2, 3]}), "row 2: the head is missing"),
         (pl.DataFrame({"h": ["a"], "t": ["b"]}), "two ends without a relation"),
         ([("a", "r", "b"), ("a", "r")], "row 2: the tail is missing"),
-        (np.array([[0.0, 1, 2]]), "holds Float64"),
+        (np.array([[0.5, 1, 2]]), "holds Float64"),
         (np.arange(3), "shape"),
+        (np.zeros((3, 50), int), "transpose"),
+        *(([("a", "r", "b"), ("a", "r", gap)], "row 2: the tail is") for gap in (pd.NA, pd.NaT, np.float32("nan"))),
         ([1, 2, 3], "a data frame"),
     ],
 )
