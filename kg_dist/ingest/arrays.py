@@ -29,7 +29,7 @@ def rows_as_frame(thing: Any) -> Any:
     if indexed := index_names(thing):
         # They follow the columns, which so keep their positions.
         columns = frame_columns(thing)
-        if any(not roles.recognise(columns) and roles.recognise(columns + indexed) for roles in (TRIPLES, EDGES)):
+        if any(roles.recognise(columns) != roles.recognise(columns + indexed) for roles in (TRIPLES, EDGES)):
             return thing.assign(**{name: thing.index.get_level_values(name) for name in indexed})
     return thing
 

@@ -78,6 +78,6 @@ def _completed(texts: pl.Series) -> pl.Series:
 
 
 def _dates(texts: pl.Series, time_format: str) -> pl.Series:
-    dates = texts.str.to_datetime(time_format, time_unit="us", strict=False)
+    dates = texts.str.to_datetime(time_format.replace(".%f", "%.f"), time_unit="us", strict=False)
     # %Y also takes two digits, and would put 01/06/98 in the first century.
     return pl.select(pl.when(dates.dt.year().abs() >= 100).then(dates.dt.epoch("us").cast(pl.Float64))).to_series()

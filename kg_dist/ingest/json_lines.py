@@ -43,6 +43,9 @@ class JsonLinesReader(JsonReader):
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         for lines in self._lines(piece, tally):
             rows = self._below_header(self._checked(self._cells(lines["text"]).hstack(lines)))
+            # KGX writes this field only where it is true, so the first lines may not show it.
+            if "negated" not in self._names and lines["text"].str.contains(r'"negated":\s*"?[tT]rue').any():
+                tally.doubts.add("some rows are negated, but all were read as true. Set input.truth=negated.")
             if len(bad := rows.filter(~pl.col("whole"))):
                 self._report_bad_rows(bad, piece, tally)
             yield rows.filter("whole")

@@ -71,7 +71,7 @@ class _Survey:
         # KONECT's and Matrix Market's files start so.
         if remarks := (~self._sample["text"].str.contains(r"^%( |%|$)")).arg_max():
             self._lines_above, self._sample = self._sample["line"][remarks - 1], self._sample.slice(remarks)
-            self._doubts += [f"passed over its first {remarks} lines, which start with %."] * (not options.skip_rows)
+            self._doubts += ["passed over the lines at its top that start with %."] * (not options.skip_rows)
 
     def layout(self) -> Layout:
         options, roles = self._options, self._roles

@@ -24,7 +24,8 @@ def row_doubts(rows: pl.DataFrame, positions: Sequence[int | None]) -> Iterator[
     are_entities = overlap(relations, heads) > max(0.5, overlap(tails, heads)) and not numbers(relations).count()
     # In an edge list, the third column is numbers that are no heads.
     are_measures = numbers(tails).count() >= max(1, len(tails) - 1)
-    is_edge_list = are_measures and len(relations) >= FEWEST_ROWS and overlap(tails, heads) < 0.1
+    may_be_ends = overlap(relations, heads) > 0.1 or 20 * len(relations) > len(rows)
+    is_edge_list = are_measures and may_be_ends and len(relations) >= FEWEST_ROWS and overlap(tails, heads) < 0.1
     as_edges = f"If they are two ends and a weight or a time, give input.relation=NAME input.weight={positions[2]}"
     if are_many or are_entities or len(relations) > max(FEWEST_ROWS, 2 * len(tails)):
         sign = (

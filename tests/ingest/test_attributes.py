@@ -59,6 +59,7 @@ def test_every_format_gives_the_same_attributes(kind, tmp_path):
         ("02/01/1970", "%d/%m/%Y", 86_400),
         ("02/01/70", "%d/%m/%Y", None),
         ("02011970", None, None),
+        ("02/01/1970 00:00:01.25", "%d/%m/%Y %H:%M:%S.%f", 86_401.25),
         ("19700102", "%Y%m%d", 86_400),
         *((text, None, None) for text in ("02/01/1970", "70-01-02", "1970-1-2", "1970-02-30", "Jan 2 1970", "nan", "")),
     ],
@@ -131,3 +132,10 @@ def test_false_rows_far_down_a_late_column_get_a_warning(read, caplog, name):
     frame.to_parquet(stream := io.BytesIO())
     read({"a.csv": frame.to_csv(index=False), "a.jsonl": lines, "a.parquet": stream.getvalue()}[name], name)
     assert "input.truth=checked" in caplog.text
+
+
+def test_a_negated_json_line_far_down_gets_a_warning_whose_advice_works(read, caplog):
+    rows = [{"s": f"a{n}", "p": "r", "o": "b"} | ({"negated": True} if n == 300 else {}) for n in range(301)]
+    read(content := "\n".join(map(json.dumps, rows)), "a.jsonl")
+    assert "input.truth=negated" in caplog.text
+    assert read(content, "a.jsonl", truth="negated").rows["true"].to_list() == [True] * 300 + [False]

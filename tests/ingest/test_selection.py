@@ -104,7 +104,7 @@ FRAME = pd.DataFrame(ROWS, columns=["head", "relation", "tail"])
         [("tail", "relation", "head"), *(row[::-1] for row in ROWS)],
         [Backwards(*row[::-1]) for row in ROWS],
         FRAME.to_dict("records"),
-        FRAME.assign(note="x").set_index("head"),
+        FRAME.assign(src="x").set_index("head"),
         FRAME.assign(at=pd.Timestamp("2024-01-01T10:00+05:30"), size=pd.Interval(0, 1), huge=2**70, odd=1j),
         FRAME.assign(odd=1j),
         json.dumps([["tail", "relation", "head"], *(row[::-1] for row in ROWS)]),
