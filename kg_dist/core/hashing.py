@@ -57,6 +57,24 @@ def pack(high: NDArray[np.integer], low: NDArray[np.integer]) -> NDArray[np.uint
     return packed
 
 
+def sorted_with_order(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+    """Keys that differ mostly in their high bits, as hashes do, in rising order; and where each of those stood.
+
+    Positions ride in place of the lowest bits through a plain sort, which is several times faster than an argsort.
+    """
+    mask = np.uint64(2 ** len(keys).bit_length() - 1)
+    rough = keys << np.uint64(64 - int(keys.max(initial=1)).bit_length())
+    rough &= ~mask
+    rough |= np.arange(len(keys), dtype=np.uint64)
+    rough.sort()
+    order = (rough & mask).view(np.int64)
+    rising = keys.take(order)
+    if (rising[1:] < rising[:-1]).any():
+        mended = np.argsort(rising, kind="stable")  # Timsort, which has little to do.
+        rising, order = rising.take(mended), order.take(mended)
+    return rising, order
+
+
 def permute_ids(ids: NDArray[np.integer], keys: NDArray[np.uint32]) -> NDArray[np.uint32]:
     """MurmurHash3's 32-bit finaliser. Under one key no two ids give the same, so the order it gives has no ties."""
     mixed = ids.astype(np.uint32) ^ keys

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kg_dist.core.hashing import Purpose, hash_ids, pack, permute_ids
+from kg_dist.core.hashing import Purpose, hash_ids, pack, permute_ids, sorted_with_order
 from kg_dist.preparation import blocks
 from kg_dist.preparation.ids import entity_tags
 from kg_dist.preparation.kinds import TRAIN
@@ -119,18 +119,20 @@ def _first_neighbours(
     Returns them by entity, then in seeded order: that of a draw without replacement, in proportion to the weights.
     """
     entities, neighbours, _, *weights = links
-    draws = permute_ids(tags[neighbours], keys[entities])
+    draws = permute_ids(tags.take(neighbours), keys.take(entities))
     if weights:
         # Efraimidis and Spirakis: each link waits an exponential time, at the rate of its weight.
         waits = -np.log1p(-(draws + 0.5) / 2**32) / weights[0]
         by_wait = pl.DataFrame({"entity": entities, "wait": waits, "neighbour": neighbours})
         order = by_wait.select(pl.arg_sort_by(by_wait.columns)).to_series().to_numpy()
     else:
-        order = np.argsort(places := pack(entities, draws))
-        if not starts_run(places[order]).all():  # Two neighbours share a tag, which is rare.
-            order = np.lexsort((neighbours, places))
+        rising, order = sorted_with_order(pack(entities, draws))
+        # A few of a hub's neighbours share a tag.
+        repeats = np.flatnonzero(rising[1:] == rising[:-1])
+        tied = np.union1d(repeats, repeats + 1)
+        order[tied] = order[tied][np.lexsort((neighbours[order[tied]], rising[tied]))]
     lengths = np.bincount(entities, minlength=len(keys))
     kept = lengths.clip(max=fanout)
     dropped_before = (lengths - kept).cumsum() - (lengths - kept)
     order = order[np.arange(kept.sum()) + np.repeat(dropped_before, kept)]
-    return [column[order] for column in links]
+    return [column.take(order) for column in links]

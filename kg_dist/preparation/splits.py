@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import SplitOptions
-from kg_dist.core.hashing import Purpose, hash_ids, pack
+from kg_dist.core.hashing import Purpose, hash_ids, pack, sorted_with_order
 from kg_dist.preparation.kinds import FALSE, TEST, TRAIN, VALID
 from kg_dist.preparation.pairs import Rows, starts_run
 from kg_dist.preparation.scratch import Scratch, arrays
@@ -74,8 +74,7 @@ class Splitter:
         """Answer each unit with its rank among the bucket's free ones, or -1. Returns the units, and the free ones."""
         received = list(self.scratch.receive(UNITS, bucket))
         (asked,) = arrays(pa.Table.from_batches(received), "order")
-        by_order = np.argsort(asked)
-        in_order = asked[by_order]
+        in_order, by_order = sorted_with_order(asked)
         starts = starts_run(in_order)
         units = in_order[starts]
         pins = np.sort(np.concatenate([relation_pins, *(b["order"] for b in self.scratch.receive(PINS, bucket))]))
