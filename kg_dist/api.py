@@ -1,13 +1,13 @@
 """The commands as Python functions. Torch and Ray are imported only when there is work for them."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from kg_dist.cluster.engines import Engine, answer_batches, open_engine
+from kg_dist.cluster.engines import Engine, map_batches, open_engine
 from kg_dist.config.parsing import build_config, gathered_options, load_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
@@ -66,7 +66,12 @@ class Sweep:
 
 @public
 def run(
-    inputs: Inputs = (), *, out: Location | None = None, config: Location | None = None, options: Options | None = None
+    inputs: Inputs = (),
+    *,
+    out: Location | None = None,
+    config: Location | None = None,
+    options: Options | None = None,
+    on_epoch: stages.OnEpoch = None,
 ) -> Run:
     """Prepare, train and evaluate.
 
@@ -74,13 +79,16 @@ def run(
     the built-in graph if there are none.
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
+    on_epoch: is called in this process with each new line of the history, as a dictionary.
     """
+    if on_epoch is not None and not callable(on_epoch):
+        raise UserError("on_epoch must be a function that takes a line of the history.")
     options, entities = without_entity_frame(options)
     own = None if out is None else RunFolder(output_folder(out))
     resumed = own.config() if own and own.exists() and own.checkpoints.committed() else None
     settings = build_config(with_earlier_options(gathered_options(config, options), resumed))
     with stages.opened(RunFolder, inputs, own.folder if own else None, settings, entities) as (engine, folder, graph):
-        _finish(engine, settings, graph, folder, folder.folder)
+        _finish(engine, settings, graph, folder, folder.folder, on_epoch)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
 
@@ -139,10 +147,15 @@ def prepare(
 
 
 def train(
-    prepared: Location, *, out: Location | None = None, config: Location | None = None, options: Options | None = None
+    prepared: Location,
+    *,
+    out: Location | None = None,
+    config: Location | None = None,
+    options: Options | None = None,
+    on_epoch: stages.OnEpoch = None,
 ) -> Run:
     """Train and evaluate on a prepared graph. The other arguments are those of `run`."""
-    return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options)
+    return run(PreparedGraph(locate(prepared)).folder, out=out, config=config, options=options, on_epoch=on_epoch)
 
 
 @public
@@ -172,6 +185,40 @@ def evaluate(
 
 
 @public
+def compare(runs: Sequence[Location]) -> pl.DataFrame:
+    """Runs side by side, on the test triples that they must share.
+
+    Columns: run, mrr, and against the first run difference, difference_low and difference_high, a paired 95% interval.
+    The options that differ follow. So do seeds, seed_mean and seed_spread, if some runs differ only in the seed.
+    """
+    from kg_dist.inference.comparison import compare_runs
+
+    return compare_runs(
+        [locate(each) for each in runs] if isinstance(runs, Iterable) and not isinstance(runs, str) else []
+    )
+
+
+@public
+def audit(
+    inputs: Inputs = (),
+    *,
+    out: Location | None = None,
+    config: Location | None = None,
+    options: Options | None = None,
+    folds: int = 3,
+) -> pl.DataFrame:
+    """Every triple, judged by a model that never saw it; the most suspect first. The arguments are those of `run`.
+
+    Columns: head, relation, tail, suspicion from 0 to 1, and suggestion: a likelier tail, or null.
+    folds: the triples are dealt into so many parts, and each is judged by a model of the others.
+    """
+    from kg_dist.runs.audit import run_audit
+
+    options, entities = without_entity_frame(options)
+    return run_audit(inputs, out, load_config(config, options), entities, folds)
+
+
+@public
 def report(run: Location) -> AnyPath:
     """Write a finished run's `report.html` anew, and return that file."""
     from kg_dist.reporting.page import write_report
@@ -186,11 +233,18 @@ def load(run: Location) -> "Model":
         from kg_dist.inference.model import Host, Model, Recipe
         from kg_dist.store.model import StoredModel
 
-        return Model._made(Recipe(StoredModel(locate(run))), Host(output_folder, answer_batches))
+        return Model._made(Recipe(StoredModel(locate(run))), Host(output_folder, map_batches))
 
 
-def _finish(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
+def _finish(
+    engine: Engine,
+    settings: Config,
+    graph: PreparedGraph,
+    folder: RunFolder,
+    out: AnyPath,
+    on_epoch: stages.OnEpoch = None,
+) -> None:
     """out: the folder that the user named."""
-    stages.train_to_the_end(engine, settings, graph, folder, out)
+    stages.train_to_the_end(engine, settings, graph, folder, out, on_epoch)
     if not folder.report.exists():
         log.info("The report is %s", report(folder.folder))

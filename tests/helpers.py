@@ -33,6 +33,8 @@ from kg_dist.training.objective import Objective
 CHECKOUT = Path(__file__).parent.parent
 # A shortlist that leaves most entities out, as on a real graph.
 TOWN_OPTIONS = {"model.dim": 16, "train.epochs": 3, "rules.length": 3, "rules.shortlist": 24}
+HOSTILE_LABEL = "<img src=x onerror=\"document.title='broken'\">&a=b#c \u202e%41+" + "x" * 60
+HOSTILE_RELATION = "</option><b>citizen</b> of"
 
 
 def clustered_triples(clusters=10, size=6):

@@ -1,5 +1,6 @@
 """The commands that put queries to a trained model."""
 
+import importlib.util
 import logging
 from collections.abc import Iterator
 from enum import StrEnum
@@ -80,6 +81,24 @@ def predict(
         log.info("%s answers are in %s", f"{_write_parquet(answers, file):,}", file)
     else:
         print_frame(pl.concat(answers), form)
+
+
+@app.command()
+def discover(
+    run: RunArgument,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="input. options for --links; cluster.address.")
+    ] = None,
+    relation: Relation = None,
+    k: Annotated[int, typer.Option("-k", help="How many triples.")] = 100,
+    links: LinksOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the likeliest missing triples of a relation, or of the whole graph."""
+    refuse_binary_on_terminal(form)
+    on_cluster = [word for word in arguments or [] if word.startswith("cluster.")]
+    model = _model(run, links, _layout([word for word in arguments or [] if word not in on_cluster], links))
+    print_frame(model.discover(relation, k, options=parse_assignments(on_cluster)), form)
 
 
 @app.command()
@@ -197,6 +216,23 @@ def export(
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run's folder.")]) -> None:
     """Write RUN/report.html anew."""
     log.info("The report is %s", kg_dist.report(run))
+
+
+@app.command()
+def serve(
+    run: RunArgument,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    token: Annotated[
+        str | None, typer.Option(metavar="TEXT", envvar="KG_DIST_TOKEN", help="What clients must send as a bearer.")
+    ] = None,
+) -> None:
+    """Answer over HTTP, with a page to explore."""
+    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+        raise UserError("`serve` needs FastAPI and uvicorn. Install them with `pip install 'kg-dist[serve]'`.")
+    from kg_dist.serving.server import run_server
+
+    run_server(run, host, port, token)
 
 
 def _model(run: str, links: str | None, options: dict[str, Any], graph: str | None = None) -> "Model":

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 
 app = typer.Typer()
 
+_MOST_SUSPECT = 20
+
 
 @app.command()
 def run(
@@ -113,6 +115,35 @@ def evaluate(
     files, options = split_arguments(arguments, None)
     figures = kg_dist.evaluate(run, files or None, options=options, ranks=ranks, links=links, graph=graph)
     _print_metrics({"file" if files else "test": figures}, form, True)
+
+
+@app.command()
+def audit(
+    arguments: InputArguments = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The audit folder. Default: a new one under ~/kg-dist-runs.")
+    ] = None,
+    config: ConfigOption = None,
+    folds: Annotated[int, typer.Option(help="Each is judged by a model of the others.")] = 3,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Find the triples that look wrong."""
+    refuse_binary_on_terminal(form)
+    inputs, options = split_arguments(arguments, config)
+    judged = kg_dist.audit(inputs, out=out, config=config, options=options, folds=folds)
+    if form == Format.TABLE and len(judged) > _MOST_SUSPECT:
+        log.info("These are the %d most suspect of %s triples.", _MOST_SUSPECT, f"{len(judged):,}")
+    print_frame(judged.head(_MOST_SUSPECT) if form == Format.TABLE else judged, form)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN RUN...", help="Runs with the same test triples.")],
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show how each run differs from the first, and whether that is more than noise."""
+    refuse_binary_on_terminal(form)
+    print_frame(kg_dist.compare(runs), form)
 
 
 @app.command()

@@ -17,17 +17,13 @@ from kg_dist.core.events import Report
 from kg_dist.core.memory import machine_memory
 from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.inputs import RawInput
-from kg_dist.preparation.tasks import Tasks
+from kg_dist.preparation.tasks import Item, Result, Tasks
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.memory import estimate
 
 if TYPE_CHECKING:
-    import polars as pl
-
-    from kg_dist.inference.answers import Wanted
     from kg_dist.inference.loaded import LoadedModel
-    from kg_dist.inference.predictions import QueryBatch
     from kg_dist.tuning.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -106,6 +102,19 @@ class Engine:
             raise Stopped
         return None
 
+    def side_by_side(
+        self, task: Callable[[Item], Result], items: Sequence[Item], threads: int, folder: AnyPath
+    ) -> Iterator[Result]:
+        """For tasks that each train on one worker, and meet in that folder. Without Ray they take turns."""
+        if self._kind == "local":
+            yield from map(task, items)
+            return
+        from kg_dist.cluster.ray_tasks import RayTasks
+
+        with RayTasks("audit", self._options, 1, lambda event: None, False, self.require_shared, threads) as tasks:
+            tasks.begin(folder)
+            yield from tasks.each(None, task, items)
+
     def place_trials(self, ledger: "Ledger") -> tuple[int, int]:
         """How many trials run at once, and each worker's threads."""
         config, most = ledger.shared, defaults.most_trials(ledger.shared)
@@ -124,14 +133,15 @@ class Engine:
         tune_on_ray(ledger, at_once, threads, is_stopping)
 
 
-def answer_batches(
-    model: "LoadedModel", options: ClusterOptions, wanted: "Wanted", batches: "Iterable[QueryBatch]"
-) -> "Iterator[pl.DataFrame]":
+def map_batches(
+    options: ClusterOptions,
+    model: "LoadedModel",
+    task: "Callable[[LoadedModel, Item], Result]",
+    batches: Iterable[Item],
+) -> Iterator[Result]:
     """As Ray tasks if there is a cluster, unless the model has other facts, which the other nodes would not know."""
     if (address := cluster_address(options)) and model.facts is model.graph:
-        from kg_dist.cluster.ray_predictions import predict_on_ray
+        from kg_dist.cluster.ray_predictions import map_on_ray
 
-        return predict_on_ray(address, options, model.stored, wanted, list(batches))
-    from kg_dist.inference.predictions import predict_batch
-
-    return map(partial(predict_batch, model, wanted), batches)
+        return map_on_ray(address, options, model.stored, task, list(batches))
+    return map(partial(task, model), batches)

@@ -1,4 +1,4 @@
-"""Runs the tasks of `prepare` or `predict` on a Ray cluster. They meet through files that every node sees."""
+"""Runs the tasks of `prepare`, `predict` or `audit` on a Ray cluster. They meet through files that every node sees."""
 
 import time
 from collections import deque
@@ -35,8 +35,11 @@ class RayTasks(Tasks):
         report: Report,
         reads_here: bool,
         require_shared: Callable[[AnyPath], None],
+        training_threads: int | None = None,
     ) -> None:
-        """reads_here: the input lives in this process or on its disk."""
+        """reads_here: the input lives in this process or on its disk. training_threads: if each task is a worker."""
+        as_worker: dict[str, Any] = {"num_cpus": training_threads, "num_gpus": int(options.gpu), "label_selector": {}}
+        self._resources = as_worker if training_threads else {}
         super().__init__(threads, report)
         self._options, self._reading = options, Tasks(threads, report) if reads_here else None
         self._pending: deque[Any] = deque()
@@ -73,7 +76,7 @@ class RayTasks(Tasks):
 
     def _submit(self, task: Any, item: Any) -> Any:
         assert self._folder is not None
-        return _run.options(max_retries=self._options.restarts).remote(self._folder, task, item)
+        return _run.options(max_retries=self._options.restarts, **self._resources).remote(self._folder, task, item)
 
     def _next_result(self) -> Any:
         had_cpus = time.monotonic()

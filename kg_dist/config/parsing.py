@@ -25,6 +25,8 @@ _NEAR = 0.65
 ADDED_SINCE_RELEASE_1 = {
     **dict.fromkeys(("router.exclude_batch_edges", "rules.enabled", "input.typed_ids", "input.unwrap"), False),
     **dict.fromkeys(("input.relation", "input.truth", "input.weight", "input.time", "input.time_format")),
+    "train.patience": None,
+    "train.tensorboard": False,
 }
 """Each with the value that a run or a graph stored without it has."""
 

@@ -231,6 +231,8 @@ class TrainOptions(OptionGroup):
     lr: float = automatic(0.01, "The entities' learning rate.", gt=0)
     relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
     lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
+    patience: int | None = option(None, "Stop after so many validations in a row without a gain.", ge=1)
+    tensorboard: bool = option(False, "Write the history as TensorBoard events too, in the run's `tensorboard/`.")
     checkpoint_minutes: float = option(5.0, "Time between checkpoints within an epoch; one also ends each.", ge=0)
     init_from: str | None = option(
         None, "An earlier run, or a Parquet table of vectors, to start from by label.", min_length=1

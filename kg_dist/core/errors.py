@@ -34,6 +34,10 @@ class Damaged(UserError):
         return f"{self.cause} {self.args[1]}"
 
 
+class Replaced(UserError):
+    """A folder was written again after it had been opened."""
+
+
 def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float = 0) -> list[str]:
     """The choices that look most like `word`, best first. likeness: the least that counts, from 0 to 1."""
     return difflib.get_close_matches(word, list(choices), n=count, cutoff=likeness)

@@ -1,7 +1,7 @@
 """What preparation and the worker of rank zero tell the process that the user watches."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Steps(NamedTuple):
@@ -35,5 +35,12 @@ class Validated(NamedTuple):
     best_mrr: float
 
 
-Event = Stage | Steps | Note | Unsaved | Validated
+class EpochEnded(NamedTuple):
+    """A checkpoint holds it."""
+
+    line: dict[str, Any]
+    """Of the history."""
+
+
+Event = Stage | Steps | Note | Unsaved | Validated | EpochEnded
 Report = Callable[[Event], None]

@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     FOLDS = 15
     RERANKER = 16
     FALSE_ANSWERS = 17
+    AUDIT = 18
 
 
 def splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

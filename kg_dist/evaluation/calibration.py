@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
+from kg_dist.evaluation.odds import logistic
 from kg_dist.graph.queries import Ids
 
 Floats = NDArray[np.float64]
@@ -32,7 +33,7 @@ class Calibration(NamedTuple):
         return {name: torch.from_numpy(values) for name, values in self._asdict().items()}
 
     def chances(self, relations: Ids, scores: Floats) -> Floats:
-        return _logistic(self.slopes[relations] * scores + self.intercepts[relations])
+        return logistic(self.slopes[relations] * scores + self.intercepts[relations])
 
 
 def calibrate(validation: LabelledScores | None, relation_count: int) -> Calibration:
@@ -54,15 +55,11 @@ def calibrate(validation: LabelledScores | None, relation_count: int) -> Calibra
     )
 
 
-def _logistic(odds: Floats) -> Floats:
-    return (1 + np.tanh(odds / 2)) / 2
-
-
 def _fit(features: Floats, truths: NDArray[np.bool_], prior: Floats) -> Floats:
     """Logistic regression on [n, 2], under a normal prior of variance 1. The slope is never negative."""
     weights = prior.copy()
     for _ in range(_NEWTON_STEPS):
-        chances = _logistic(features @ weights)
+        chances = logistic(features @ weights)
         gradient = features.T @ (chances - truths) + weights - prior
         step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.eye(2), gradient)
         weights -= step / max(1.0, np.abs(step).max())  # A full step can overshoot.

@@ -58,3 +58,16 @@ def _standard_error(ranks: RankArray, mrr: float) -> float:
     sides = (~np.isnan(ranks)).sum(axis=1)
     extremes = (mrr**2 + (1 - mrr) ** 2) * sides.max() ** 2
     return float(np.sqrt((gaps**2).sum() + extremes) / sides.sum())
+
+
+def paired_difference(ranks: RankArray, baseline: RankArray) -> tuple[float, float, float]:
+    """Two models' ranks of the same triples. Returns the difference in MRR, and the ends of its 95% interval.
+
+    What makes a triple hard for both cancels, so this is narrower than their own intervals suggest. One
+    pseudo-observation is added as for an MRR, or a few triples on which both agree would look like certainty.
+    """
+    differences, sides = 1 / ranks - 1 / baseline, (~np.isnan(ranks)).sum(axis=1)
+    mean = float(np.nanmean(differences))
+    squares = (np.nansum(differences - mean, axis=1) ** 2).sum() + sides.max() ** 2 / 2
+    reach = _DEVIATIONS_FOR_95_PERCENT * float(np.sqrt(squares) / sides.sum())
+    return mean, mean - reach, mean + reach

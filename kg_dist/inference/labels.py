@@ -69,6 +69,15 @@ class Labels:
             )
         raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self.spelt_near(label)}.")
 
+    def search(self, text: str, k: int) -> list[int]:
+        """Those whose name or label holds the text, in any case: first where it starts a word, then the shortest."""
+        wanted, shown = text.lower(), pl.coalesce("name", "label")
+        holds = pl.any_horizontal(pl.col("label", "name").str.to_lowercase().str.contains(wanted, literal=True))
+        starts_word = (" " + shown.str.to_lowercase()).str.contains(f" {wanted}", literal=True)
+        order = ~starts_word, shown.str.len_chars(), shown, pl.col("label")
+        parts = (part.with_row_index("id", start).filter(holds).bottom_k(k, by=order) for start, part in self._parts())
+        return pl.concat(parts).sort(order).head(k)["id"].to_list()
+
     def spelt_near(self, label: str) -> str:
         return self._spelt(self._nearest(label))
 

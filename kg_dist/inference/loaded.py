@@ -12,9 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from kg_dist.config.parsing import spell
-from kg_dist.config.schema import Config, InputOptions
+from kg_dist.config.schema import Config, InputOptions, RulesOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
+from kg_dist.distributed.group import Group
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.evaluation.calibration import Calibration
@@ -30,7 +31,7 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.store.graph import COLUMNS, PreparedGraph, even_share
+from kg_dist.store.graph import COLUMNS, PreparedGraph, even_share, join_triples
 from kg_dist.store.model import (
     CALIBRATION,
     MINED_RULES,
@@ -44,6 +45,7 @@ from kg_dist.store.model import (
 )
 
 if TYPE_CHECKING:
+    from kg_dist.ranking.shortlists import SecondStage
     from kg_dist.rules.evidence import Reasoner
 
 log = logging.getLogger(__name__)
@@ -73,11 +75,12 @@ class LoadedModel:
         self.waiting_false = pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String))
         """By label: triples that were marked false, and name an entity that later facts may still bring."""
         self._predictors: dict[bool, Predictor] = {}
+        self._plain_stage: SecondStage | None = None
 
     def changed(self, facts: PreparedGraph, entities: Labels) -> Self:
         """A copy that answers on those facts."""
         model = copy.copy(self)
-        model.facts, model.entities, model._predictors = facts, entities, {}
+        model.facts, model.entities, model._predictors, model._plain_stage = facts, entities, {}, None
         model.known, model.false = KnownTriples(facts), KnownTriples(facts, truths=[False])
         return model
 
@@ -88,6 +91,10 @@ class LoadedModel:
 
     def calibration(self) -> Calibration:
         """For the scores that its predictor gives."""
+        return self._calibration
+
+    @cached_property
+    def _calibration(self) -> Calibration:
         return Calibration.from_tensors(self.stored.part(RULES_CALIBRATION if self.has_rules else CALIBRATION))
 
     def thresholds(self) -> NDArray[np.float64] | None:
@@ -108,6 +115,23 @@ class LoadedModel:
 
         rules = Rules.from_tensors(self.stored.part(MINED_RULES))
         return Reasoner(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
+
+    @property
+    def stage_with_rules(self) -> "SecondStage":
+        """Its second stage. A model without rules gets one that knows the graph, and keeps the embedding's order."""
+        if stage := self.predictor().second or self._plain_stage:
+            return stage
+        from kg_dist.ranking.shortlists import SecondStage
+        from kg_dist.rules.evidence import Reasoner
+        from kg_dist.rules.graph import PathGraph, inverse_ids
+        from kg_dist.rules.mining import mine_rules
+        from kg_dist.rules.reranker import Reranker
+
+        triples, options = join_triples(list(self.facts.triple_parts("train"))), RulesOptions(length=1)
+        paths = PathGraph.of_triples(triples, self.entities.count, inverse_ids(self.graph))
+        reasoner = Reasoner(paths, mine_rules(paths, 1, options.budget, Group(), lambda *progress: None), options)
+        self._plain_stage = SecondStage(self.predictor().first, reasoner, Reranker.unfitted(len(paths.inverses)))
+        return self._plain_stage
 
     @cached_property
     def vectors(self) -> Vectors:

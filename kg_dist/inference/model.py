@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
 from kg_dist.inference import explanations, predictions, scoring
-from kg_dist.inference.answers import Wanted
 from kg_dist.inference.exporting import export_model
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
+_CLUSTER_KEYS = ("cluster.address", "cluster.restarts", "cluster.wait_minutes")
 Change = Callable[[LoadedModel, pl.DataFrame], LoadedModel]
 
 
@@ -36,9 +36,10 @@ class Host(NamedTuple):
     """What a model leaves to the layers above it, which know about Ray."""
 
     output_folder: Callable[[Location], AnyPath]
-    answer_batches: Callable[
-        [LoadedModel, ClusterOptions, Wanted, Iterable[predictions.QueryBatch]], Iterator[pl.DataFrame]
+    map_batches: Callable[
+        [ClusterOptions, LoadedModel, Callable[[LoadedModel, Any], Any], Iterable[Any]], Iterator[Any]
     ]
+    """Gives a task's result for the model and each batch, in order."""
 
 
 class Recipe(NamedTuple):
@@ -127,10 +128,26 @@ class Model:
         The column `query` counts the rows from 0. options: `input.` options, and `cluster.address` for Ray tasks.
         """
         model = self._loaded
-        config = only_these(options, "input.", "cluster.address", "cluster.restarts", "cluster.wait_minutes")
+        config = only_these(options, "input.", *_CLUSTER_KEYS)
         wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates, why)
         batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
-        return public_steps(self._host.answer_batches(model, config.cluster, wanted, batches))
+        return public_steps(
+            self._host.map_batches(config.cluster, model, partial(predictions.predict_batch, wanted), batches)
+        )
+
+    @public
+    def discover(self, relation: str | None = None, k: int = 100, *, options: Options | None = None) -> pl.DataFrame:
+        """The `k` likeliest missing triples of a relation, or of the whole graph, likeliest first.
+
+        Columns: head, relation, tail, probability, reason. The probability is that of being true, if the graph lacks
+        a tenth of its facts at random. options: `cluster.address` for Ray tasks.
+        """
+        from kg_dist.inference.discovery import discover
+
+        predictions.require_answers(k)
+        model, cluster = self._loaded, only_these(options, *_CLUSTER_KEYS).cluster
+        asked = None if relation is None else model.relations.id_of(relation)
+        return discover(model, asked, int(k), partial(self._host.map_batches, cluster))
 
     @public
     def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:

@@ -77,7 +77,7 @@ def batches_of(model: LoadedModel, queries: pl.DataFrame, wanted: Wanted) -> Ite
     return ((positions[at : at + size], triples[at : at + size]) for at in range(0, len(positions), size))
 
 
-def predict_batch(model: LoadedModel, wanted: Wanted, batch: QueryBatch) -> pl.DataFrame:
+def predict_batch(wanted: Wanted, model: LoadedModel, batch: QueryBatch) -> pl.DataFrame:
     """In the order asked. `query` counts the queries from 0."""
     (positions, queries), found = batch, []
     # Products need no kernel, and compiling the others takes longer than a few queries do.
@@ -132,9 +132,9 @@ def _reasons(model: LoadedModel, answers: Answers) -> list[pl.Series]:
         queries = Queries.one_side(triples, model.relations.count, ask_head=answers.missing == 0)
         scores = first.score_triples(triples) if answers.missing == 1 else first.score_answers(queries)
     if model.has_rules:
-        from kg_dist.inference.reasons import in_words, reasons_for
+        from kg_dist.inference.reasons import best_in_words
 
-        words = in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+        words = best_in_words(model, triples)
     nulls = [None] * len(triples)
     return [
         pl.Series("embedding_score", nulls if scores is None else scores, pl.Float32),

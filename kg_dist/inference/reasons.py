@@ -68,6 +68,11 @@ def in_words(model: LoadedModel, reasons: Sequence[Reason | None]) -> list[str |
     ]
 
 
+def best_in_words(model: LoadedModel, triples: Triples) -> list[str | None]:
+    """Each triple's best path, or None."""
+    return in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+
+
 def describe_rule(model: LoadedModel, labels: list[str], rule: int) -> dict[str, Any]:
     """Its text is such as `treats(a, b) if same_class(a, m), treats(m, b)`."""
     rules, steps = model.reasoner.rules, body_of(model.reasoner, rule)

@@ -42,6 +42,8 @@ class RawInput:
     options: InputOptions
     entity_sources: Sequence[Source] = ()
     is_benchmark: bool = False
+    is_own: bool = False
+    """Whether kg-dist made it, so that nothing needs to be said about how it was read."""
 
     @property
     def split_is_given(self) -> bool:
@@ -112,7 +114,7 @@ def _resolved(inputs: Any, options: InputOptions, entity_sources: list[Source]) 
     if len(items) == 1 and not is_frame(items[0]):
         path = locate(items[0])
         if (word := items[0].lower()) in (BUILTIN, *BENCHMARKS) and not _is_users_data(path):
-            return RawInput(word, _named_sources(word), options, entity_sources, is_benchmark=word != BUILTIN)
+            return RawInput(word, _named_sources(word), options, entity_sources, word != BUILTIN, word == BUILTIN)
         if is_prepared_graph(path):
             return PreparedGraph(path.resolve())
     name = "frame" if is_frame(items[0]) else locate(items[0]).resolve().name.partition(".")[0]
@@ -148,7 +150,9 @@ def _sources(items: Sequence[Any], spared: list[AnyPath], called: str = "data fr
     paths = [path for item in items if not is_frame(item) for path in _existing_paths(item)]
     for path in paths:
         if kind := kind_of_results(path):
-            raise UserError(f"{path} is a {kind}, not a graph. Give its input, or {ResultsFolder(path).prepared}.")
+            raise UserError(
+                f"{path} holds a kg-dist {kind}, not a graph. Give its input, or {ResultsFolder(path).prepared}."
+            )
         if is_prepared_graph(path):
             raise UserError(f"{path} is a prepared graph, which cannot be mixed with other inputs. Give it alone.")
     sources, ignored = find_sources(paths, spared)

@@ -20,7 +20,7 @@ from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.benchmarks import warn_unless_published
-from kg_dist.ingest.inputs import BUILTIN, RawInput
+from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, describe_columns, kind_of_times, no_triples, warn_of_doubts
 from kg_dist.ingest.suspicions import look_alikes
 from kg_dist.preparation import blocks, buckets, ids, leaks, neighbours, pairs, partitions, splits, time_splits
@@ -119,7 +119,7 @@ class _Stages:
         if not triple_blocks:
             raise no_triples(findings)
         entity_blocks, self._times = listed + described, kind_of_times(findings)
-        if not raw.is_benchmark and raw.name != BUILTIN:
+        if not raw.is_benchmark and not raw.is_own:
             for line in describe_columns(findings):
                 log.info("%s", line)
             if any(reader.has_columns for reader in readers):

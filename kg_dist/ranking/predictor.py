@@ -57,7 +57,11 @@ class Predictor:
         """The mean of the tail's score and the head's."""
         if self.second is None:
             return self.first.score_triples(triples)
-        return self._assess(self._both_sides(triples), None, None)[0].reshape(-1, 2).mean(axis=1)
+        return self.score_answers(self._both_sides(triples)).reshape(-1, 2).mean(axis=1)
+
+    def score_answers(self, queries: Queries) -> Floats:
+        """[queries]: each answer's score, from its query's side alone."""
+        return self.first.score_answers(queries) if self.second is None else self._assess(queries, None, None)[0]
 
     def rank(
         self, queries: Queries, known: KnownAnswers, allowed: Allowed = None, triples: Triples = _NO_TRIPLES

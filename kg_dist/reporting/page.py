@@ -2,12 +2,9 @@
 
 from typing import Any
 
-import jinja2
 import polars as pl
 
-from kg_dist.config.parsing import spell
 from kg_dist.core.errors import UserError
-from kg_dist.core.text import for_people, inert
 from kg_dist.inference.examples import example_answers, example_triples
 from kg_dist.inference.explanations import are_nearly_uniform, remarks, routing_weights
 from kg_dist.inference.loaded import LoadedModel
@@ -15,7 +12,7 @@ from kg_dist.preparation.summary import describe_data
 from kg_dist.reporting import charts
 from kg_dist.reporting.figures import caveats, metric_records, readable
 from kg_dist.reporting.reasons import predictions_with_paths, strongest_rules
-from kg_dist.store.files import write_text
+from kg_dist.reporting.templates import write_page
 from kg_dist.store.run import RunFolder
 
 _MOST_RELATIONS = 300
@@ -24,15 +21,7 @@ _MOST_RELATIONS = 300
 def write_report(run: RunFolder) -> None:
     if not run.is_finished():
         raise UserError(f"{run.folder} is not a finished run. Give the folder that holds its metrics.json.")
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("kg_dist.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"cell": for_people, "inert": inert, "spell": spell}
-    write_text(run.report, pages.get_template("page.html").render(_contents(run)))
+    write_page(run.report, "page.html", _contents(run))
 
 
 def _contents(run: RunFolder) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _FREE_ON_RESUME = (
     "tune.",
     "rules.",
     "train.epochs",
+    "train.patience",
+    "train.tensorboard",
     "train.checkpoint_minutes",
     "eval.every",
     "router.sampler",
@@ -66,7 +68,8 @@ def is_finished_with(config: Config, run: RunFolder) -> bool:
     has_same_rules = before.rules.model_dump() == config.rules.model_dump() or not (
         before.rules.enabled or config.rules.enabled
     )
-    return before.train.epochs == config.train.epochs and has_same_rules and _is_whole(run)
+    ends_alike = (before.train.epochs, before.train.patience) == (config.train.epochs, config.train.patience)
+    return ends_alike and has_same_rules and _is_whole(run)
 
 
 def _is_whole(run: RunFolder) -> bool:

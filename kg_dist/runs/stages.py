@@ -1,16 +1,16 @@
-"""The stages of a run or a sweep: claiming its folder, preparing its graph, and training what is still missing."""
+"""The stages of a run, a sweep or an audit: claiming its folder, preparing its graph, and training what it lacks."""
 
 import importlib.util
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import defaults
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import Obstacle, UserError
-from kg_dist.core.events import Unsaved
+from kg_dist.core.errors import Damaged, Obstacle, UserError
+from kg_dist.core.events import EpochEnded, Event, Unsaved
 from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.graph.options import adopt_graph_options
 from kg_dist.graph.scope import refuse_unfit_scope
@@ -24,8 +24,9 @@ from kg_dist.runs.interruption import Interruption
 from kg_dist.runs.progress import shown_progress
 from kg_dist.store.files import MANIFEST, withdraw
 from kg_dist.store.graph import PreparedGraph, is_prepared_graph
+from kg_dist.store.results import ResultsFolder
 from kg_dist.store.run import RunFolder
-from kg_dist.store.sweep import SweepFolder
+from kg_dist.store.tensorboard import write_events
 from kg_dist.training.memory import describe_memory
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Folder = TypeVar("Folder", RunFolder, SweepFolder)
+Folder = TypeVar("Folder", bound=ResultsFolder)
+OnEpoch = Callable[[dict[str, Any]], object] | None
 
 
 @contextmanager
@@ -91,7 +93,9 @@ def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -
     return graph
 
 
-def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath) -> None:
+def train_to_the_end(
+    engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath, on_epoch: OnEpoch = None
+) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
     if not folder.checkpoints.committed() and not folder.is_finished():
         if folder.inherited():
@@ -101,6 +105,9 @@ def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, fol
 
             settings = inherit_fitted_parts(settings, graph, folder)
     settings = resume.settle_for_run(adopt_graph_options(settings, graph), graph, folder)
+    if settings.train.tensorboard and folder.checkpoints.latest():
+        with suppress(Damaged):  # Training writes the history again.
+            write_events(folder.tensorboard, folder.history(), replace=False)
     if resume.is_finished_with(settings, folder):
         log.info("This run is already finished.")
         return
@@ -118,7 +125,11 @@ def train_to_the_end(engine: Engine, settings: Config, graph: PreparedGraph, fol
     try:
         # Ray sets signal handlers as it starts, so ours come after.
         with shown_progress() as progress, engine.started(), (interruption := Interruption(progress)).handled():
-            engine.train(settings, graph.folder, folder, threads, interruption.report, interruption.is_asked)
+
+            def report(event: Event) -> None:
+                on_epoch(event.line) if on_epoch and isinstance(event, EpochEnded) else interruption.report(event)
+
+            engine.train(settings, graph.folder, folder, threads, report, interruption.is_asked)
     except KeyboardInterrupt:
         if step := folder.checkpoints.latest():
             log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")

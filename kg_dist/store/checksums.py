@@ -1,14 +1,14 @@
 """Reading the files that a manifest vouches for: each is as it was written, or else is refused by name."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
 import xxhash
 
-from kg_dist.core.errors import Damaged, UserError
+from kg_dist.core.errors import Damaged, Replaced, UserError
 from kg_dist.core.paths import AnyPath
 
 Checksums = dict[str, str]
@@ -92,12 +92,16 @@ class CheckedFiles:
     def fault(self, name: str) -> UserError:
         return self._replacement() or Damaged(self.folder / name, self.way_out)
 
+    def is_replaced(self) -> bool:
+        return self._replacement() is not None
+
     def _replacement(self) -> UserError | None:
-        if self.manifest is None or (
-            self.manifest[0].is_file() and checksum_of_file(self.manifest[0]) == self.manifest[1]
-        ):
+        if self.manifest is None:
             return None
-        return UserError(f"{self.manifest[0].parent} has changed since it was loaded. Load it again.")
+        with suppress(*_ABSENT):
+            if checksum_of_file(self.manifest[0]) == self.manifest[1]:
+                return None
+        return Replaced(f"{self.manifest[0].parent} has changed since it was loaded. Load it again.")
 
     def _accept(self, name: str, found: str, stamp: tuple[int, ...] | None) -> None:
         if self._replacement() if self.checksums is None else self.checksums.get(name) != found:

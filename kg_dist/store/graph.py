@@ -184,9 +184,12 @@ class PreparedGraph:
         return _as_triples(self._read_part(_triple_folder(split, true), part, list(COLUMNS)))
 
     def training_part(self, part: int) -> WeightedTriples:
+        return self.weighted_part("train", part)
+
+    def weighted_part(self, split: str, part: int) -> WeightedTriples:
         if self.mean_weight is None:
-            return WeightedTriples(self.triple_part("train", part))
-        table = self._read_part(_triple_folder("train", True), part, [*COLUMNS, "weight"])
+            return WeightedTriples(self.triple_part(split, part))
+        table = self._read_part(_triple_folder(split, True), part, [*COLUMNS, "weight"])
         return WeightedTriples(_as_triples(table), table["weight"].to_numpy())
 
     def triple_parts(self, *splits: str, true: bool = True) -> Iterator[Triples]:

@@ -1,4 +1,4 @@
-"""What run folders and sweep folders share: a manifest that marks them, and one writer at a time."""
+"""What the folders of runs, sweeps and audits share: a manifest that marks them, and one writer at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,11 +10,11 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
 from kg_dist.store.locks import LOCK, locked
 
-RUN, SWEEP = "run", "sweep"
+RUN, SWEEP, AUDIT = "run", "sweep", "audit"
 
 
 def kind_of_results(folder: AnyPath) -> str | None:
-    return next((kind for kind in (RUN, SWEEP) if read_manifest(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
+    return next((kind for kind in (RUN, SWEEP, AUDIT) if read_manifest(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
 
 
 class ResultsFolder:
@@ -38,7 +38,7 @@ class ResultsFolder:
             )
 
     def has_results(self) -> bool:
-        return not entry_names(self.folder).isdisjoint({"checkpoints", "model", "trials"})
+        return not entry_names(self.folder).isdisjoint({"checkpoints", "model", "trials", "folds"})
 
     def refuse_other_graph(self, fingerprint: str) -> None:
         if self.noted("graph") != fingerprint:

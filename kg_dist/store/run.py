@@ -22,6 +22,7 @@ class RunFolder(ResultsFolder):
         super().__init__(folder)
         self.model = folder / "model"
         self.report = folder / "report.html"
+        self.tensorboard = folder / "tensorboard"
         self.checkpoints = Checkpoints(folder / "checkpoints")
 
     def begin(self, config: Config, graph_fingerprint: str) -> None:

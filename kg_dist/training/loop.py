@@ -9,7 +9,7 @@ import torch
 
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.events import Note, Report, Steps, Unsaved, Validated
+from kg_dist.core.events import EpochEnded, Note, Report, Steps, Unsaved, Validated
 from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
@@ -18,6 +18,7 @@ from kg_dist.graph.scope import EvaluationScope
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
+from kg_dist.store.tensorboard import write_events
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
@@ -60,8 +61,14 @@ class TrainingLoop:
         progress = self.progress
         self._write_history()
         self._report(Unsaved(True))
+        if self._config.train.patience and self._monitor is None:
+            self._report(Note("There are no validation triples, so train.patience does nothing.", is_warning=True))
         self._report_best()
         for epoch in range(len(progress.history) + 1, (last_epoch or self._config.train.epochs) + 1):
+            if self._is_out_of_patience():
+                count = self._config.train.patience
+                self._report(Note(f"Stopping after epoch {epoch - 1}: no gain in train.patience={count} validations."))
+                break
             progress.epoch = epoch
             self._learner.begin_epoch(epoch)
             self._train_epoch()
@@ -69,6 +76,7 @@ class TrainingLoop:
             self._close_epoch()
             self._save()
             self._write_history()
+            self._report(EpochEnded(dict(progress.history[-1])))
             self._report_best()
             if self._agreed(self._is_stopping())[0]:
                 raise Stopped
@@ -80,6 +88,12 @@ class TrainingLoop:
         if progress.best_step not in (None, progress.step):
             restore_checkpoint(self._learner, self._run.checkpoints, progress.best_step or 0)
         return progress.best_epoch or self._config.train.epochs
+
+    def _is_out_of_patience(self) -> bool:
+        """It follows from the history alone, so all workers agree, and so does a resumed run."""
+        lines, patience = self.progress.history[self._config.pretraining_epochs :], self._config.train.patience
+        figures = [line.get("selection_mrr", line["valid_mrr"]) for line in lines if "valid_mrr" in line]
+        return bool(patience and figures and len(figures) - 1 - figures.index(max(figures)) >= patience)
 
     def _report_best(self) -> None:
         history, best_epoch = self.progress.history, self.progress.best_epoch
@@ -178,3 +192,5 @@ class TrainingLoop:
     def _write_history(self) -> None:
         if self._group.is_rank_zero:
             self._run.write_history(self.progress.history)
+            if self._config.train.tensorboard:
+                write_events(self._run.tensorboard, self.progress.history[-1:], replace=True)

@@ -128,6 +128,12 @@ class TestOnAHead:
     def test_prepare_as_tasks_gives_the_same_graph(self, head, tmp_path, request, storage):
         (call, address), rows = head, clustered_triples()
         shared = tmp_path / "shared" if storage == "disk" else request.getfixturevalue("bucket")
+        rows = (
+            [(*row, 1 + n % 3, 2000 + n % 50, n % 30 > 0) for n, row in enumerate(rows)] if storage == "disk" else rows
+        )
+        options = {"prepare.partitions": 2}
+        if storage == "disk":
+            options |= {"input.weight": 3, "input.time": 4, "input.truth": 5, "split.by": "time"}
         for part in range(4):
             write_text(
                 shared / "dump" / f"{part}.tsv", write_tsv(tmp_path / "dump" / f"{part}.tsv", rows[part::4]).read_text()
@@ -146,14 +152,15 @@ def die_once(*arguments, number=ids.number_labels):
 blocks.BUCKET_ROWS, ids.number_labels, blocks.Reader.read, blocks.Scratch.send = 200, die_once, None, None
 main()
 """
-        arguments = ("prepare", shared / "dump", "prepare.partitions=2", f"cluster.address={address}", "--out")
+        given = (f"{key}={value}" for key, value in options.items())
+        arguments = ("prepare", shared / "dump", *given, f"cluster.address={address}", "--out")
         result = call(sys.executable, "-c", code, *arguments, shared / "graph")
         assert (result.returncode, (tmp_path / "died").exists()) == (0, True), result.stdout
-        alone = kg_dist.prepare(tmp_path / "dump", out=tmp_path / "alone", options={"prepare.partitions": 2})
+        alone = kg_dist.prepare(tmp_path / "dump", out=tmp_path / "alone", options=options)
         assert {
             Path(name): (shared / "graph" / name).read_bytes() for name in files_under(shared / "graph")
         } == contents(alone)
-        write_text(shared / "dump" / "2.tsv", "a\tr\tb\nc\tr\n")
+        write_text(shared / "dump" / "2.tsv", "a\tr\tb\t1\t1\t1\nc\tr\n")
         result = call("kg-dist", *arguments, shared / "refused")
         assert (result.returncode, "2.tsv, line 2" in result.stdout, "Traceback" in result.stdout) == (2, True, False)
         assert files_under(shared / "refused") == []
@@ -230,6 +237,48 @@ main()
         )
         assert result.returncode == 0, result.stdout
         assert_frame_equal(pl.read_parquet(tmp_path / "a.parquet"), kg_dist.load(trained).predict_many(queries))
+
+    def test_discover_as_tasks_finds_the_same(self, head, towns, tmp_path):
+        call, address = head
+        # A driver that cannot rank.
+        code = "from kg_dist.ranking import shortlists; shortlists.SecondStage.shortlists = None\n"
+        code += "from kg_dist import cli; cli.main()"
+        result = call(
+            sys.executable, "-c", code, "discover", towns.folder, f"cluster.address={address}", "--format", "json"
+        )
+        assert result.returncode == 0, result.stdout
+        found = pl.DataFrame(json.loads(result.stdout[result.stdout.index("[\n") :]))
+        assert_frame_equal(found, kg_dist.load(towns).discover(), abs_tol=1e-4)
+
+    def test_an_audits_folds_run_as_tasks_and_judge_alike(self, head, dump, tmp_path):
+        (call, address), options = head, {"model.dim": 8, "train.epochs": 2, "cluster.threads": 1}
+        code = "from kg_dist.training import worker; worker.work_alone = None; from kg_dist import cli; cli.main()"
+        arguments = [dump, "--out", tmp_path / "shared", *(f"{key}={value}" for key, value in options.items())]
+        result = call(sys.executable, "-c", code, "audit", *arguments, f"cluster.address={address}")
+        assert result.returncode == 0, result.stdout
+        alone, shared = kg_dist.audit(dump, out=tmp_path / "alone", options=options), tmp_path / "shared/audit.parquet"
+        assert_frame_equal(pl.read_parquet(shared), alone, check_row_order=False, abs_tol=1e-4)
+
+    def test_the_callback_is_called_in_the_drivers_process(self, head, graph, tmp_path):
+        call, address = head
+        options = {"cluster.address": address, "cluster.workers": 2, "model.dim": 8, "rules.enabled": False}
+        options |= {
+            "train.epochs": 60,
+            "eval.every": 1,
+            "train.patience": 1,
+            "train.tensorboard": True,
+            "train.lr": 0.3,
+        }
+        code = f"""
+import json, kg_dist
+lines = []
+kg_dist.train({str(graph.folder)!r}, out={str(tmp_path)!r}, options={options}, on_epoch=lines.append)
+print(json.dumps(lines))
+"""
+        result = call(sys.executable, "-c", code)
+        assert result.returncode == 0, result.stdout
+        assert json.loads(result.stdout.splitlines()[-1]) == history(tmp_path)
+        assert 60 > len(history(tmp_path)) == len(list((tmp_path / "tensorboard").iterdir()))
 
     def test_own_models_reach_trials_workers_and_tasks(self, head, graph, tmp_path):
         """The encoder is installed on the nodes. The scorer exists only in the program that registers it."""

@@ -1,0 +1,104 @@
+"""Several runs' ranks of the same test triples, side by side."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from kg_dist.config.parsing import spell
+from kg_dist.config.schema import FIELDS, SCOPE_KEYS, EvalOptions
+from kg_dist.core.errors import UserError
+from kg_dist.core.paths import AnyPath
+from kg_dist.distributed.group import Group
+from kg_dist.evaluation.metrics import RankArray, mean_reciprocal_rank, paired_difference
+from kg_dist.evaluation.ranks import RankingTask
+from kg_dist.evaluation.samples import sample_split
+from kg_dist.graph.scope import EvaluationScope
+from kg_dist.inference.labels import ids_of_triples, labels_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ops.choice import choose_kernels
+from kg_dist.store.model import StoredModel
+
+log = logging.getLogger(__name__)
+
+_SEEDS = ("seed", "prepare.seed")
+_LEAVE_THE_MODEL_ALONE = ("cluster.", "tune.", "train.checkpoint_minutes", "train.tensorboard")
+
+
+def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
+    """One model is in memory at a time."""
+    if len(folders) < 2:
+        raise UserError("Give at least two runs to compare.")
+    stored = [StoredModel(folder) for folder in folders]
+    _refuse_other_questions(folders, stored)
+    first, most = LoadedModel(stored[0]), min(each.config.eval.max_triples for each in stored)
+    scope = EvaluationScope(first.graph, first.config.eval)
+    sample = sample_split(first.graph, "test", most, first.config.seed, scope=scope)
+    if not len(sample):
+        raise UserError(f"{folders[0]} has no test triples to compare on. Train with a split.test above 0.")
+    asked = labels_of_triples(first.entities, first.relations, sample)
+    ranks = [_ranks(LoadedModel(each), asked, first.config.eval) for each in stored]
+    differences = [(0.0, 0.0, 0.0), *(paired_difference(each, ranks[0]) for each in ranks[1:])]
+    table = pl.DataFrame({"run": list(map(str, folders)), "mrr": list(map(mean_reciprocal_rank, ranks))})
+    table = table.hstack(pl.DataFrame(differences, ["difference", "difference_low", "difference_high"], orient="row"))
+    options = [each.config.flat() for each in stored]
+    differing = {key: [each[key] for each in options] for key in FIELDS if len({spell(o[key]) for o in options}) > 1}
+    table = table.with_columns(_column(key, values) for key, values in differing.items())
+    return _with_seed_groups(table, stored)
+
+
+def _refuse_other_questions(folders: Sequence[AnyPath], stored: Sequence[StoredModel]) -> None:
+    first, expected = stored[0].config.flat(), _test_checksum(stored[0])
+    for folder, other in zip(folders[1:], stored[1:], strict=True):
+        if _test_checksum(other) != expected:
+            raise UserError(
+                f"{folder} has other test triples than {folders[0]}. Give all runs the same input, split options and "
+                f"prepare.seed={first['prepare.seed']}: `seed` alone also changes the split."
+            )
+        if key := next((key for key in SCOPE_KEYS if other.config.flat()[key] != first[key]), None):
+            log.info("%s is measured on the first run's question, with %s=%s.", folder, key, spell(first[key]))
+
+
+def _test_checksum(stored: StoredModel) -> int:
+    """By label, since ids follow the seed."""
+    model = LoadedModel(stored)
+    parts = (labels_of_triples(model.entities, model.relations, part) for part in model.graph.triple_parts("test"))
+    return sum(int(part.hash_rows().to_numpy().sum()) for part in parts) % 2**64
+
+
+def _ranks(model: LoadedModel, asked: pl.DataFrame, question: EvalOptions) -> RankArray:
+    triples = ids_of_triples(model.entities, model.relations, asked).to_numpy().astype(np.int64)
+    kernels, _ = choose_kernels(model.config, torch.device("cpu"))
+    task = RankingTask(model.graph, triples, Group(), scope=EvaluationScope(model.graph, question))
+    return task.rank(model.predictor(kernels)).filtered
+
+
+def _column(key: str, values: list[Any]) -> pl.Series:
+    is_plain = len({type(value) for value in values} - {type(None)}) == 1 and not any(
+        isinstance(v, list) for v in values
+    )
+    return pl.Series(key, values if is_plain else [None if value is None else spell(value) for value in values])
+
+
+def _with_seed_groups(table: pl.DataFrame, stored: Sequence[StoredModel]) -> pl.DataFrame:
+    """The spread is a standard deviation. A run that is given twice counts once."""
+    others = [key for key in FIELDS if key not in _SEEDS and not key.startswith(_LEAVE_THE_MODEL_ALONE)]
+    runs = table.select(
+        "mrr",
+        setting=pl.Series(
+            [repr([each.graph.manifest["counts"], *map(each.config.flat().get, others)]) for each in stored]
+        ),
+        seed=pl.Series([repr(list(map(each.config.flat().get, _SEEDS))) for each in stored]),
+    )
+    figures = {"seeds": pl.len().cast(pl.Int64), "seed_mean": pl.col("mrr").mean(), "seed_spread": pl.col("mrr").std()}
+    groups = (
+        runs.unique(["setting", "seed"], maintain_order=True)
+        .group_by("setting")
+        .agg(**figures)
+        .filter(pl.col("seeds") > 1)
+    )
+    joined = runs.join(groups, on="setting", how="left", maintain_order="left")
+    return table.hstack(joined.select(list(figures))) if len(groups) else table

@@ -1,0 +1,72 @@
+"""How wrong each of a model's test triples looks, and what would be likelier in its place."""
+
+import numpy as np
+import polars as pl
+
+from kg_dist.evaluation.false_triples import generate_false_triples
+from kg_dist.evaluation.odds import Odds, logistic
+from kg_dist.evaluation.samples import sample_split
+from kg_dist.graph.queries import Queries
+from kg_dist.inference.labels import labels_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.rules.kernels import Floats
+from kg_dist.store.graph import Triples
+
+MOST_EXPLAINED = 50
+_MOST_EXAMPLES, _TRIPLES_AT_ONCE = 20_000, 2**17
+_PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, 0, -2])
+
+
+def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
+    """The columns of an audit. The most suspect rows also get `reason` and `suggestion_reason`, their best paths."""
+    graph, seed = model.graph, model.config.seed
+    is_trained = np.zeros(graph.entity_count, bool)
+    for part in graph.triple_parts("train"):
+        is_trained[part[:, ::2]] = True
+    real, made_up = generate_false_triples(graph, sample_split(graph, "test", _MOST_EXAMPLES, seed), model.known, seed)
+    odds, tables = None, []
+    for part in graph.triple_parts("test"):
+        for triples in np.array_split(part, -(-len(part) // _TRIPLES_AT_ONCE)) if len(part) else ():
+            # Scored together, the examples share most of their queries with the first triples.
+            examples = np.concatenate([real, made_up])[: None if odds is None else 0]
+            scores, known = np.split(_scores(model, np.concatenate([triples, examples])), [len(triples)])
+            if odds is None:
+                odds = Odds(_PRIOR_WEIGHTS, np.zeros(graph.relation_count)).fitted(
+                    _features(known, examples, is_trained), examples[:, 1], np.arange(len(examples)) >= len(real)
+                )
+            suspicion = logistic(odds.logits(_features(scores, triples, is_trained), triples[:, 1]))
+            tables.append(_table(model, triples, suspicion, scores[:, 0]))
+    return pl.concat(tables)
+
+
+def _scores(model: LoadedModel, triples: Triples) -> Floats:
+    """[triples, 2]: of the tail and of the head."""
+    return model.predictor().score_answers(Queries.both_sides(triples, model.relations.count)).reshape(-1, 2)
+
+
+def _features(scores: Floats, triples: Triples, is_trained: np.ndarray) -> Floats:
+    """A model knows nothing about an entity whose only triples were held out, so their scores do not count."""
+    can_judge = is_trained[triples[:, 0]] & is_trained[triples[:, 2]]
+    judged = scores.clip(-30, 30) * can_judge[:, None]
+    return np.column_stack([judged, judged.min(axis=1), (judged**2).sum(axis=1) / 20, ~can_judge])
+
+
+def _table(model: LoadedModel, triples: Triples, suspicion: Floats, tail_scores: Floats) -> pl.DataFrame:
+    queries = Queries.one_side(triples, model.relations.count, ask_head=False)
+    top = model.predictor().top_answers(queries, 1, model.known.answers(queries).joined(model.false.answers(queries)))
+    corrected, is_better = triples.copy(), np.zeros(len(triples), bool)
+    corrected[top.queries, 2], is_better[top.queries] = top.ids, top.scores > tail_scores[top.queries]
+    names = model.entities.names_of(head_name=triples[:, 0], tail_name=triples[:, 2], suggestion_name=corrected[:, 2])
+    table = labels_of_triples(model.entities, model.relations, triples).with_columns(
+        suspicion=suspicion, suggestion=model.entities.of(corrected[:, 2]), **names
+    )
+    worst = np.argsort(-suspicion, kind="stable")[:MOST_EXPLAINED]
+    for column, these in (("reason", triples), ("suggestion_reason", corrected)):
+        reasons = pl.repeat(None, len(triples), dtype=pl.String, eager=True)
+        if model.has_rules:
+            from kg_dist.inference.reasons import best_in_words
+
+            words = dict(zip(worst.tolist(), best_in_words(model, these[worst]), strict=True))
+            reasons = pl.Series(map(words.get, range(len(triples))), dtype=pl.String)
+        table = table.with_columns(reasons.alias(column))
+    return table.with_columns(pl.when(pl.Series(is_better)).then(pl.col("^suggestion.*$")).name.keep())

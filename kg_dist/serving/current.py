@@ -1,0 +1,88 @@
+"""The model that a service answers from, which follows its folder."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import kg_dist
+from kg_dist.core.errors import Obstacle, Replaced, UserError
+from kg_dist.core.paths import Location
+from kg_dist.inference.browsing import known_facts
+from kg_dist.inference.model import Model
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+POLL_SECONDS, _PATIENCE_SECONDS = 1.0, 20.0
+
+
+class CurrentModel:
+    """Each request is answered from one model alone. A new one takes over when it is whole, and has been read."""
+
+    def __init__(self, run: Location) -> None:
+        self._run, self._lock, self._complaint = run, threading.Lock(), ""
+        self.model = _ready(run)
+
+    def ask(self, question: Callable[[Model], Result]) -> tuple[Result, str]:
+        """Also returns the version that answered."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            model = self.model
+            try:
+                return question(model), version_of(model)
+            except Replaced:
+                # It is too large to keep in memory, and its files are gone.
+                if time.monotonic() > deadline:
+                    raise Obstacle("The model is being replaced. Ask again in a moment.") from None
+                self.refresh()
+                time.sleep(0.05 * (self.model is model))
+
+    def refresh(self) -> None:
+        with self._lock:
+            try:
+                if self.model._loaded.stored.checked.is_replaced():
+                    self.model, self._complaint = _ready(self._run), ""
+                    log.info("Now answering from the retrained model, version %s.", version_of(self.model))
+            except (UserError, OSError) as error:
+                if str(error) != self._complaint:
+                    log.warning("Keeping the earlier model for now. %s", error)
+                self._complaint = str(error)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        stopping = threading.Event()
+
+        def follow() -> None:
+            while not stopping.wait(POLL_SECONDS):
+                self.refresh()
+
+        (thread := threading.Thread(target=follow, daemon=True)).start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+
+
+def version_of(model: Model) -> str:
+    """The checksum of its manifest."""
+    manifest = model._loaded.stored.checked.manifest
+    assert manifest is not None
+    return manifest[1]
+
+
+def _ready(run: Location) -> Model:
+    """Checked, and asked everything twice, so that it has read, indexed and compiled all that it will keep."""
+    model = kg_dist.load(run)
+    loaded = model._loaded
+    loaded.stored.verify()
+    entity, relation = loaded.entities.of([0])[0], loaded.relations.of([0])[0]
+    for _ in range(2):
+        model.predict(head=entity, relation=relation, why=loaded.has_rules)
+        model.predict(head=entity, tail=entity, k=1)
+        known_facts(loaded, 0, 1)
+    loaded.calibration()
+    return model

@@ -1,0 +1,68 @@
+"""What each route takes, and its limits. The names are those of the Python methods."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MOST_ANSWERS = MOST_TRIPLES = MOST_LABELS = 1000
+LONGEST_LABEL = 2000
+
+Label = Annotated[str, Field(max_length=LONGEST_LABEL)]
+Count = Annotated[int, Field(le=MOST_ANSWERS)]
+Labels = Annotated[list[Label], Field(max_length=MOST_LABELS)]
+
+
+class Arguments(BaseModel):
+    """A name that is mistyped is refused, since it would otherwise change the answer in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Listing(Arguments):
+    format: Literal["json", "csv"] = "json"
+    k: Count = 10
+
+
+class Predict(Listing):
+    head: Label | None = None
+    relation: Label | None = None
+    tail: Label | None = None
+    include_known: bool = False
+    candidate_type: Label | None = None
+    candidates: Labels | None = None
+    why: bool = False
+
+
+class Similar(Listing):
+    entity: Label
+    candidate_type: Label | None = None
+    candidates: Labels | None = None
+
+
+class Paths(Listing):
+    head: Label
+    relation: Label
+    tail: Label
+
+
+class Triple(Arguments):
+    head: Label
+    relation: Label
+    tail: Label
+
+
+Triples = Annotated[list[tuple[Label, Label, Label] | Triple], Field(min_length=1, max_length=MOST_TRIPLES)]
+
+
+class Search(Arguments):
+    text: Annotated[Label, Field(min_length=1)]
+    k: Annotated[Count, Field(ge=1)] = 10
+
+
+class Facts(Arguments):
+    entity: Label
+    k: Annotated[Count, Field(ge=1)] = 10
+
+
+class Entities(Arguments):
+    labels: Labels

@@ -1,0 +1,84 @@
+"""`audit`, on a graph with wrong triples put in."""
+
+import html
+import json
+import random
+
+import polars as pl
+import pytest
+from helpers import TOWN_OPTIONS, contents, labelled, town_triples
+
+import kg_dist
+from kg_dist.runs import audit
+from kg_dist.store.graph import PreparedGraph
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+ALL = town_triples(240)
+RIGHT = random.Random(0).sample([row for row in ALL if row[1] == "lives in"], 12)
+WRONG = {(head, relation, f"Town::{(int(tail[6:]) + 3) % 60}"): tail for head, relation, tail in RIGHT}
+ROWS = [*(row for row in ALL if row not in RIGHT), *WRONG, ("alone", "knows", "Person::0")]
+OPTIONS = TOWN_OPTIONS | {"input.entities": [(head, f"{HOSTILE} {head}") for head, _, _ in WRONG]}
+
+
+@pytest.fixture(scope="module")
+def audited(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    return folder, kg_dist.audit(ROWS, out=folder, options=OPTIONS, folds=3)
+
+
+def test_wrong_triples_come_first_with_their_correction(audited):
+    folder, table = audited
+    assert table.columns[:5] == ["head", "relation", "tail", "suspicion", "suggestion"]
+    assert table.equals(pl.read_parquet(folder / "audit.parquet")) and table["suspicion"].is_sorted(descending=True)
+    rows = table.select("head", "relation", "tail").rows()
+    assert sorted(rows) == sorted(ROWS)
+    assert sum(rows.index(row) for row in WRONG) / len(WRONG) < 0.15 * len(rows)
+    assert sum(table["suggestion"][rows.index(row)] == right for row, right in WRONG.items()) >= 6
+    assert table.tail(100)["suggestion"].null_count() > 80
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert HOSTILE not in page and html.escape(HOSTILE) in page and "because of" in page
+
+
+def test_no_model_saw_what_it_judged(audited):
+    graphs = [PreparedGraph(audited[0] / f"folds/{fold}/prepared") for fold in range(3)]
+    assert sorted(row for graph in graphs for row in labelled(graph, "test")) == sorted(ROWS)
+    assert all(labelled(graph) == sorted(ROWS) for graph in graphs)
+
+
+def test_it_resumes_and_makes_a_damaged_fold_again(audited, monkeypatch):
+    (folder, table), judged, real = audited, [], audit._judge_fold
+    monkeypatch.setattr(audit, "_judge_fold", lambda plan, fold: judged.append(fold) or real(plan, fold))
+    before = contents(folder / "folds/1")
+    (folder / "folds/1.parquet").write_bytes(b"cut")
+    assert kg_dist.audit(ROWS, out=folder, options=OPTIONS, folds=3).equals(table)
+    assert judged == [1] and contents(folder / "folds/1") == before
+    for changed, words in (({"folds": 4}, "folds=3"), ({"options": OPTIONS | {"seed": 1}}, "seed")):
+        with pytest.raises(kg_dist.UserError, match=words):
+            kg_dist.audit(ROWS, **{"out": folder, "options": OPTIONS, "folds": 3} | changed)
+
+
+def test_the_command_takes_a_prepared_graph_with_weights_false_and_symmetric_triples(cli, tmp_path):
+    rows = [(*row, 1 + n % 2, n % 20 > 0) for n, row in enumerate(town_triples(24))]
+    options = {"input.weight": 3, "input.truth": 4, "split.symmetric": ["knows"]}
+    graph = PreparedGraph(kg_dist.prepare(rows, out=tmp_path / "graph", options=options))
+    quick = "model.dim=8", "train.epochs=1", "rules.enabled=false", "--folds", 2, "--format", "json"
+    status, out, err = cli("audit", graph.folder, "--out", tmp_path / "audit", *quick)
+    assert status == 0, err
+    assert sorted((row["head"], row["relation"], row["tail"]) for row in json.loads(out)) == labelled(graph)
+    fold = PreparedGraph(tmp_path / "audit/folds/0/prepared")
+    assert fold.mean_weight > 1 and fold.manifest["held_out"]["test"]["also_in_train"] == 0
+    assert labelled(fold, true=False) == labelled(graph, true=False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"folds": 1}, "from 2"),
+        ({"options": {"split.test": 0.2}}, "split.test"),
+        ({"options": {"train.init_from": "x"}}, "afresh"),
+    ],
+)
+def test_refusals(tmp_path, arguments, words):
+    with pytest.raises(kg_dist.UserError, match=words):
+        kg_dist.audit(ROWS, out=tmp_path / "audit", **arguments)
+    assert not (tmp_path / "audit").exists()

@@ -1,0 +1,103 @@
+"""The page, in a real browser."""
+
+import shutil
+from urllib.parse import urlencode
+
+import pytest
+from helpers import HOSTILE_LABEL, HOSTILE_RELATION
+from playwright.sync_api import expect, sync_playwright
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+
+QUESTION = urlencode({"entity": HOSTILE_LABEL, "relation": HOSTILE_RELATION, "side": "tail", "answer": "Country::0"})
+
+
+@pytest.fixture(scope="module")
+def browser():
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    # Without the page's own policy, a script or an image in a label would take effect.
+    page, errors, hosts = browser.new_page(bypass_csp=True), [], set()
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split(":")[1]))
+    expect.set_options(timeout=30_000)
+    yield page
+    assert (errors, hosts) == ([], {"//127.0.0.1"})
+    assert page.locator("main img, main script, main b, #matches img, #matches script").count() == 0
+    assert page.title() != "broken"
+    page.close()
+
+
+def settled(page):
+    expect(page.locator("main")).to_have_attribute("aria-busy", "false")
+
+
+def tab_to(page, selector):
+    for _ in range(60):
+        if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail(f"The keyboard does not reach {selector}.")
+
+
+def test_from_a_name_to_a_drawn_path_and_on_by_keyboard_alone(page, address):
+    page.goto(address)
+    expect(page.locator("#text")).to_be_focused()
+    page.keyboard.type("onerr")
+    expect(page.locator("#matches a")).to_contain_text("<img src=x")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator("#known")).to_contain_text("Town::0")
+    settled(page)
+    tab_to(page, "#relation")
+    page.locator("#relation").select_option(f"tail {HOSTILE_RELATION}")
+    tab_to(page, ".ask button")
+    page.keyboard.press("Enter")
+    expect(page.locator("#answers > li").first).to_contain_text("</script> land 0")
+    settled(page)
+    tab_to(page, ".why")
+    page.keyboard.press("Enter")
+    expect(page.locator("svg a.end")).to_have_count(2)
+    settled(page)
+    assert "answer=Country%3A%3A0" in page.url and "\u202e" not in page.locator("main").inner_text()
+    tab_to(page, "svg a.stop")
+    name = page.evaluate("document.activeElement.querySelector('title').textContent")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text(name)
+    page.go_back()
+    expect(page.locator("svg a.end")).to_have_count(2)
+
+
+def test_a_shared_address_opens_on_a_narrow_screen_and_its_list_downloads(page, address):
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.goto(f"{address}/?{QUESTION}")
+    expect(page.locator(".paths li").first).to_contain_text("% of cases")
+    too_wide = (
+        "[...document.querySelectorAll('*')].filter(e => e.getBoundingClientRect().right > 340).map(e => e.tagName)"
+    )
+    assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(too_wide)) == (340, [])
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download as CSV").click()
+    lines = download.value.path().read_text(encoding="utf-8-sig").splitlines()
+    assert len(lines) == 11 and lines[0].startswith("head,relation,tail,score") and "'=1+1" in lines[1]
+
+
+def test_a_mistake_in_the_address_gets_the_commands_message(page, address):
+    page.goto(f"{address}/?{urlencode({'entity': '<b>Persn::1'})}")
+    expect(page.locator("#message")).to_contain_text("no entity '<b>Persn::1'. The nearest are")
+
+
+def test_it_asks_for_the_token_and_works_under_its_own_policy(browser, served_run, serve):
+    page, complaints = browser.new_page(), []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(f"{serve(served_run, 'secret')}/?{QUESTION}")
+    page.locator("#token").fill("secret")
+    page.keyboard.press("Enter")
+    expect(page.locator("svg a.end")).to_have_count(2, timeout=30_000)
+    assert "secret" not in page.url and [text for text in complaints if "401" not in text] == []
+    page.close()

@@ -1,0 +1,146 @@
+"""The service, over real sockets on loopback."""
+
+import csv
+import http.client
+import io
+import json
+import shutil
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from helpers import HOSTILE_LABEL, HOSTILE_RELATION, stream_in_small_blocks
+
+import kg_dist
+
+QUERY = {"head": HOSTILE_LABEL, "relation": HOSTILE_RELATION}
+
+
+def call(address, route, parts=None, body=None, headers=None):
+    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
+    content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+    headers = {"Content-Type": "application/json"} | (headers or {})
+    connection.request("GET" if body is None else "POST", f"{route}?{urlencode(parts or {}, True)}", content, headers)
+    response = connection.getresponse()
+    content, is_json = response.read(), "json" in response.getheader("Content-Type")
+    connection.close()
+    return response.status, json.loads(content) if is_json else content.decode(), response.getheader("X-Model-Version")
+
+
+@pytest.mark.parametrize(
+    ("route", "parts"),
+    [
+        ("predict", QUERY | {"k": 3, "why": True}),
+        ("predict", {"tail": "Town::1", "relation": "lives in", "include_known": True, "candidate_type": "Person"}),
+        ("predict", {"head": "Ada Lovelace", "tail": "Town::0"}),
+        ("similar", {"entity": "Town::1", "candidates": ["Town::2", "Town::3"]}),
+        ("paths", QUERY | {"tail": "Country::0"}),
+    ],
+)
+def test_a_route_gives_the_records_of_its_method(address, served_run, route, parts):
+    expected = getattr(kg_dist.load(served_run), route)(**parts).to_dicts()
+    assert expected and call(address, f"/{route}", parts)[:2] == (200, expected)
+
+
+def test_score_takes_lists_and_objects(address, served_run):
+    rows = [("Person::1", "knows", "Person::41"), ("nobody", "knows", "Person::1")]
+    body = [rows[0], dict(zip(("head", "relation", "tail"), rows[1], strict=True))]
+    assert call(address, "/score", body=body)[:2] == (200, kg_dist.load(served_run).score(rows).to_dicts())
+
+
+@pytest.mark.parametrize(
+    ("route", "parts", "body", "status", "words"),
+    [
+        ("/predict", {"head": "Persn::1", "relation": "knows"}, None, 400, "no entity 'Persn::1'. The nearest are"),
+        ("/predict", {"head": "Person::1"}, None, 400, "exactly two"),
+        ("/predict", QUERY | {"k": 0}, None, 400, "asks for no answers"),
+        ("/predict", QUERY | {"k": 1001}, None, 422, "k: Input should be less than or equal to 1000"),
+        ("/predict", QUERY | {"k": "many"}, None, 422, "k: "),
+        ("/predict", QUERY | {"type": "Town"}, None, 422, "type: "),
+        ("/similar", {"entity": "x" * 2001}, None, 422, "2000"),
+        ("/paths", QUERY, None, 422, "tail: "),
+        ("/score", None, [["a", "b"]], 422, "item 0"),
+        ("/score", None, [["a", "r", "b"]] * 1001, 422, "1 to 1000"),
+        ("/score", None, b"[[", 422, "JSON list"),
+        ("/score", None, b'[["\\ud800", "r", "b"]]', 422, "in text"),
+        ("/score", None, [["a", "r", "b"]], 400, "the model lacks"),
+        ("/nothing", None, None, 404, "Not Found"),
+    ],
+)
+def test_a_mistake_gets_a_message(address, route, parts, body, status, words):
+    found, answer, _ = call(address, route, parts, body)
+    assert (found, words in answer["detail"]) == (status, True), answer
+
+
+def test_a_large_body_is_refused_before_it_is_sent(address):
+    assert call(address, "/score", body=b"", headers={"Content-Length": str(2**20 + 1)})[0] == 413
+    assert call(address, "/score", body=b"0\r\n\r\n", headers={"Transfer-Encoding": "chunked"})[0] == 411
+
+
+def test_csv_is_safe_in_a_spreadsheet(address):
+    rows = list(csv.DictReader(io.StringIO(call(address, "/predict", QUERY | {"format": "csv"})[1][1:])))
+    assert len(rows) == 10 and rows[0]["tail_name"].startswith("'=1+1") and "\u202e" not in rows[0]["head"]
+
+
+def test_the_routes_for_browsing(address):
+    assert [row["label"] for row in call(address, "/search", {"text": "LOVEL"})[1]] == ["Person::40"]
+    assert call(address, "/search", {"text": "(.*"})[1] == []
+    groups = call(address, "/facts", {"entity": "Town::0", "k": 1})[1]
+    found = [(group["relation"], group["side"], group["count"], len(group["entities"])) for group in groups]
+    assert found == [("lies in", "tail", 1, 1), ("lives in", "head", 4, 1)]
+    assert {"/predict", "/similar", "/paths", "/score", "/health"} <= set(call(address, "/openapi.json")[1]["paths"])
+
+
+@pytest.mark.parametrize("host", ["example.org", "127.0.0.1.example.org:80", "example.org@localhost", "[", ""])
+def test_a_foreign_host_name_is_refused(address, host):
+    assert [call(address, route, headers={"Host": host})[0] for route in ("/", "/graph")] == [403, 403]
+    assert call(address, "/health", headers={"Host": "LOCALHOST:1"})[1]["status"] == "ok"
+
+
+def test_a_token_guards_all_that_tells_of_the_graph(served_run, serve):
+    address = serve(served_run, "secret")
+    for given, status in ((None, 401), ("Bearer wrong", 401), ("Basic secret", 401), ("Bearer secret", 200)):
+        headers = {"Authorization": given} if given else {}
+        assert {call(address, route, headers=headers)[0] for route in ("/graph", "/openapi.json")} == {status}
+    assert call(address, "/health")[0] == call(address, "/")[0] == 200
+
+
+def test_the_command_refuses_an_open_address_and_a_port_in_use(served_run, cli, monkeypatch):
+    monkeypatch.delenv("KG_DIST_TOKEN", raising=False)
+    assert "KG_DIST_TOKEN" in cli("serve", served_run.folder, "--host", "0.0.0.0").err
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in cli("serve", served_run.folder, "--port", taken.getsockname()[1]).err
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_while_its_folder_is_retrained_each_answer_is_one_models(
+    trained, graph, serve, tmp_path, monkeypatch, is_large
+):
+    folder, query = shutil.copytree(trained, tmp_path / "run"), {"head": "thing 0.0", "relation": "before", "why": True}
+    if is_large:
+        stream_in_small_blocks(monkeypatch.setattr)
+    monkeypatch.setattr("kg_dist.serving.current.POLL_SECONDS", 3 if is_large else 0.05)
+    address, is_over = serve(folder), threading.Event()
+    expected = {call(address, "/health")[1]["model_version"]: kg_dist.load(folder).predict(**query).to_dicts()}
+
+    def keep_asking(_):
+        answers = []
+        while not is_over.wait(0.05):
+            answers.append(call(address, "/predict", query))
+        return answers
+
+    with ThreadPoolExecutor(3) as pool:
+        asking = pool.map(keep_asking, range(3))
+        try:
+            kg_dist.train(graph.folder, out=folder, config=folder / "config.yaml", options={"train.epochs": 9})
+            while (version := call(address, "/predict", query)[2]) in expected:
+                time.sleep(0.05)
+        finally:
+            is_over.set()
+    expected[version] = kg_dist.load(folder).predict(**query).to_dicts()
+    first, second = expected.values()
+    assert first != second and call(address, "/predict", query)[1] == second
+    assert all((status, answer) == (200, expected[version]) for each in asking for status, answer, version in each)
