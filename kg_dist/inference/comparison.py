@@ -47,7 +47,20 @@ def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
     options = [each.config.flat() for each in stored]
     differing = {key: [each[key] for each in options] for key in FIELDS if len({spell(o[key]) for o in options}) > 1}
     table = table.with_columns(_column(key, values) for key, values in differing.items())
-    return _with_seed_groups(table, stored)
+    return _with_seed_groups(table.with_columns(_data_columns(folders, stored)), stored)
+
+
+def _data_columns(folders: Sequence[AnyPath], stored: Sequence[StoredModel]) -> list[pl.Series]:
+    """Where the runs' data differ, that may explain more than their options do."""
+    figures = {
+        "entities": [each.graph.entity_count for each in stored],
+        "train_triples": [each.graph.triple_count("train") for each in stored],
+        "also_in_train": [each.graph.manifest["held_out"]["test"]["also_in_train"] for each in stored],
+    }
+    for folder, count in zip(folders, figures["also_in_train"], strict=True):
+        if count > min(figures["also_in_train"]):
+            log.warning("%s was trained on %s of the test triples, which flatters it.", folder, f"{count:,}")
+    return [pl.Series(name, values) for name, values in figures.items() if len(set(values)) > 1]
 
 
 def _refuse_other_questions(folders: Sequence[AnyPath], stored: Sequence[StoredModel]) -> None:

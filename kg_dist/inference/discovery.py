@@ -54,7 +54,9 @@ def discover(model: LoadedModel, relation: int | None, k: int, map_batches: MapB
     is_new = np.flatnonzero(~is_old)
     best = is_new[np.argsort(-logits[is_new], kind="stable")[:k]]
     if share is None:
-        log.warning("There are too few validation triples to learn probabilities from, so these are only in order.")
+        log.warning(
+            "This graph has too few validation triples to learn probabilities from, so these are only in order."
+        )
     # That a triple is in no held-out split makes it less likely to be true.
     probabilities = logistic(logits[best] + np.log(share)) if share else [None] * len(best)
     return _table(model, triples[best], pl.Series(probabilities, dtype=pl.Float64))

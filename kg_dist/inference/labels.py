@@ -70,10 +70,10 @@ class Labels:
         raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self.spelt_near(label)}.")
 
     def search(self, text: str, k: int) -> list[int]:
-        """Those whose name or label holds the text, in any case: first where it starts a word, then the shortest."""
-        wanted, shown = text.lower(), pl.coalesce("name", "label")
-        holds = pl.any_horizontal(pl.col("label", "name").str.to_lowercase().str.contains(wanted, literal=True))
-        starts_word = (" " + shown.str.to_lowercase()).str.contains(f" {wanted}", literal=True)
+        """Those whose name or label holds the text: first where it starts a word, and then the shortest."""
+        wanted, shown = pl.select(_as_typed(pl.lit(text))).item(), pl.coalesce("name", "label")
+        holds = pl.any_horizontal(_as_typed(pl.col("label", "name")).str.contains(wanted, literal=True))
+        starts_word = (" " + _as_typed(shown)).str.contains(f" {wanted}", literal=True)
         order = ~starts_word, shown.str.len_chars(), shown, pl.col("label")
         parts = (part.with_row_index("id", start).filter(holds).bottom_k(k, by=order) for start, part in self._parts())
         return pl.concat(parts).sort(order).head(k)["id"].to_list()
@@ -151,6 +151,13 @@ def ids_of_triples(entities: Labels, relations: Labels, triples: pl.DataFrame) -
 def labels_of_triples(entities: Labels, relations: Labels, triples: Triples) -> pl.DataFrame:
     columns = zip(COLUMNS, (entities, relations, entities), triples.T, strict=True)
     return pl.DataFrame({name: labels.of(ids) for name, labels, ids in columns})
+
+
+def _as_typed(texts: pl.Expr) -> pl.Expr:
+    """Without letter case and accents, and with a space between words."""
+    return (
+        texts.str.normalize("NFKD").str.to_lowercase().str.replace_all(r"\p{Mn}", "").str.replace_all(r"[\s_-]+", " ")
+    )
 
 
 def _require_text(labels: Iterable[str]) -> None:

@@ -14,7 +14,7 @@ from kg_dist.store.graph import Triples
 
 MOST_EXPLAINED = 50
 _MOST_EXAMPLES, _TRIPLES_AT_ONCE = 20_000, 2**17
-_PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, 0, -2])
+_PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, -2])
 
 
 def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
@@ -24,18 +24,26 @@ def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
     for part in graph.triple_parts("train"):
         is_trained[part[:, ::2]] = True
     real, made_up = generate_false_triples(graph, sample_split(graph, "test", _MOST_EXAMPLES, seed), model.known, seed)
-    odds, tables = None, []
+
+    def can_judge(triples: Triples) -> np.ndarray:
+        """A model knows nothing about an entity whose only triples were held out."""
+        return is_trained[triples[:, 0]] & is_trained[triples[:, 2]]
+
+    usable = can_judge(real) & can_judge(made_up)
+    examples, odds, tables = np.concatenate([real[usable], made_up[usable]]), None, []
     for part in graph.triple_parts("test"):
         for triples in np.array_split(part, -(-len(part) // _TRIPLES_AT_ONCE)) if len(part) else ():
             # Scored together, the examples share most of their queries with the first triples.
-            examples = np.concatenate([real, made_up])[: None if odds is None else 0]
-            scores, known = np.split(_scores(model, np.concatenate([triples, examples])), [len(triples)])
+            scored = np.concatenate([triples, examples]) if odds is None else triples
+            scores, of_examples = np.split(_scores(model, scored), [len(triples)])
             if odds is None:
-                odds = Odds(_PRIOR_WEIGHTS, np.zeros(graph.relation_count)).fitted(
-                    _features(known, examples, is_trained), examples[:, 1], np.arange(len(examples)) >= len(real)
+                prior, is_made_up = (
+                    Odds(_PRIOR_WEIGHTS, np.zeros(graph.relation_count)),
+                    np.repeat([False, True], usable.sum()),
                 )
-            suspicion = logistic(odds.logits(_features(scores, triples, is_trained), triples[:, 1]))
-            tables.append(_table(model, triples, suspicion, scores[:, 0]))
+                odds = prior.fitted(_features(of_examples), examples[:, 1], is_made_up)
+            suspicion = np.where(can_judge(triples), logistic(odds.logits(_features(scores), triples[:, 1])), 0.5)
+            tables.append(_table(model, triples, suspicion, np.where(is_trained[triples[:, 0]], scores[:, 0], np.inf)))
     return pl.concat(tables)
 
 
@@ -44,11 +52,9 @@ def _scores(model: LoadedModel, triples: Triples) -> Floats:
     return model.predictor().score_answers(Queries.both_sides(triples, model.relations.count)).reshape(-1, 2)
 
 
-def _features(scores: Floats, triples: Triples, is_trained: np.ndarray) -> Floats:
-    """A model knows nothing about an entity whose only triples were held out, so their scores do not count."""
-    can_judge = is_trained[triples[:, 0]] & is_trained[triples[:, 2]]
-    judged = scores.clip(-30, 30) * can_judge[:, None]
-    return np.column_stack([judged, judged.min(axis=1), (judged**2).sum(axis=1) / 20, ~can_judge])
+def _features(scores: Floats) -> Floats:
+    scores = scores.clip(-30, 30)
+    return np.column_stack([scores, scores.min(axis=1), (scores**2).sum(axis=1) / 20])
 
 
 def _table(model: LoadedModel, triples: Triples, suspicion: Floats, tail_scores: Floats) -> pl.DataFrame:

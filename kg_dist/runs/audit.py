@@ -14,7 +14,7 @@ from kg_dist.cluster.engines import open_engine
 from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, describe_changes, with_defaults
 from kg_dist.config.registry import register_all, registered
-from kg_dist.config.schema import Config
+from kg_dist.config.schema import FIELDS, Config
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.core.paths import AnyPath, Location, remove_folder
@@ -33,9 +33,12 @@ from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, is_prepared_grap
 
 log = logging.getLogger(__name__)
 
-_MOST_FOLDS, _VALID_SHARE = 100, 0.05
+_MOST_FOLDS = 100
+# A small graph gives up a larger share, or its folds would have too few to fit a re-ranker.
+_VALID_TRIPLES, _VALID_SHARES = 300, (0.05, 0.2)
 # A fold's own figures matter little, so few triples are ranked for them.
 _FOLD_DEFAULTS = {"eval.max_triples": 3000}
+_FREE_ON_RESUME = ("train.checkpoint_minutes", "train.tensorboard")
 _EVIDENCE = ("reason", "suggestion_reason")
 
 
@@ -58,7 +61,7 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
     with stages.opened(AuditFolder, inputs, out, whole, entity_frame) as (engine, audit, graph):
         graph.verify()
         threads, options = engine.place_workers(), _fold_options(adopt_graph_options(settings, graph), graph)
-        _begin(audit, graph, options | {"folds": folds})
+        _begin(audit, graph, options | {"folds": int(folds)})
         cluster = {key: value for key, value in settings.given().items() if key.startswith("cluster.")}
         alone = {"cluster.engine": "local", "cluster.workers": 1, "cluster.address": None, "cluster.threads": threads}
         models = registered({settings.model.scorer, settings.model.encoder})
@@ -89,6 +92,8 @@ def _refuse_unfit(settings: Config, folds: int) -> None:
         )
     for key in settings.split.model_dump(exclude_defaults=True, exclude={"symmetric"}):
         raise UserError(f"An audit holds out every triple in turn. Drop split.{key}.")
+    for key in settings.eval.model_dump(exclude_defaults=True, include={"relations", "side", "candidate_type"}):
+        raise UserError(f"An audit judges every triple. Drop eval.{key}, and filter its table instead.")
 
 
 def _fold_options(settings: Config, graph: PreparedGraph) -> dict[str, Any]:
@@ -104,12 +109,19 @@ def _fold_options(settings: Config, graph: PreparedGraph) -> dict[str, Any]:
     return _FOLD_DEFAULTS | given | layout
 
 
-def _begin(audit: AuditFolder, graph: PreparedGraph, settings: dict[str, Any]) -> None:
-    if (before := audit.noted("settings")) is not None and audit.has_results():
+def _begin(audit: AuditFolder, graph: PreparedGraph, given: dict[str, Any]) -> None:
+    """Once a fold has a checkpoint, only the same data and options may go on."""
+    plain = {key: field.default for key, field in FIELDS.items() if not field.json_schema_extra}
+    settings = {key: value for key, value in given.items() if value != plain.get(key) and key not in _FREE_ON_RESUME}
+    before = audit.noted("settings") or {"folds": 0}
+    if audit.noted("checksums") or any(audit.fold_run(fold).checkpoints.committed() for fold in range(before["folds"])):
         audit.refuse_other_graph(graph.fingerprint)
         keys = sorted(before.keys() | settings.keys())
-        if changes := describe_changes(dict.fromkeys(keys) | before, dict.fromkeys(keys) | settings, keys):
+        unset = {key: plain.get(key) for key in keys}
+        if changes := describe_changes(unset | before, unset | settings, keys):
             raise UserError(f"The audit in {audit.folder} has {changes}. Repeat its options, or choose another --out.")
+    else:
+        remove_folder(audit.folder / "folds")
     audit.note(graph=graph.fingerprint, settings=settings)
 
 
@@ -188,5 +200,6 @@ def _deal(graph: PreparedGraph, triples: Triples, seed: int, folds: int, fold: i
     is_reversed = graph.is_symmetric()[triples[:, 1]] & (triples[:, 0] > triples[:, 2])
     columns = np.where(is_reversed[:, None], triples[:, ::-1], triples).T
     is_test = hash_ids(seed, Purpose.AUDIT, *columns) % np.uint64(folds) == fold
-    is_valid = ~is_test & (hash_ids(seed, Purpose.AUDIT, *columns, fold) / 2.0**64 < _VALID_SHARE)
+    share = np.clip(_VALID_TRIPLES / sum(map(graph.triple_count, SPLITS)), *_VALID_SHARES)
+    is_valid = ~is_test & (hash_ids(seed, Purpose.AUDIT, *columns, fold) / 2.0**64 < share)
     return {"train": ~is_test & ~is_valid, "valid": is_valid, "test": is_test}

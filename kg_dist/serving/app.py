@@ -12,9 +12,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from fastapi import Body, FastAPI, Query, Request, Response
+from fastapi import Body, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 
 from kg_dist.core.errors import Damaged, Obstacle, UserError
 from kg_dist.core.text import for_spreadsheet, inert, require_decoded
@@ -40,7 +41,9 @@ _HEADERS = {
 
 def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None) -> FastAPI:
     # The interactive documentation would load its scripts from the internet.
-    app = FastAPI(title="kg-dist", version=version("kg-dist"), docs_url=None, redoc_url=None)
+    # The bearer scheme is only declared here. The guard checks it.
+    schemes = [Depends(HTTPBearer(auto_error=False))] if token else []
+    app = FastAPI(title="kg-dist", version=version("kg-dist"), docs_url=None, redoc_url=None, dependencies=schemes)
     app.add_middleware(Guard, hosts=hosts, token=token)
     app.add_exception_handler(UserError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
@@ -84,7 +87,9 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None)
     @app.get("/search")
     async def search(asked: Annotated[requests.Search, Query()]) -> Response:
         """The entities whose name or label holds the text."""
-        return await answer(lambda model: _described(model, model._loaded.entities.search(asked.text, asked.k)))
+        return await answer(
+            lambda model: _described(model, model._loaded.entities.search(asked.text, asked.k)), thread=slow
+        )
 
     @app.get("/entities")
     async def entities(asked: Annotated[requests.Entities, Query()]) -> Response:
@@ -99,7 +104,7 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None)
         )
 
     @app.get("/graph")
-    async def graph() -> Response:
+    async def graph(asked: Annotated[requests.Arguments, Query()]) -> Response:
         """Its name, its size, its relations and its types."""
         return await answer(_overview)
 
@@ -157,6 +162,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         message = f"{place or 'The body'}: {fault['msg']}."
         if fault["loc"][0] == "body":
             where = f" See item {place}, counting from 0." if place and fault["type"] != "json_invalid" else ""
-            message = f"Send a JSON list of 1 to {requests.MOST_TRIPLES} [head, relation, tail] in text.{where}"
+            message = f"Send a JSON list of 1 to {requests.MOST_TRIPLES} [head, relation, tail] in text,"
+            message += f" with Content-Type: application/json.{where}"
         return JSONResponse({"detail": inert(message)}, 422, _HEADERS)
     return JSONResponse({"detail": inert(str(error))}, 503 if isinstance(error, Obstacle | Damaged) else 400, _HEADERS)

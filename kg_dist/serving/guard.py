@@ -1,13 +1,15 @@
-"""Who may ask: the `Host` name, the token, and the size of a body."""
+"""What is refused before any route: a foreign `Host` name, a missing token, a large body, a repeated argument."""
 
 import secrets
-from urllib.parse import urlsplit
+from collections import Counter
+from urllib.parse import parse_qsl, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 LARGEST_BODY = 2**20
+_LISTS = ("candidates", "labels")
 OPEN_PATHS = ("/", "/page.js", "/page.css", "/health")
 """They hold nothing of the graph."""
 
@@ -18,7 +20,9 @@ class Guard:
         self._app, self._hosts, self._token = app, hosts, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (refusal := self._refusal(scope["path"], Headers(scope=scope))):
+        if scope["type"] == "http" and (
+            refusal := self._refusal(scope["path"], Headers(scope=scope)) or _repeat_in(scope)
+        ):
             status, message = refusal
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
             return await JSONResponse({"detail": message}, status, headers)(scope, receive, send)
@@ -37,6 +41,14 @@ class Guard:
         if int(headers.get("content-length", 0)) > LARGEST_BODY:
             return 413, "The body is larger than the limit of 1 MiB. Send fewer triples at a time."
         return None
+
+
+def _repeat_in(scope: Scope) -> tuple[int, str] | None:
+    """FastAPI would take the last value in silence."""
+    names = [name for name, _ in parse_qsl(scope["query_string"].decode("latin-1")) if name not in _LISTS]
+    if len(set(names)) < len(names):
+        return 422, f"{Counter(names).most_common(1)[0][0][:40]!a} is given twice. Ask one query at a time."
+    return None
 
 
 def _name_in(host: str) -> str | None:

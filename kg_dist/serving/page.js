@@ -28,6 +28,7 @@ const query = (parts) => new URLSearchParams(
   Object.entries(parts).flatMap(([name, value]) => [value].flat().filter((v) => v || v === 0).map((v) => [name, v])),
 );
 const link = (parts, ...children) => element("a", { href: `?${query(parts)}` }, ...children);
+const isSame = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 const entityLink = (entity) => link({ entity: entity.label }, text(nameOf(entity)));
 
 async function request(route, parts = {}) {
@@ -56,11 +57,12 @@ function go(parts) {
 
 async function show(movesFocus) {
   const asked = Object.fromEntries(new URLSearchParams(location.search)), mine = ++latestView, view = byId("view");
+  const wasOpen = document.activeElement?.closest("#answers > .open")?.triple;
   closeMatches();
   view.setAttribute("aria-busy", "true");
   let content = [], failure;
   try {
-    graph ??= await ask("graph");
+    graph = await ask("graph"); // Each time, since the model may have been replaced.
     byId("home").replaceChildren(text(graph.name));
     content = asked.entity ? await entityView(asked) : welcome();
   } catch (error) {
@@ -74,7 +76,9 @@ async function show(movesFocus) {
   if (opened) await drawPaths(opened).catch(complain);
   view.setAttribute("aria-busy", "false");
   if (!asked.entity && !failure) byId("text").focus();
-  else if (movesFocus) (opened?.querySelector(".why") ?? byId("question") ?? view.querySelector("h1"))?.focus();
+  const closed = [...view.querySelectorAll("#answers > li")].find((item) => isSame(item.triple, wasOpen));
+  if (asked.entity && (movesFocus || opened)) ((opened ?? closed)?.querySelector(".why") ?? byId("question") ?? view.querySelector("h1"))?.focus();
+  opened?.scrollIntoView({ block: "nearest" });
 }
 
 function welcome() {
@@ -92,7 +96,7 @@ async function entityView(asked) {
     ask("facts", { entity: asked.entity, k: FACTS_SHOWN }),
   ]);
   const details = [entity.type, entity.name && entity.label].filter(Boolean).flatMap((part) => [" · ", text(part)]);
-  const answers = asked.relation ? await answerList(entity, asked) : [];
+  const answers = asked.relation ? await answerList(entity, facts, asked).catch((error) => element("p", { role: "alert" }, error.message)) : [];
   return [
     element("h1", { tabindex: -1 }, text(nameOf(entity))),
     note(details.slice(1)),
@@ -153,7 +157,7 @@ function questionForm(entity, facts, asked) {
     element("button", {}, "Ask"));
 }
 
-async function answerList(entity, asked) {
+async function answerList(entity, facts, asked) {
   const side = asked.side === "head" ? "head" : "tail", given = side === "head" ? "tail" : "head";
   const parts = {
     [given]: entity.label, relation: asked.relation, candidate_type: asked.type, k: asked.k, why: graph.has_rules,
@@ -178,6 +182,10 @@ async function answerList(entity, asked) {
   return [
     element("h2", { id: "question", tabindex: -1 }, phrase(entity, asked.relation, side)),
     note("The likeliest answers that are not known yet. They are guesses, so check their reasons."),
+    !facts.some((group) => group.relation === asked.relation && group.side === side)
+      && note(element("strong", {}, "No such fact is known about this entity, so the question may not apply to it.")),
+    asked.answer && !rows.some((item) => item.triple[side] === asked.answer)
+      && note(text(asked.answer), " is not among these answers."),
     rows.length ? element("ol", { id: "answers" }, rows) : note("There are no other candidates."),
     rows.length > 0 && element("button", { click: download }, "Download as CSV"),
   ];

@@ -5,6 +5,7 @@ import statistics
 
 import numpy as np
 import pytest
+from helpers import town_splits
 
 import kg_dist
 from kg_dist.evaluation.metrics import paired_difference
@@ -56,3 +57,11 @@ def test_a_given_split_is_paired_by_label_whatever_the_ids(towns, tmp_path):
     table = kg_dist.compare([towns, other])
     assert table["mrr"].to_list() == pytest.approx([run.metrics["test"]["filtered"]["mrr"] for run in (towns, other)])
     assert table["difference_high"][1] < 0 and "seeds" not in table.columns
+
+
+def test_other_training_data_is_shown_and_a_leak_is_named(towns, tmp_path, caplog):
+    splits = town_splits()
+    leaky = kg_dist.run(splits | {"train": splits["train"] + splits["test"][:7]}, out=tmp_path, options=OPTIONS)
+    table = kg_dist.compare([towns, leaky])
+    assert (table["also_in_train"].to_list(), table["train_triples"].diff()[1]) == ([0, 7], 7)
+    assert "trained on 7 of the test triples" in caplog.text

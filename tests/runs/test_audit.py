@@ -4,6 +4,7 @@ import html
 import json
 import random
 
+import numpy as np
 import polars as pl
 import pytest
 from helpers import TOWN_OPTIONS, contents, labelled, town_triples
@@ -34,6 +35,7 @@ def test_wrong_triples_come_first_with_their_correction(audited):
     assert sorted(rows) == sorted(ROWS)
     assert sum(rows.index(row) for row in WRONG) / len(WRONG) < 0.15 * len(rows)
     assert sum(table["suggestion"][rows.index(row)] == right for row, right in WRONG.items()) >= 6
+    assert table.filter(head="alone").select("suspicion", "suggestion").row(0) == (0.5, None)
     assert table.tail(100)["suggestion"].null_count() > 80
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert HOSTILE not in page and html.escape(HOSTILE) in page and "because of" in page
@@ -50,7 +52,7 @@ def test_it_resumes_and_makes_a_damaged_fold_again(audited, monkeypatch):
     monkeypatch.setattr(audit, "_judge_fold", lambda plan, fold: judged.append(fold) or real(plan, fold))
     before = contents(folder / "folds/1")
     (folder / "folds/1.parquet").write_bytes(b"cut")
-    assert kg_dist.audit(ROWS, out=folder, options=OPTIONS, folds=3).equals(table)
+    assert kg_dist.audit(ROWS, out=folder, options=OPTIONS | {"seed": 0}, folds=np.int64(3)).equals(table)
     assert judged == [1] and contents(folder / "folds/1") == before
     for changed, words in (({"folds": 4}, "folds=3"), ({"options": OPTIONS | {"seed": 1}}, "seed")):
         with pytest.raises(kg_dist.UserError, match=words):
@@ -74,6 +76,7 @@ def test_the_command_takes_a_prepared_graph_with_weights_false_and_symmetric_tri
     ("arguments", "words"),
     [
         ({"folds": 1}, "from 2"),
+        ({"options": {"eval.side": "tail"}}, "eval.side"),
         ({"options": {"split.test": 0.2}}, "split.test"),
         ({"options": {"train.init_from": "x"}}, "afresh"),
     ],
@@ -82,3 +85,10 @@ def test_refusals(tmp_path, arguments, words):
     with pytest.raises(kg_dist.UserError, match=words):
         kg_dist.audit(ROWS, out=tmp_path / "audit", **arguments)
     assert not (tmp_path / "audit").exists()
+
+
+def test_an_audit_that_diverged_takes_other_options(tmp_path):
+    rows, options = town_triples(24), {"model.dim": 8, "train.epochs": 1, "train.optimiser": "sgd"}
+    with pytest.raises(kg_dist.UserError, match=r"lower train\.lr"):
+        kg_dist.audit(rows, out=tmp_path, options=options | {"train.lr": 1e38}, folds=2)
+    assert len(kg_dist.audit(rows, out=tmp_path, options=options, folds=2)) == len(rows)

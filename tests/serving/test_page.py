@@ -101,3 +101,14 @@ def test_it_asks_for_the_token_and_works_under_its_own_policy(browser, served_ru
     expect(page.locator("svg a.end")).to_have_count(2, timeout=30_000)
     assert "secret" not in page.url and [text for text in complaints if "401" not in text] == []
     page.close()
+
+
+def test_closing_an_answer_keeps_the_place_and_a_wrong_relation_keeps_the_entity(page, address):
+    page.goto(f"{address}/?{QUESTION}")
+    expect(page.locator(".open .why")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#answers > li:not(.open)").first.locator(".why")).to_be_focused()
+    expect(page.locator("svg")).to_have_count(0)
+    page.goto(f"{address}/?entity=Town::0&relation=nothing")
+    expect(page.locator("main [role=alert]")).to_contain_text("no relation 'nothing'")
+    expect(page.locator("#known")).to_contain_text("Ada Lovelace")

@@ -61,6 +61,7 @@ def test_score_takes_lists_and_objects(address, served_run):
         ("/predict", QUERY | {"k": "many"}, None, 422, "k: "),
         ("/predict", QUERY | {"type": "Town"}, None, 422, "type: "),
         ("/similar", {"entity": "x" * 2001}, None, 422, "2000"),
+        ("/predict", QUERY | {"head": ["a", "b"]}, None, 422, "'head' is given twice"),
         ("/paths", QUERY, None, 422, "tail: "),
         ("/score", None, [["a", "b"]], 422, "item 0"),
         ("/score", None, [["a", "r", "b"]] * 1001, 422, "1 to 1000"),
@@ -86,7 +87,7 @@ def test_csv_is_safe_in_a_spreadsheet(address):
 
 
 def test_the_routes_for_browsing(address):
-    assert [row["label"] for row in call(address, "/search", {"text": "LOVEL"})[1]] == ["Person::40"]
+    assert [row["label"] for row in call(address, "/search", {"text": "Ada_LÓVEL"})[1]] == ["Person::40"]
     assert call(address, "/search", {"text": "(.*"})[1] == []
     groups = call(address, "/facts", {"entity": "Town::0", "k": 1})[1]
     found = [(group["relation"], group["side"], group["count"], len(group["entities"])) for group in groups]
@@ -105,6 +106,7 @@ def test_a_token_guards_all_that_tells_of_the_graph(served_run, serve):
     for given, status in ((None, 401), ("Bearer wrong", 401), ("Basic secret", 401), ("Bearer secret", 200)):
         headers = {"Authorization": given} if given else {}
         assert {call(address, route, headers=headers)[0] for route in ("/graph", "/openapi.json")} == {status}
+    assert call(address, "/openapi.json", headers=headers)[1]["paths"]["/predict"]["get"]["security"]
     assert call(address, "/health")[0] == call(address, "/")[0] == 200
 
 
