@@ -45,9 +45,11 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     (tmp_path / "hetionet-edges.sif.gz").write_bytes(
         gzip.compress("".join("\t".join(row) + "\n" for row in rows).encode())
     )
-    run, *others = commands("docs/tutorial.md")
+    run, *others, serve = commands("docs/tutorial.md")
     outcomes = [cli(*run, "train.epochs=3"), *(cli(*command) for command in others)]
-    assert [outcome.status for outcome in outcomes] == [0] * 6, outcomes
+    assert [outcome.status for outcome in outcomes] == [0] * 7, outcomes
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    assert "Serving runs/hetionet at http://127.0.0.1:" in cli(*serve, "--port", 0).err
     assert outcomes[1].out.count("\nCompound::") == 5 and "reason" in outcomes[1].out
     assert "path" in outcomes[2].out.splitlines()[0] and "CtD(a, b) if" in outcomes[3].out
 

@@ -32,7 +32,7 @@ def test_a_pass_over_the_partitions_and_the_index_give_what_a_set_does(graph, mo
 
 def test_a_small_graph_is_read_twice_at_most(graph, monkeypatch):
     reads, parts = [], graph.fact_parts
-    monkeypatch.setattr(graph, "fact_parts", lambda *splits: reads.append(splits) or parts(*splits))
+    monkeypatch.setattr(graph, "fact_parts", lambda *splits, true: reads.append(splits) or parts(*splits))
     known, triples = KnownTriples(graph), graph.triple_part("test", 0)
     assert all(known.contains(triples).all() for _ in range(5))
     assert len(reads) == 2

@@ -20,6 +20,7 @@ from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.neighbours import TorchSampler
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.sampling.unigram import StratifiedUnigramSampler
+from kg_dist.store.graph import WeightedTriples
 
 LISTS = [[5, 3, 1, 2, 4, 6], [], [0], [6, 0, 4], [3, 0], [0], [3, 0]]
 RELATIONS = 100 + torch.arange(sum(map(len, LISTS)))
@@ -181,7 +182,10 @@ def test_a_small_graph_uses_every_entity_once():
 def test_strata_hold_equal_weights_and_a_hub_has_one_to_itself():
     # Entity 5 weighs 1 + 20, entities 2 and 7 weigh 1 + 2, and the six others 1: the rest is two strata of 6.
     strata = StratifiedUnigramSampler(
-        [np.array([[5, 0, 5]] * 10), np.array([[2, 0, 7]] * 2)], entity_count=9, count=3, exponent=1
+        map(WeightedTriples, [np.array([[5, 0, 5]] * 10), np.array([[2, 0, 7]] * 2)]),
+        entity_count=9,
+        count=3,
+        exponent=1,
     )
     drawn = strata.draw(np.random.default_rng(0), 3000)
     assert [sorted(set(column)) for column in drawn.T] == [[5], [2, 7], [0, 1, 3, 4, 6, 8]]
@@ -191,7 +195,9 @@ def test_strata_hold_equal_weights_and_a_hub_has_one_to_itself():
 
 @given(ends=st.lists(st.integers(0, 29), min_size=1), count=st.integers(1, 30), exponent=st.floats(0, 2))
 def test_every_entity_is_in_one_stratum_whose_size_says_how_many_it_stands_for(ends, count, exponent):
-    strata = StratifiedUnigramSampler([np.array([[end, 0, ends[0]] for end in ends])], 30, count, exponent)
+    strata = StratifiedUnigramSampler(
+        [WeightedTriples(np.array([[end, 0, ends[0]] for end in ends]))], 30, count, exponent
+    )
     members = [set(column) for column in strata.draw(np.random.default_rng(0), 1000).T]
     assert sorted(entity for stratum in members for entity in stratum) == list(range(30))
     assert list(map(len, members)) == strata.sizes.tolist()
