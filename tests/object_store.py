@@ -49,9 +49,11 @@ def _make_bucket(server, log):
     while True:
         try:
             store.create_dir(BUCKET)
-            with store.open_output_stream(f"{BUCKET}/ready") as stream:
-                # Until it has stored a large object it is still starting, and may undo a later write.
-                return stream.write(bytes(2**20))
+            # While it makes its volumes a write stalls, is sent again, and may land late, over a newer one.
+            for number in range(20):
+                with store.open_output_stream(f"{BUCKET}/ready-{number}") as stream:
+                    stream.write(bytes(2**20 if number == 0 else 1))
+            return
         except OSError:
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.3)
