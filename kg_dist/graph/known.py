@@ -40,10 +40,17 @@ class KnownAnswers(NamedTuple):
 
     def one_of_each(self, draws: Ids) -> tuple[Ids, Ids]:
         """draws: [queries], not negative. The positions of the queries that have an answer, and one drawn for each."""
-        asking = np.flatnonzero(self.lists >= 0)
-        starts, stops = (self.entries.searchsorted((self.lists[asking] + step) << 32) for step in (0, 1))
-        asking, starts, stops = (column[stops > starts] for column in (asking, starts, stops))
-        return asking, self.entries[starts + draws[asking] % (stops - starts)] & (2**32 - 1)
+        asking, starts, counts = self.answered()
+        return asking, self.answers_at(starts + draws[asking] % counts)
+
+    def answered(self) -> tuple[Ids, Ids, Ids]:
+        """The positions of the queries that have an answer, where each one's entries start, and how many they are."""
+        starts, stops = (self.entries.searchsorted((self.lists + step) << 32) for step in (0, 1))
+        asking = np.flatnonzero(stops > starts)
+        return asking, starts[asking], (stops - starts)[asking]
+
+    def answers_at(self, entries: Ids | slice) -> Ids:
+        return self.entries[entries] & (2**32 - 1)
 
     def joined(self, other: "KnownAnswers") -> "KnownAnswers":
         """other: for the same queries."""

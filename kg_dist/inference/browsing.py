@@ -25,13 +25,13 @@ def known_facts(model: LoadedModel, entity: int, k: int) -> list[Record]:
     relation_ids = np.concatenate([np.arange(count), count + np.flatnonzero(~is_symmetric)])
     anchors = np.full(len(relation_ids), entity)
     known = model.known.answers(Queries(anchors, relation_ids, anchors))
-    starts, stops = (known.entries.searchsorted((known.lists + step) << 32) for step in (0, 1))
+    asking, starts, sizes = known.answered()
     return [
         {
             "relation": model.relations.of([relation_id % count])[0],
             "side": "tail" if relation_id < count else "head",
-            "count": stop - start,
-            "entities": describe_entities(model, (known.entries[start:stop][:k] & (2**32 - 1)).tolist()),
+            "count": size,
+            "entities": describe_entities(model, known.answers_at(slice(start, start + min(size, k))).tolist()),
         }
-        for relation_id, start, stop in np.column_stack([relation_ids, starts, stops])[stops > starts].tolist()
+        for relation_id, start, size in np.column_stack([relation_ids[asking], starts, sizes]).tolist()
     ]

@@ -25,15 +25,13 @@ def refuse_unlikely_guess(
     sampler: Callable[[int], pl.DataFrame],
 ) -> None:
     """names: the header if `is_named`. free: the columns without a part. may_be_header: of the sample's first row."""
-    faults = []
     for size in _SAMPLES:
         rows, header = sampler(size), names if is_named else None
         if may_be_header and len(rows) and _starts_with_header(rows):
             rows, header = rows.tail(-1), [name or "" for name in rows.row(0)]
         if not (fault := _fault(roles, rows, header, free, may_be_header)):
             return
-        faults.append(fault)
-    raise UserError(f"{source} {faults[-1]}")
+    raise UserError(f"{source} {fault}")
 
 
 def _fault(

@@ -66,6 +66,13 @@ class Reader(ABC):
         is_free = position not in self.selection.used and "truth" not in self.selection.attributes
         return position if self.roles == TRIPLES and is_free else None
 
+    @property
+    def parts(self) -> dict[str, int | None]:
+        """The position of the column that plays each part: the roles, the attributes, and the ends' types."""
+        selection = self.selection
+        types = {f"{end}'s type": at for end, at in selection.end_types.items() if isinstance(at, int)}
+        return dict(zip(self.roles.names, selection.positions, strict=True)) | selection.attributes | types
+
     def column_name(self, position: int) -> str:
         """As an option takes it."""
         name = self.header[position].strip() if self.header and position < len(self.header) else ""
@@ -103,10 +110,7 @@ class Reader(ABC):
     @property
     def _wanted(self) -> dict[str, int | None]:
         """The position of each column to read."""
-        selection = self.selection
-        wanted = dict(zip(self.roles.names, selection.positions, strict=True)) | selection.attributes
-        wanted |= {f"{end}'s type": at for end, at in selection.end_types.items() if isinstance(at, int)}
-        return wanted | {name: at for at, name in self._flags.items()}
+        return self.parts | {name: at for at, name in self._flags.items()}
 
     @property
     def _flags(self) -> dict[int, str]:

@@ -180,9 +180,7 @@ def _ignored(reader: Reader, tallies: list[Tally]) -> list[int]:
 
 
 def _layout(reader: Reader, tallies: list[Tally]) -> str:
-    selection = reader.selection
-    parts = dict(zip(reader.roles.names, selection.positions, strict=True)) | selection.attributes
-    parts |= {f"{end}'s type": at for end, at in selection.end_types.items() if isinstance(at, int)}
+    parts = reader.parts
     if is_marked(reader, tallies):
         parts.setdefault("truth", reader.fourth)
     used = ", ".join(f"{part} = {reader.column_name(at)}" for part, at in parts.items() if at is not None)

@@ -127,7 +127,10 @@ def train_to_the_end(
         with shown_progress() as progress, engine.started(), (interruption := Interruption(progress)).handled():
 
             def report(event: Event) -> None:
-                on_epoch(event.line) if on_epoch and isinstance(event, EpochEnded) else interruption.report(event)
+                if on_epoch and isinstance(event, EpochEnded):
+                    on_epoch(event.line)
+                else:
+                    interruption.report(event)
 
             engine.train(settings, graph.folder, folder, threads, report, interruption.is_asked)
     except KeyboardInterrupt:
