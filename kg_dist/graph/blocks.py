@@ -8,6 +8,8 @@ from torch import Tensor
 
 from kg_dist.graph.queries import Ids
 
+_DENSE_RANGE = 8
+
 
 class Neighbours(NamedTuple):
     """Each [seed nodes, fanout], with -1 where a list has ended."""
@@ -45,8 +47,15 @@ def build_block(entities: Tensor, neighbours: Neighbours | None) -> Block:
 def compact(ids: Ids) -> tuple[Ids, Ids]:
     """The distinct ids, rising, and each id's position among them.
 
-    Ids have 32 bits, so each can carry its position through a plain sort, several times faster than an argsort.
+    ids: -1 or more. They have 32 bits, so each can carry its position through a plain sort, several times faster than
+    an argsort. If they lie close together, marking them in a table is faster still.
     """
+    if len(ids) and (top := ids.max()) < _DENSE_RANGE * len(ids):
+        shifted, places = ids + 1, np.zeros(top + 2, dtype=np.int64)
+        places[shifted] = 1
+        present = np.flatnonzero(places != 0)
+        places[present] = np.arange(len(present))
+        return present - 1, places.take(shifted)
     keys = (ids << 32) | np.arange(len(ids))
     keys.sort()
     rising, is_first = keys >> 32, np.ones(len(ids), dtype=bool)

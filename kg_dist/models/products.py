@@ -9,7 +9,8 @@ from kg_dist.core.errors import UserError
 from kg_dist.models.base import ModelContext
 from kg_dist.models.hypercomplex import conjugate, with_unit_modulus
 from kg_dist.models.scorer import Scorer
-from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON
+from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, REAL, Rule
+from kg_dist.ops.reference.queries import QueryRecipe
 
 
 class ProductScorer(Scorer):
@@ -25,7 +26,12 @@ class ProductScorer(Scorer):
         self.biases = nn.Parameter(torch.zeros_like(self.relations)) if context.config.model.query_bias else None
 
     def queries(self, anchors: Tensor, relation_ids: Tensor) -> Tensor:
-        return self._with_biases(super().queries(anchors, relation_ids), relation_ids, 1.0)
+        queries = super().queries(anchors, relation_ids)
+        return (
+            queries
+            if self.biases is None
+            else queries + self.kernels.gather_dropout(self.biases, relation_ids, 0.0, 1.0)
+        )
 
     def scaled_queries(self, vectors: Tensor, anchors: Tensor, relation_ids: Tensor) -> Tensor:
         """The query vectors of `vectors[anchors]`, times the scale: what the fused softmax takes."""
@@ -41,28 +47,28 @@ class ProductScorer(Scorer):
         biases = () if self.biases is None else self.biases.chunk(2)
         return super().relation_vectors() | dict(zip(("bias", "reverse_bias"), biases, strict=False))
 
-    def _with_biases(self, queries: Tensor, relation_ids: Tensor, factor: float) -> Tensor:
-        if self.biases is None:
-            return queries
-        return queries + self.kernels.gather_dropout(self.biases, relation_ids, 0.0, factor)
-
 
 class BilinearScorer(ProductScorer):
-    """`combine` is linear in the anchor too, so the scale costs nothing: it is applied as the anchors are gathered."""
+    """`combine` multiplies the two vectors' parts by a rule, so one kernel goes from the entities to the queries."""
+
+    rule: ClassVar[Rule]
+
+    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
+        return self.kernels.multiply(anchors, relations, self.rule)
 
     def scaled_queries(self, vectors: Tensor, anchors: Tensor, relation_ids: Tensor) -> Tensor:
-        scaled = self.kernels.gather_dropout(vectors, anchors, 0.0, self.scale)
-        return self._with_biases(Scorer.queries(self, scaled, relation_ids), relation_ids, self.scale)
+        if type(self).combine is not BilinearScorer.combine:
+            return super().scaled_queries(vectors, anchors, relation_ids)
+        recipe = QueryRecipe(anchors, relation_ids, self.rule, self._dropout * self.training, self.scale)
+        return self.kernels.bilinear_queries(vectors, self.relations_in_use(), self.biases, recipe)
 
 
 class DistMult(BilinearScorer):
     """<h, r, t>"""
 
     name = "distmult"
+    rule = REAL
     defaults: ClassVar = {"model.scale": 5.0}
-
-    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        return anchors * relations
 
     def invert(self, relations: Tensor) -> Tensor:
         return relations
@@ -72,11 +78,9 @@ class SimplE(BilinearScorer):
     """(<h1, r1, t2> + <h2, r2, t1>) / 2"""
 
     name = "simple"
+    rule = CROSSED_HALVES
     parts = 2
     defaults: ClassVar = {"model.scale": 5.0}
-
-    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        return self.kernels.multiply(anchors, relations, CROSSED_HALVES)
 
     def invert(self, relations: Tensor) -> Tensor:
         return relations.roll(self.dim, dims=1)
@@ -86,11 +90,9 @@ class ComplEx(BilinearScorer):
     """Re <h, r, conjugate of t>"""
 
     name = "complex"
+    rule = COMPLEX
     parts = 2
     defaults: ClassVar = {"model.scale": 2.5}
-
-    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        return self.kernels.multiply(anchors, relations, COMPLEX)
 
     def invert(self, relations: Tensor) -> Tensor:
         return conjugate(relations, self.dim)
@@ -100,10 +102,8 @@ class QuatE(BilinearScorer):
     """(h ⊗ r / |r|) · t, with Hamilton's product and each of r's quaternions scaled to length 1."""
 
     name = "quate"
+    rule = HAMILTON
     parts = 4
-
-    def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:
-        return self.kernels.multiply(anchors, relations, HAMILTON)
 
     def invert(self, relations: Tensor) -> Tensor:
         return conjugate(relations, self.dim)

@@ -87,7 +87,7 @@ class TranSparse(TransE):
         lengths = torch.cat([anchors[:, None], projected[:, :1]], dim=1).norm(dim=-1)
         return Scores(
             self.compare_listed(queries, projected.flatten(0, 1), positions.view(listed.shape)),
-            None if shared is None else self._compare_projected(queries, relation_ids, shared),
+            None if shared is None else self._compare_projected(queries, projection_ids, shared),
             self._options.penalty * (lengths - 1).relu().sum(dim=1),
         )
 
@@ -120,11 +120,8 @@ class TranSparse(TransE):
             anchors[:, None], self.matrices.non_zeros, relation_ids % self.matrix_count
         ).squeeze(1)
 
-    def _compare_projected(self, queries: Tensor, relation_ids: Tensor, candidates: Tensor) -> Tensor:
-        if not len(queries):
-            return self.compare_all(queries, candidates)
-        projection_ids, order = self.projection_ids(relation_ids).sort(stable=True)
-        distinct, sizes = projection_ids.unique_consecutive(return_counts=True)
-        groups = zip(queries.index_select(0, order).split(sizes.tolist()), self.matrices.dense(distinct), strict=True)
-        scores = [self.compare_all(group, candidates @ matrix.T) for group, matrix in groups]
-        return torch.cat(scores).index_select(0, order.argsort())
+    def _compare_projected(self, queries: Tensor, projection_ids: Tensor, candidates: Tensor) -> Tensor:
+        non_zeros = self.matrices.non_zeros
+        return (
+            self.kernels.projected_distances(queries, candidates, non_zeros, projection_ids, self._norm) * -self.scale
+        )

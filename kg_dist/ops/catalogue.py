@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kg_dist.ops.reference import comparisons, dropout, multiplication, projection, routing, row_update
+from kg_dist.ops.reference import comparisons, dropout, multiplication, projection, queries, routing, row_update
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates, sampled_softmax
 
 
@@ -22,6 +22,10 @@ class Kernels(NamedTuple):
     gather_dropout: Callable[[Tensor, Tensor | None, float, float], Tensor] = dropout.gather_dropout
     multiply: Callable[[Tensor, Tensor, multiplication.Rule], Tensor] = multiplication.multiply
     listed_distances: Callable[[Tensor, Tensor, Tensor, int], Tensor] = comparisons.listed_distances
+    bilinear_queries: Callable[[Tensor, Tensor, Tensor | None, queries.QueryRecipe], Tensor] = queries.bilinear_queries
+    projected_distances: Callable[[Tensor, Tensor, projection.NonZeros, Tensor, int], Tensor] = (
+        projection.projected_distances
+    )
 
 
 EAGER = Kernels()
@@ -34,7 +38,9 @@ def cpu_kernels() -> Kernels:
         dropout,
         listed_distances,
         multiplication,
+        projected_distances,
         projection,
+        queries,
         rank_counts,
         routing,
         row_update,
@@ -51,6 +57,8 @@ def cpu_kernels() -> Kernels:
         dropout.gather_dropout,
         multiplication.multiply,
         listed_distances.listed_distances,
+        queries.bilinear_queries,
+        projected_distances.projected_distances,
     )
 
 

@@ -7,15 +7,17 @@ from torch import Tensor
 
 from kg_dist.config.schema import Config
 from kg_dist.ops.catalogue import EAGER, Kernels
-from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, part_count
+from kg_dist.ops.randomness import seeded
+from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, REAL, part_count
 from kg_dist.ops.reference.projection import NonZeros
+from kg_dist.ops.reference.queries import QueryRecipe
 from kg_dist.ops.reference.row_update import RowOptimiser
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 from kg_dist.ops.sparsity import scattered_pattern
 
 TOLERANCE = 1e-3
 """Rounding gives about 1e-6. A wrong index gives about 1."""
-_QUERIES = 12
+_QUERIES, _THETAS = 12, (1, 0.9, 0.95)
 
 
 def fault(kernels: Kernels, name: str, config: Config, device: torch.device) -> str | None:
@@ -83,16 +85,18 @@ class Problems:
         return results
 
     def project(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
-        dim = self._config.model.dim
-        patterns = [torch.from_numpy(scattered_pattern(theta, dim, 0, 0)) for theta in (1, 0.9, 0.95)]
-        positions, offsets = torch.cat(patterns).int(), torch.tensor([0, *map(len, patterns)]).cumsum(0)
-        values, train, results = self._normal(len(positions)).requires_grad_(), self._config.train, []
-        non_zeros = NonZeros(values, positions.to(self._device), offsets.to(self._device))
+        dim, train, non_zeros, results = self._config.model.dim, self._config.train, self._non_zeros(), []
         for per_query in (1, 1 + train.own_negative + train.negatives * (train.corruption != "shared")):
             vectors = self._normal(_QUERIES, per_query, dim).requires_grad_()
-            projected = kernel(vectors, non_zeros, self._ids(0, len(patterns), _QUERIES))
-            results += self._with_gradients(projected, vectors, values)
+            projected = kernel(vectors, non_zeros, self._ids(0, len(_THETAS), _QUERIES))
+            results += self._with_gradients(projected, vectors, non_zeros.values)
         return results
+
+    def projected_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        ends = [self._normal(rows, self._config.model.dim).requires_grad_() for rows in (_QUERIES, 70)]
+        non_zeros, matrices = self._non_zeros(), self._ids(0, len(_THETAS), _QUERIES)
+        distances = (kernel(*ends, non_zeros, matrices, norm) for norm in (1, 2))
+        return [result for each in distances for result in self._with_gradients(each, *ends, non_zeros.values)]
 
     def l1_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
         ends = self._normal(_QUERIES, self._width), self._normal(150, self._width)
@@ -115,10 +119,28 @@ class Problems:
             results += self._with_gradients(kernel(*ends, rule), *ends)
         return results
 
+    def bilinear_queries(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
+        results = []
+        for rule, dropout, table_count in ((REAL, 0.1, 2), (CROSSED_HALVES, 0.0, 3), (HAMILTON, 0.3, 3)):
+            tables = [
+                self._normal(rows, part_count(rule) * self._config.model.dim).requires_grad_() for rows in (9, 5, 5)
+            ]
+            recipe = QueryRecipe(self._ids(0, 9, _QUERIES), self._ids(0, 5, _QUERIES), rule, dropout, 2.5)
+            with seeded(0, self._device):
+                queries = kernel(*tables[:2], tables[2] if table_count == 3 else None, recipe)
+            results += self._with_gradients(queries, *tables[:table_count])
+        return results
+
     def listed_distances(self, kernel: Callable[..., Tensor]) -> list[Tensor]:
         ends = [self._normal(rows, self._width).requires_grad_() for rows in (_QUERIES, 20)]
         listed = self._ids(0, 20, _QUERIES, 5)
         return [result for norm in (1, 2) for result in self._with_gradients(kernel(*ends, listed, norm), *ends)]
+
+    def _non_zeros(self) -> NonZeros:
+        patterns = [torch.from_numpy(scattered_pattern(theta, self._config.model.dim, 0, 0)) for theta in _THETAS]
+        positions, offsets = torch.cat(patterns).int(), torch.tensor([0, *map(len, patterns)]).cumsum(0)
+        values = self._normal(len(positions)).requires_grad_()
+        return NonZeros(values, positions.to(self._device), offsets.to(self._device))
 
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self._random).to(self._device)

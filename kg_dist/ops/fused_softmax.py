@@ -1,4 +1,4 @@
-"""The sampled softmax and its gradient together: three matrix products, and one kernel between them."""
+"""The sampled softmax and its gradient together, as one differentiable function."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ class Sums(NamedTuple):
     vector_gradients: Tensor
 
 
+AddSums = Callable[[Tensor, Tensor, SoftmaxCandidates, Sums], None]
+"""Takes the queries and the vectors, and adds the losses and all gradients to the sums."""
 Weigh = Callable[[Tensor, Tensor, Tensor, SoftmaxCandidates, Sums], None]
 """Takes scores [queries, negatives and padding], the queries and the vectors, and turns each score into its gradient.
 
@@ -28,30 +30,33 @@ It fills in the losses, and adds the gradients that come through each query's an
 """
 
 
-def fused_softmax(weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
-    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), candidates, weigh)
+def fused_softmax(add_sums: AddSums, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
+    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), candidates, add_sums)
+
+
+def add_between_products(
+    weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums
+) -> None:
+    """An `AddSums` of torch's three matrix products, and one kernel between them."""
+    count, precision = len(candidates.negatives), candidates.precision
+    negatives = vectors.index_select(0, candidates.negatives).to(precision)
+    if padding := -count % _COLUMN_MULTIPLE:
+        negatives = pad(negatives, (0, 0, 0, padding))
+    rounded_queries = queries.to(precision)
+    scores = (rounded_queries @ negatives.T).float()
+    weigh(scores, queries, vectors, candidates, sums)
+    shares = scores.to(precision)
+    sums.query_gradients.add_(shares @ negatives)
+    on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
+    sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
 
 
 class _FusedSoftmax(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, weigh: Weigh) -> Tensor:
-        count, precision = len(candidates.negatives), candidates.precision
-        sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
-        negatives = vectors.index_select(0, candidates.negatives).to(precision)
-        if padding := -count % _COLUMN_MULTIPLE:
-            negatives = pad(negatives, (0, 0, 0, padding))
-        rounded_queries = queries.to(precision)
-        scores = (rounded_queries @ negatives.T).float()
-        weigh(scores, queries, vectors, candidates, sums)
-        shares = scores.to(precision)
-        if precision == torch.float32:
-            sums.query_gradients.addmm_(shares, negatives)
-        else:
-            sums.query_gradients.add_(shares @ negatives)
-        on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
-        sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
-        ctx.sums = sums
-        return sums.losses.sum()
+    def forward(ctx: Any, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, add_sums: AddSums) -> Tensor:
+        ctx.sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
+        add_sums(queries, vectors, candidates, ctx.sums)
+        return ctx.sums.losses.sum()
 
     @staticmethod
     @once_differentiable

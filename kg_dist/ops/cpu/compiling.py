@@ -7,12 +7,13 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.ops.caching import compiled
 from kg_dist.ops.cpu import lanes
-from kg_dist.ops.cpu.lanes import fma, like, prefetch
+from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, like, load_first, load_wide, prefetch, splat_wide, store, store_first
 
 _FLOATS_PER_CACHE_LINE = 16
 # Smaller powers count as none. Their products would be denormal, which is slow.
@@ -20,18 +21,41 @@ _LEAST_EXPONENT = -41.0
 _LOG_2 = math.log(2)
 _this_thread = threading.local()
 
+SHARES = 8
+"""Where threads would add to the same sums, each of so many shares of the work has its own, which are added up later.
+
+One for each thread would make the rounding depend on the number of threads.
+"""
+
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
 kernel = compiled(error_model="numpy", parallel=True)
+share_of_kernel = compiled(error_model="numpy")
+"""One thread's work. It compiles much faster in a function of its own than inside the parallel loop."""
 # Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
 helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
 summing_helper = compiled(error_model="numpy", forceinline=True, _nrt=False, fastmath={"reassoc", "contract"})
 """May add in any order, which lets the compiler vectorise a sum. NaN and infinity keep their meaning."""
 
 
+@register_jitable
 def rounded_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+@compiled()
+def scratch(size: int) -> Floats:
+    """For use inside a kernel: zeros that start on a cache line."""
+    spacious = np.zeros(size + _FLOATS_PER_CACHE_LINE, np.float32)
+    start = np.int64(-np.int64(spacious.ctypes.data) // 4 % _FLOATS_PER_CACHE_LINE)
+    return spacious[start : start + size]
+
+
+@helper
+def share_of(count: int, index: int, shares: int) -> tuple[int, int]:
+    """The range that one of several threads takes."""
+    return count * np.int64(index) // shares, count * (np.int64(index) + 1) // shares
 
 
 def new_floats(*shape: int) -> Floats:
@@ -75,18 +99,50 @@ def match_torch_threads() -> int:
     return threads
 
 
-@summing_helper
+@helper
 def row_product(left: Floats, left_row: int, right: Floats, right_row: int) -> np.float32:
-    total = np.float32(0.0)
-    for j in range(left.shape[1]):
-        total += left[left_row, j] * right[right_row, j]
-    return total
+    width, sums = left.shape[1], splat_wide(0.0)
+    whole, first, second = width - width % WIDE_LANES, left_row * width, right_row * width
+    for j in range(0, whole, WIDE_LANES):
+        sums = fma(load_wide(left, first + j), load_wide(right, second + j), sums)
+    rest = width - whole
+    return lanes.total(fma(load_first(left, first + whole, rest), load_first(right, second + whole, rest), sums))
 
 
 @helper
 def add_row(target: Floats, target_row: int, factor: np.float32, source: Floats, source_row: int) -> None:
-    for j in range(target.shape[1]):
-        target[target_row, j] += factor * source[source_row, j]
+    width = target.shape[1]
+    add_floats(target, target_row * width, factor, source, source_row * width, width)
+
+
+@helper
+def add_floats(target: Floats, to: int, factor: np.float32, source: Floats, at: int, count: int) -> None:
+    """`to` and `at` are flat offsets."""
+    whole, factors = count - count % WIDE_LANES, splat_wide(factor)
+    for j in range(0, whole, WIDE_LANES):
+        store(target, to + j, fma(factors, load_wide(source, at + j), load_wide(target, to + j)))
+    rest = count - whole
+    if rest:
+        sums = fma(factors, load_first(source, at + whole, rest), load_first(target, to + whole, rest))
+        store_first(target, to + whole, rest, sums)
+
+
+@helper
+def clear(array: Floats, start: int, stop: int) -> None:
+    whole = stop - (stop - start) % WIDE_LANES
+    for at in range(start, whole, WIDE_LANES):
+        store(array, at, splat_wide(0.0))
+    store_first(array, whole, stop - whole, splat_wide(0.0))
+
+
+@helper
+def copy_floats(target: Floats, to: int, source: Floats, at: int, count: int) -> None:
+    """Fills the target's last vector with zeros."""
+    whole = count - count % WIDE_LANES
+    for j in range(0, whole, WIDE_LANES):
+        store(target, to + j, load_wide(source, at + j))
+    if count > whole:
+        store(target, to + whole, load_first(source, at + whole, count - whole))
 
 
 @helper

@@ -1,4 +1,4 @@
-"""Eight or sixteen floats at a time, for Numba.
+"""Many floats at a time, for Numba.
 
 Numba's own vectoriser does badly on routing's short parts (25 floats by default), so the kernels spell out
 their vectors. They are generic LLVM vectors: split over as many registers as they need, and right on any processor.
@@ -23,7 +23,7 @@ class _LanesType(types.Type):
         super().__init__(name=f"kg_dist_lanes_{count}")
 
 
-_lanes, _wide_lanes = _LanesType(LANES), _LanesType(WIDE_LANES)
+_lanes, wide_lanes = _LanesType(LANES), _LanesType(WIDE_LANES)
 
 
 @register_model(_LanesType)
@@ -37,7 +37,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, of: Any
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), of.as_pointer())
 
 
-def _call(builder: Any, name: str, arguments: Any) -> Any:
+def call(builder: Any, name: str, arguments: Any) -> Any:
     vector = arguments[0].type
     kind = ir.FunctionType(vector, [vector] * len(arguments))
     return builder.call(
@@ -45,7 +45,7 @@ def _call(builder: Any, name: str, arguments: Any) -> Any:
     )
 
 
-def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
+def shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INDEX, len(picks)), picks))
 
 
@@ -58,7 +58,24 @@ def _loading(lanes: _LanesType) -> Any:
     return intrinsic(lambda typing_context, array, offset: (lanes(array, types.intp), generate))
 
 
-load, load_wide = _loading(_lanes), _loading(_wide_lanes)
+load, load_wide = _loading(_lanes), _loading(wide_lanes)
+
+
+@intrinsic
+def load_like(typing_context: Any, model: Any, array: Any, offset: Any) -> Any:
+    """As `load`, of as many floats as `model` has lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[1]).data
+        return builder.load(builder.bitcast(builder.gep(data, [arguments[2]]), model.vector.as_pointer()), align=4)
+
+    return model(model, array, types.intp), generate
+
+
+def zeros(count: int) -> Any:
+    """A function that gives that many lanes of 0, as a model for `like` and `load_like`."""
+    lanes = _LanesType(count)
+    return intrinsic(lambda typing_context: (lanes(), lambda *_: ir.Constant(lanes.vector, None)))
 
 
 @intrinsic
@@ -72,6 +89,47 @@ def store(typing_context: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.none(array, types.intp, value), generate
 
 
+def first_lanes(builder: Any, count: Any) -> Any:
+    positions = ir.Constant(ir.VectorType(_INDEX, WIDE_LANES), list(range(WIDE_LANES)))
+    return builder.icmp_signed("<", positions, spread(builder, builder.trunc(count, _INDEX), positions.type))
+
+
+def _call_masked(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{WIDE_LANES}f32.p0")
+    return builder.call(function, arguments)
+
+
+def masked_load(builder: Any, address: Any, mask: Any) -> Any:
+    return _call_masked(builder, "load", wide_lanes.vector, [address, _INDEX(4), mask, wide_lanes.vector(None)])
+
+
+@intrinsic
+def load_first(typing_context: Any, array: Any, offset: Any, count: Any) -> Any:
+    """As `load_wide`, but it reads at most `count` floats. The other lanes are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments, wide_lanes.vector)
+        return masked_load(builder, address, first_lanes(builder, arguments[2]))
+
+    return wide_lanes(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def store_first(typing_context: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
+    """The reverse of `load_first`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, mask = (
+            _address(context, builder, signature, arguments, value.vector),
+            first_lanes(builder, arguments[2]),
+        )
+        _call_masked(builder, "store", ir.VoidType(), [arguments[3], address, _INDEX(4), mask])
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, types.intp, wide_lanes), generate
+
+
 @intrinsic
 def item(typing_context: Any, array: Any, offset: Any) -> Any:
     """One element. Indexing would also test for a negative offset, which costs more than the load."""
@@ -83,33 +141,33 @@ def item(typing_context: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
-def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
+def spread(builder: Any, scalar: Any, vector: Any) -> Any:
     first = builder.insert_element(ir.Constant(vector, ir.Undefined), scalar, _INDEX(0))
-    return _shuffle(builder, first, first, [0] * vector.count)
+    return shuffle(builder, first, first, [0] * vector.count)
 
 
 def _splatting(lanes: _LanesType) -> Any:
     """One number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _spread(builder, arguments[0], lanes.vector)
+        return spread(builder, arguments[0], lanes.vector)
 
     return intrinsic(lambda typing_context, scalar: (lanes(types.float32), generate))
 
 
-splat, splat_wide = _splatting(_lanes), _splatting(_wide_lanes)
+splat, splat_wide = _splatting(_lanes), _splatting(wide_lanes)
 
 
 @intrinsic
 def like(typing_context: Any, model: Any, scalar: Any) -> Any:
     """One number in as many lanes as `model` has."""
-    return model(model, types.float32), lambda context, builder, _, values: _spread(builder, values[1], model.vector)
+    return model(model, types.float32), lambda context, builder, _, values: spread(builder, values[1], model.vector)
 
 
 @intrinsic
 def fma(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
     """left * right + addend, in one instruction where the processor has it."""
-    return left(left, left, left), lambda context, builder, _, arguments: _call(builder, "fmuladd", arguments)
+    return left(left, left, left), lambda context, builder, _, arguments: call(builder, "fmuladd", arguments)
 
 
 @intrinsic
@@ -138,6 +196,17 @@ def if_less(typing_context: Any, left: Any, right: Any, then: Any, otherwise: An
 
 
 @intrinsic
+def where_less(typing_context: Any, left: Any, right: Any) -> Any:
+    """A number whose bit i says whether left < right in lane i."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *arguments), ir.IntType(left.vector.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.uint64(left, left), generate
+
+
+@intrinsic
 def power_of_two(typing_context: Any, exponents: Any) -> Any:
     """For whole exponents from -126 to 127."""
 
@@ -154,7 +223,7 @@ def power_of_two(typing_context: Any, exponents: Any) -> Any:
 
 def _lane_by_lane(name: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, name, arguments)
+        return call(builder, name, arguments)
 
     return intrinsic(lambda typing_context, value: (value(value), generate))
 
@@ -164,36 +233,19 @@ def _across_lanes(join: Callable[[Any, Any, Any], Any]) -> Any:
         joined = arguments[0]
         while half := joined.type.count // 2:
             low, high = list(range(half)), list(range(half, 2 * half))
-            joined = join(builder, _shuffle(builder, joined, joined, low), _shuffle(builder, joined, joined, high))
+            joined = join(builder, shuffle(builder, joined, joined, low), shuffle(builder, joined, joined, high))
         return builder.extract_element(joined, _INDEX(0))
 
     return intrinsic(lambda typing_context, value: (types.float32(value), generate))
 
 
 absolute = _lane_by_lane("fabs")
+square_root = _lane_by_lane("sqrt")
 nearest_whole = _lane_by_lane("rint")
 total = _across_lanes(lambda builder, left, right: builder.fadd(left, right))
 largest = _across_lanes(
     lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), right, left)
 )
-
-
-@intrinsic
-def totals(typing_context: Any, values: Any) -> Any:
-    """From a tuple of eight vectors, the vector of their sums: a third of the work of eight `total` calls."""
-    within_halves = ([0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15])
-    across_halves = ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums = cgutils.unpack_tuple(builder, arguments[0], LANES)
-        for first, second in (within_halves, within_halves, across_halves):
-            sums = [
-                builder.fadd(_shuffle(builder, left, right, first), _shuffle(builder, left, right, second))
-                for left, right in zip(sums[::2], sums[1::2], strict=True)
-            ]
-        return sums[0]
-
-    return _lanes(types.UniTuple(_lanes, LANES)), generate
 
 
 def _define_operator(python_operator: Callable[..., Any], instruction: str) -> None:

@@ -1,5 +1,6 @@
 """Products of numbers with several parts, on CPUs. The gradients are such products too, under other rules."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,12 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kg_dist.ops.cpu.compiling import Floats, Ids, floats, helper, kernel, match_torch_threads, new_floats
-from kg_dist.ops.reference.multiplication import Rule, part_count
+from kg_dist.ops.cpu.compiling import Floats, Ids, floats, helper, kernel, match_torch_threads
+from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, load_first, splat_wide, store_first
+from kg_dist.ops.reference.multiplication import Rule
+
+Roles = tuple[int, int, int]
+"""The places in a rule's term that name the part of the result, of the left factor and of the right one."""
 
 
 def multiply(left: Tensor, right: Tensor, rule: Rule) -> Tensor:
@@ -29,29 +34,43 @@ class _Multiplication(torch.autograd.Function):
         return _product(upstream, right, rule, roles=(1, 0, 2)), _product(left, upstream, rule, roles=(2, 1, 0)), None
 
 
-def _product(left: Floats, right: Floats, rule: Rule, roles: tuple[int, int, int]) -> Tensor:
-    """roles: the places in a term that name the part of the result, of `left` and of `right`."""
+@functools.cache
+def as_arrays(rule: Rule) -> tuple[Ids, Floats]:
+    """The terms' parts [terms, 3], and their factors. The last term belongs to the result's last part."""
+    return np.array([term[:3] for term in sorted(rule)]), np.array([term[3] for term in sorted(rule)], np.float32)
+
+
+def _product(left: Floats, right: Floats, rule: Rule, roles: Roles) -> Tensor:
     match_torch_threads()
-    parts, factors = np.array([[term[role] for role in roles] for term in rule]), [term[3] for term in rule]
-    result = new_floats(*left.shape)
-    shape = (len(left), part_count(rule), left.shape[1] // part_count(rule))
-    _add_terms(left.reshape(shape), right.reshape(shape), parts, np.array(factors, np.float32), result.reshape(shape))
-    return torch.from_numpy(result)
+    result = torch.zeros(left.shape, dtype=torch.float32)
+    _add_products(result.numpy(), left, right, *as_arrays(rule), *roles)
+    return result
 
 
 @helper
-def _add_term(left: Floats, right: Floats, row: int, parts: Ids, term: int, factor: np.float32, sums: Floats) -> None:
-    target, first, second = parts[term, 0], parts[term, 1], parts[term, 2]
-    for j in range(left.shape[2]):
-        sums[row, target, j] += factor * left[row, first, j] * right[row, second, j]
+def add_product(
+    sums: Floats, to: int, left: Floats, left_at: int, right: Floats, right_at: int, width: int, parts: Ids,
+    factors: Floats, roles: Roles,
+) -> None:  # fmt: skip
+    """For one row of each, at those flat offsets."""
+    dim = width // (1 + parts[len(parts) - 1, 0])
+    for term in range(len(parts)):
+        target, first, second = (
+            to + parts[term, roles[0]] * dim,
+            left_at + parts[term, roles[1]] * dim,
+            right_at + parts[term, roles[2]] * dim,
+        )
+        for j in range(0, dim, WIDE_LANES):
+            scaled = splat_wide(factors[term]) * load_first(left, first + j, dim - j)
+            total = fma(scaled, load_first(right, second + j, dim - j), load_first(sums, target + j, dim - j))
+            store_first(sums, target + j, dim - j, total)
 
 
 @kernel
-def _add_terms(left: Floats, right: Floats, parts: Ids, factors: Floats, sums: Floats) -> None:
-    for job in prange(len(left)):
-        row = np.int64(job)
-        for part in range(left.shape[1]):
-            for j in range(left.shape[2]):
-                sums[row, part, j] = 0
-        for term in range(len(parts)):
-            _add_term(left, right, row, parts, term, factors[term], sums)
+def _add_products(
+    sums: Floats, left: Floats, right: Floats, parts: Ids, factors: Floats, target: int, first: int, second: int
+) -> None:
+    width = left.shape[1]
+    for row in prange(len(left)):
+        at = np.int64(row) * width
+        add_product(sums, at, left, at, right, at, width, parts, factors, (target, first, second))

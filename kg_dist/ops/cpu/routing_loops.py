@@ -1,308 +1,360 @@
 """Neighbourhood routing on CPUs, forward and backward, compiled by Numba.
 
-Layout. Every component is padded with zeros to `span` floats, and every neighbour list to `slots` entries, both
-multiples of eight. Empty slots point at a last, all-zero row of `units`, so they add nothing. The arrays:
-
-    units     [rows + 1, parts, K, span]        the rows with each component scaled to length 1
-    states    [seed_nodes, parts, T + 1, K, span]  p before each round, and after the last
-    weights   [seed_nodes, parts, T, K, slots]     w of each round, times the neighbour weight
-    lengths   [seed_nodes, parts, T, K]            the length that each round divided by
-
-Each float is written by one thread, in a fixed order, so results do not depend on the number of threads.
+Memory is what limits it, so the forward pass keeps nothing, and the backward pass repeats it. A job is one part of one
+seed node. It copies its neighbours into a `Workspace` that fits the first-level cache, and does all rounds there. They
+are not scaled to length 1: their inverse lengths go into the factors instead.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import prange
 
-from kg_dist.ops.cpu.compiling import Floats, Ids, exp, helper, kernel, prefetch_floats
-from kg_dist.ops.cpu.lanes import LANES, fma, item, load, splat, store, total, totals
+from kg_dist.ops.caching import compiled
+from kg_dist.ops.cpu.compiling import (
+    Floats,
+    Ids,
+    add_floats,
+    exp,
+    helper,
+    kernel,
+    prefetch_floats,
+    scratch,
+    share_of,
+    share_of_kernel,
+)
+from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, if_less, item, load_first, square_root, store, store_first, total
+from kg_dist.ops.cpu.lanes import load_wide as load
+from kg_dist.ops.cpu.lanes import splat_wide as splat
+from kg_dist.ops.cpu.tiles import (
+    TILE,
+    add_weighted_rows,
+    fma_tile,
+    gather_tile,
+    load_tile,
+    row_totals,
+    splat_rows,
+    store_tile,
+    zero_tile,
+)
 from kg_dist.ops.reference.routing import SHORTEST
 
-# Four vectors at a time share the loads of their factor and address.
-_RUN = 4 * LANES
-_SHORTEST = np.float32(SHORTEST)
+_SHORTEST, _ONE = np.float32(SHORTEST), np.float32(1.0)
+
+
+class Routing(NamedTuple):
+    embeddings: Floats
+    """[rows, parts, K, size]"""
+    seed_nodes: Ids
+    neighbours: Ids
+    """[seed nodes, fanout]"""
+    rounds: int
+    weight: float
+    sharpness: float
+    """The whole factor on the scores."""
+
+
+class Workspace(NamedTuple):
+    """Flat arrays. A component is padded with zeros to whole vectors, and a list of neighbours to groups of sixteen."""
+
+    components: int
+    size: int
+    vectors: int
+    """Of one component."""
+    groups: int
+    starts: Ids
+    """[groups, 16]: where each neighbour starts in the embeddings. An empty slot repeats the seed node."""
+    is_real: Floats
+    messages: Floats
+    """[groups, K, vectors, 16, 16]: tiles, with a row for each neighbour."""
+    inverse_lengths: Floats
+    """[groups, K, 16], as are the next two. 0 for an empty slot."""
+    factors: Floats
+    along: Floats
+    """The product of each unit message and its gradient."""
+    cosines: Floats
+    """[T, groups, K, 16], as are the next two."""
+    shares: Floats
+    """The softmax, times the neighbour weight."""
+    score_gradients: Floats
+    states: Floats
+    """[T + 1, K, vectors, 16]: p before each round, and after the last."""
+    state_gradients: Floats
+    """Like `states`: the gradient of each one's sum, before it was scaled."""
+    lengths: Floats
+    """[T + 1, K]: what each state was divided by."""
+
+
+@compiled()
+def _workspace(routing: Routing) -> Workspace:
+    (_, _, components, size), rounds = routing.embeddings.shape, routing.rounds
+    vectors, groups = -(-size // WIDE_LANES), -(-routing.neighbours.shape[1] // WIDE_LANES)
+    slots, states = groups * WIDE_LANES, (rounds + 1) * components
+    each, span = components * slots, vectors * WIDE_LANES
+    return Workspace(
+        components, size, vectors, groups, np.empty(slots, np.int64), scratch(slots), scratch(each * span),
+        scratch(each), scratch(each), scratch(each), scratch(rounds * each), scratch(rounds * each),
+        scratch(rounds * each), scratch(states * span), scratch(states * span), scratch(states),
+    )  # fmt: skip
 
 
 @helper
-def _dot(left: Floats, left_at: int, right: Floats, right_at: int, span: int) -> float:
-    sums = splat(0.0)
-    for j in range(0, span, LANES):
-        sums = fma(load(left, left_at + j), load(right, right_at + j), sums)
-    return total(sums)
+def _component(space: Workspace, state: int, k: int) -> int:
+    """Where it starts in `states` and `state_gradients`."""
+    return (state * space.components + k) * space.vectors * WIDE_LANES
 
 
 @helper
-def _make_unit(array: Floats, at: int, span: int) -> np.float32:
-    """Scale one component to length 1, in place; returns what it was divided by."""
-    length = max(np.sqrt(_dot(array, at, array, at, span)), _SHORTEST)
-    factor = splat(np.float32(1.0) / length)
-    for j in range(0, span, LANES):
-        store(array, at + j, load(array, at + j) * factor)
-    return length
+def _slots(space: Workspace, step: int, group: int, k: int) -> int:
+    """Where a group's sixteen numbers start, for one component and round."""
+    return ((step * space.groups + group) * space.components + k) * WIDE_LANES
 
 
 @helper
-def _undo_unit(gradient: Floats, at: int, unit: Floats, unit_at: int, length: float, span: int) -> None:
-    """Turn the gradient of `_make_unit`'s result into that of its argument, in place."""
-    along = splat(_dot(gradient, at, unit, unit_at, span) if length > _SHORTEST else np.float32(0.0))
-    factor = splat(np.float32(1.0) / length)
-    for j in range(0, span, LANES):
-        store(gradient, at + j, (load(gradient, at + j) - along * load(unit, unit_at + j)) * factor)
+def _tile(space: Workspace, group: int, k: int, vector: int) -> int:
+    return ((group * space.components + k) * space.vectors + vector) * TILE
 
 
 @helper
-def _eight_dots(units: Floats, starts: Ids, first: int, component: int, vector: Floats, at: int, span: int) -> Any:
-    """One component of `vector` times that component of the eight neighbours from `first` on."""
-    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = splat(0.0)
-    for j in range(0, span, LANES):
-        piece, offset = load(vector, at + j), component + j
-        s0 = fma(piece, load(units, item(starts, first) + offset), s0)
-        s1 = fma(piece, load(units, item(starts, first + 1) + offset), s1)
-        s2 = fma(piece, load(units, item(starts, first + 2) + offset), s2)
-        s3 = fma(piece, load(units, item(starts, first + 3) + offset), s3)
-        s4 = fma(piece, load(units, item(starts, first + 4) + offset), s4)
-        s5 = fma(piece, load(units, item(starts, first + 5) + offset), s5)
-        s6 = fma(piece, load(units, item(starts, first + 6) + offset), s6)
-        s7 = fma(piece, load(units, item(starts, first + 7) + offset), s7)
-    return totals((s0, s1, s2, s3, s4, s5, s6, s7))
+def _scale(space: Workspace, state: int, k: int, squares: Any) -> None:
+    """Brings one component of a state to length 1. squares: a vector that adds up to its squared length."""
+    length = max(np.sqrt(total(squares)), _SHORTEST)
+    space.lengths[np.uint64(state * space.components + k)] = length
+    for vector in range(space.vectors):
+        at = _component(space, state, k) + vector * WIDE_LANES
+        store(space.states, at, load(space.states, at) * splat(_ONE / length))
 
 
 @helper
-def _add_mix(
-    units: Floats, starts: Ids, first: int, count: int, component: int, factors: Floats, at: int, sums: Floats, to: int,
-    span: int,
-) -> None:  # fmt: skip
-    """Adds one component of `count` neighbours, each times its factor, to a component of `sums`."""
-    wide = span - span % _RUN
-    for j in range(0, wide, _RUN):
-        run = _load_run(sums, to + j)
-        for i in range(count):
-            run = _fma_run(splat(item(factors, at + i)), units, item(starts, first + i) + component + j, run)
-        _store_run(sums, to + j, run)
-    for j in range(wide, span, LANES):
-        even, odd = load(sums, to + j), splat(0.0)
-        for i in range(0, count, 2):
-            even = fma(splat(item(factors, at + i)), load(units, item(starts, first + i) + component + j), even)
-            odd = fma(splat(item(factors, at + i + 1)), load(units, item(starts, first + i + 1) + component + j), odd)
-        store(sums, to + j, even + odd)
+def _undo_scale(space: Workspace, state: int, k: int) -> None:
+    """Turns the gradient of `_scale`'s result into that of its argument."""
+    gradients, first, products = space.state_gradients, _component(space, state, k), splat(0.0)
+    length, stop = item(space.lengths, state * space.components + k), _component(space, state, k + 1)
+    for at in range(first, stop, WIDE_LANES):
+        products = fma(load(gradients, at), load(space.states, at), products)
+    along = splat(total(products) if length > _SHORTEST else np.float32(0.0))
+    for at in range(first, stop, WIDE_LANES):
+        store(gradients, at, (load(gradients, at) - along * load(space.states, at)) * splat(_ONE / length))
 
 
 @helper
-def _load_run(array: Floats, at: int) -> Any:
-    return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
+def _unit_dots(space: Workspace, group: int, k: int, other: Floats, state: int) -> Any:
+    """Component k of a group's unit messages, times that of `states` or `state_gradients`."""
+    sums = zero_tile()
+    for vector in range(space.vectors):
+        piece = load(other, _component(space, state, k) + vector * WIDE_LANES)
+        sums = fma_tile(load_tile(space.messages, _tile(space, group, k, vector)), piece, sums)
+    return row_totals(sums) * load(space.inverse_lengths, _slots(space, 0, group, k))
 
 
 @helper
-def _fma_run(factor: Any, array: Floats, at: int, run: Any) -> Any:
-    a, b, c, d = _load_run(array, at)
-    return fma(factor, a, run[0]), fma(factor, b, run[1]), fma(factor, c, run[2]), fma(factor, d, run[3])
+def _add_mix(space: Workspace, groups: int, k: int, vector: int, sums: Any) -> Any:
+    """Adds one vector of each message, times its entry of `factors`."""
+    for group in range(groups):
+        factors = splat_rows(space.factors, _slots(space, 0, group, k))
+        sums = add_weighted_rows(factors, load_tile(space.messages, _tile(space, group, k, vector)), sums)
+    return sums
 
 
 @helper
-def _store_run(array: Floats, at: int, run: Any) -> None:
-    store(array, at, run[0])
-    store(array, at + LANES, run[1])
-    store(array, at + 2 * LANES, run[2])
-    store(array, at + 3 * LANES, run[3])
+def _read_padded(space: Workspace, k: int, source: Floats, start: int, target: Floats, state: int) -> Any:
+    """Copies one component of the row at `start`. Returns a vector that adds up to its squared length."""
+    squares = splat(0.0)
+    for j in range(0, space.size, WIDE_LANES):
+        piece = load_first(source, start + k * space.size + j, space.size - j)
+        store(target, _component(space, state, k) + j, piece)
+        squares = fma(piece, piece, squares)
+    return squares
 
 
 @helper
-def _places_in_use(starts: Ids, first: int, slots: int, padding: int) -> int:
-    """The places up to the last real neighbour, in whole vectors."""
-    count = slots
-    while count and starts[first + count - 1] == padding:
-        count -= 1
-    return (count + LANES - 1) // LANES * LANES
+def _write_unpadded(space: Workspace, source: Floats, state: int, target: Floats, start: int) -> None:
+    for k in range(space.components):
+        for j in range(0, space.size, WIDE_LANES):
+            store_first(
+                target, start + k * space.size + j, space.size - j, load(source, _component(space, state, k) + j)
+            )
 
 
 @helper
-def _prefetch(units: Floats, starts: Ids, place: int, column: int, width: int) -> int:
-    """Ask for the next two neighbours' rows, and return the place after them. More would overflow the queue."""
-    for ahead in range(place, min(place + 2, len(starts))):
-        prefetch_floats(units, item(starts, ahead) + column, width)
-    return place + 2
-
-
-@kernel
-def unit_components(embeddings: Floats, units: Floats, row_lengths: Floats) -> None:
-    """embeddings: [rows * parts * K, size]; fills `units` with them and `row_lengths` with their lengths."""
-    size, span, flat = embeddings.shape[1], units.shape[3], units.reshape(-1)
-    flat[len(embeddings) * span :] = 0
-    for component in prange(len(embeddings)):
-        at = np.int64(component) * span
-        store(flat, at + span - LANES, splat(0.0))
-        _copy(embeddings, np.int64(component) * size, flat, at, size - size % LANES)
-        for j in range(size - size % LANES, size):
-            flat[at + j] = embeddings[component, j]
-        row_lengths[component] = _make_unit(flat, at, span)
+def _load_job(routing: Routing, job: int, space: Workspace) -> int:
+    """Returns the number of groups up to the last real neighbour."""
+    parts, fanout, width = routing.embeddings.shape[1], routing.neighbours.shape[1], space.components * space.size
+    seed_node, part, groups = job // parts, job % parts, 0
+    own = (routing.seed_nodes[seed_node] * parts + part) * width
+    for slot in range(len(space.starts)):
+        neighbour = item(routing.neighbours, seed_node * fanout + slot) if slot < fanout else -1
+        space.starts[slot] = (neighbour * parts + part) * width if neighbour >= 0 else own
+        space.is_real[slot] = neighbour >= 0
+        groups = slot // WIDE_LANES + 1 if neighbour >= 0 else groups
+    for k in range(space.components):
+        _scale(space, 0, k, _read_padded(space, k, routing.embeddings, own, space.states, 0))
+        for group in range(groups):
+            squares, first = zero_tile(), group * WIDE_LANES
+            for vector in range(space.vectors):
+                j = vector * WIDE_LANES
+                tile = gather_tile(routing.embeddings, k * space.size + j, space.size - j, space.starts, first)
+                store_tile(space.messages, _tile(space, group, k, vector), WIDE_LANES, tile)
+                squares = fma_tile(tile, tile, squares)
+            lengths = square_root(row_totals(squares))
+            lengths = if_less(lengths, splat(_SHORTEST), splat(_SHORTEST), lengths)
+            store(space.inverse_lengths, _slots(space, 0, group, k), load(space.is_real, first) / lengths)
+    return groups
 
 
 @helper
-def _copy(source: Floats, source_at: int, target: Floats, target_at: int, count: int) -> None:
-    for j in range(0, count, LANES):
-        store(target, target_at + j, load(source, source_at + j))
+def _prefetch(routing: Routing, seed_node: int, part: int, slot: int) -> int:
+    """Asks for two of a later job's neighbours, and returns the slot after them. More would overflow the queue."""
+    (_, parts, components, size), fanout = routing.embeddings.shape, routing.neighbours.shape[1]
+    if seed_node < len(routing.seed_nodes):
+        for at in range(seed_node * fanout + slot, seed_node * fanout + min(slot + 2, fanout)):
+            prefetch_floats(
+                routing.embeddings, (item(routing.neighbours, at) * parts + part) * components * size, components * size
+            )
+    return slot + 2
 
 
-@kernel
-def route_forward(
-    units: Floats, own: Ids, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats,
-    lengths: Floats,
-) -> None:  # fmt: skip
-    """Fills `states`, `weights` and `lengths`.
+@helper
+def _route(routing: Routing, job: int, groups: int, space: Workspace) -> None:
+    """Fills the workspace, up to the last state."""
+    (next_seed_node, next_part), asked = divmod(job + 1, routing.embeddings.shape[1]), 0
+    for step in range(routing.rounds):
+        for group in range(groups):
+            sums = splat(0.0)
+            for k in range(space.components):
+                asked = _prefetch(routing, next_seed_node, next_part, asked)
+                cosines = _unit_dots(space, group, k, space.states, step)
+                powers = exp(cosines * splat(routing.sharpness))
+                store(space.cosines, _slots(space, step, group, k), cosines)
+                store(space.shares, _slots(space, step, group, k), powers)
+                sums = sums + powers
+            factor = splat(routing.weight) / sums
+            for k in range(space.components):
+                shares, at = load(space.shares, _slots(space, step, group, k)) * factor, _slots(space, 0, group, k)
+                store(space.shares, _slots(space, step, group, k), shares)
+                store(space.factors, at, shares * load(space.inverse_lengths, at))
+        for k in range(space.components):
+            squares = splat(0.0)
+            for vector in range(space.vectors):
+                own = load(space.states, _component(space, 0, k) + vector * WIDE_LANES)
+                mixed = _add_mix(space, groups, k, vector, own)
+                store(space.states, _component(space, step + 1, k) + vector * WIDE_LANES, mixed)
+                squares = fma(mixed, mixed, squares)
+            _scale(space, step + 1, k, squares)
 
-    own: [seed_nodes] and starts: [seed_nodes * slots] are offsets into `units`.
+
+@helper
+def _route_backwards(routing: Routing, groups: int, space: Workspace) -> None:
+    """From the gradient of the last state to that of the seed node's own row, in the first.
+
+    It leaves in `shares`, `score_gradients` and `along` what `_write_message_gradients` needs.
     """
-    seed_nodes, parts, rounds, components, slots = weights.shape
-    span = units.shape[3]
-    width, padding = components * span, units.size - units[0].size
-    flat_weights, flat_lengths = weights.reshape(-1), lengths.reshape(-1)
-    for job in prange(seed_nodes * parts):
-        seed_node, part = divmod(np.int64(job), parts)
-        first, coming, column = seed_node * slots, (seed_node + 1) * slots, part * width
-        count = _places_in_use(starts, first, slots, padding)
-        state = np.int64(job) * (rounds + 1) * width
-        _copy(units, own[seed_node] + column, states, state, width)
-        for step in range(np.int64(job) * rounds, (np.int64(job) + 1) * rounds):
-            shares = step * components * slots
-            for i in range(0, count, LANES):
-                sums = splat(0.0)
-                for k in range(components):
-                    scores = _eight_dots(units, starts, first + i, column + k * span, states, state + k * span, span)
-                    powers = exp(scores * splat(sharpness))
-                    store(weights, shares + k * slots + i, powers)
-                    sums = sums + powers
-                factor = splat(weight) / sums
-                for k in range(components):
-                    at = shares + k * slots + i
-                    store(weights, at, load(weights, at) * factor)
-            state += width
-            _copy(units, own[seed_node] + column, states, state, width)
-            for k in range(components):
-                if coming < first + 2 * slots:
-                    coming = _prefetch(units, starts, coming, column, width)
-                component, at = k * span, shares + k * slots
-                _add_mix(
-                    units, starts, first, count, column + component, flat_weights, at, states, state + component, span
+    gradients, width = space.state_gradients, _component(space, 1, 0)
+    # Where the weight is 0, so is every share.
+    unweight = splat(1.0 / routing.weight if routing.weight else 0.0)
+    for step in range(routing.rounds - 1, -1, -1):
+        for k in range(space.components):
+            _undo_scale(space, step + 1, k)
+        for group in range(groups):
+            mean = splat(0.0)
+            for k in range(space.components):
+                upstream = _unit_dots(space, group, k, gradients, step + 1)
+                store(space.factors, _slots(space, 0, group, k), upstream)
+                mean = fma(upstream, load(space.shares, _slots(space, step, group, k)), mean)
+            for k in range(space.components):
+                at, now = _slots(space, 0, group, k), _slots(space, step, group, k)
+                upstream, shares, inverse = (
+                    load(space.factors, at),
+                    load(space.shares, now),
+                    load(space.inverse_lengths, at),
                 )
-            for k in range(components):
-                flat_lengths[step * components + k] = _make_unit(states, state + k * span, span)
-
-
-@kernel
-def route_backward(
-    units: Floats, starts: Ids, weight: float, sharpness: float, states: Floats, weights: Floats, lengths: Floats,
-    state_gradients: Floats, score_gradients: Floats,
-) -> None:  # fmt: skip
-    """Walks each seed_node's rounds backwards.
-
-    state_gradients (shaped like `states`) comes with the output's gradient in its last place. It leaves with the
-    gradient of each round's sum before scaling, and that of the starting p in its first place.
-    score_gradients (shaped like `weights`) receives the gradient of each product of p and a neighbour.
-    """
-    seed_nodes, parts, rounds, components, slots = weights.shape
-    span = units.shape[3]
-    width, padding = components * span, units.size - units[0].size
-    flat_scores, flat_lengths = score_gradients.reshape(-1), lengths.reshape(-1)
-    # `weights` holds the softmax times `weight`; where that is 0, so is every gradient below.
-    unweight = 1.0 / weight if weight else 0.0
-    for job in prange(seed_nodes * parts):
-        seed_node, part = divmod(np.int64(job), parts)
-        first, coming, column = seed_node * slots, (seed_node + 1) * slots, part * width
-        count = _places_in_use(starts, first, slots, padding)
-        state = (np.int64(job) * (rounds + 1) + rounds) * width
-        for step in range((np.int64(job) + 1) * rounds - 1, np.int64(job) * rounds - 1, -1):
-            shares = step * components * slots
-            for k in range(components):
-                at = state + k * span
-                _undo_unit(state_gradients, at, states, at, flat_lengths[step * components + k], span)
-            for i in range(0, count, LANES):
-                mean = splat(0.0)
-                for k in range(components):
-                    at = k * span
-                    upstream = _eight_dots(units, starts, first + i, column + at, state_gradients, state + at, span)
-                    store(score_gradients, shares + k * slots + i, upstream)
-                    mean = fma(upstream, load(weights, shares + k * slots + i), mean)
-                mean = mean * splat(unweight)
-                for k in range(components):
-                    at = shares + k * slots + i
-                    centred = load(score_gradients, at) - mean
-                    store(score_gradients, at, centred * load(weights, at) * splat(sharpness))
-            state -= width
-            for j in range(0, width, LANES):
-                store(state_gradients, state + j, splat(0.0))
-            for k in range(components):
-                if coming < first + 2 * slots:
-                    coming = _prefetch(units, starts, coming, column, width)
-                component, at, to = column + k * span, shares + k * slots, state + k * span
-                _add_mix(units, starts, first, count, component, flat_scores, at, state_gradients, to, span)
-
-
-@kernel
-def collect_gradients(
-    units: Floats, own: Ids, starts: Ids, states: Floats, weights: Floats, state_gradients: Floats,
-    score_gradients: Floats, threads: int, unit_gradients: Floats,
-) -> None:  # fmt: skip
-    """Adds what `route_backward` found to the zeroed `unit_gradients`. Each thread takes a range of rows."""
-    seed_nodes, parts, rounds, components, slots = weights.shape
-    rows, span, row_size = len(units) - 1, units.shape[3], units[0].size
-    width = components * span
-    for thread in prange(threads):
-        low = np.int64(thread) * rows // threads * row_size
-        high = (np.int64(thread) + 1) * rows // threads * row_size
-        for job in range(seed_nodes * parts):
-            seed_node, part = divmod(job, parts)
-            column, state = part * width, job * (rounds + 1) * width
-            if low <= own[seed_node] < high:
-                for j in range(0, width, LANES):
-                    sums = load(unit_gradients, own[seed_node] + column + j)
-                    for t in range(rounds + 1):
-                        sums = sums + load(state_gradients, state + t * width + j)
-                    store(unit_gradients, own[seed_node] + column + j, sums)
-            for i in range(slots):
-                target, coming = starts[seed_node * slots + i], starts[min(seed_node * slots + i + 4, len(starts) - 1)]
-                if low <= coming < high:
-                    prefetch_floats(unit_gradients, coming + column, width)
-                if not low <= target < high:
-                    continue
-                for t in range(rounds):
-                    share = (job * rounds + t) * components * slots + i
-                    _add_round(
-                        unit_gradients, target + column, states, state_gradients, state + t * width, weights,
-                        score_gradients, share, components, slots, span,
-                    )  # fmt: skip
+                on_scores = (upstream - mean * unweight) * shares * splat(routing.sharpness)
+                along = load(space.along, at) if step < routing.rounds - 1 else splat(0.0)
+                store(space.along, at, fma(on_scores, load(space.cosines, now), fma(shares, upstream, along)))
+                store(space.factors, at, on_scores * inverse)
+                store(space.score_gradients, now, on_scores * inverse)
+                store(space.shares, now, shares * inverse)
+        for k in range(space.components):
+            for vector in range(space.vectors):
+                mixed = _add_mix(space, groups, k, vector, splat(0.0))
+                store(gradients, _component(space, step, k) + vector * WIDE_LANES, mixed)
+    for step in range(routing.rounds):
+        add_floats(gradients, 0, _ONE, gradients, (step + 1) * width, width)
+    for k in range(space.components):
+        _undo_scale(space, 0, k)
 
 
 @helper
-def _add_round(
-    sums: Floats, to: int, states: Floats, state_gradients: Floats, before: int, weights: Floats,
-    score_gradients: Floats, share: int, components: int, slots: int, span: int,
-) -> None:  # fmt: skip
-    """Adds what a neighbour earned in one round, as a factor of its scores and as a message."""
-    after, wide = before + components * span, span - span % _RUN
-    for k in range(components):
-        as_score, as_message = splat(item(score_gradients, share + k * slots)), splat(item(weights, share + k * slots))
-        j = k * span
-        while j < k * span + wide:
-            run = _fma_run(as_score, states, before + j, _load_run(sums, to + j))
-            _store_run(sums, to + j, _fma_run(as_message, state_gradients, after + j, run))
-            j += _RUN
-        while j < (k + 1) * span:
-            rest = fma(as_score, load(states, before + j), load(sums, to + j))
-            store(sums, to + j, fma(as_message, load(state_gradients, after + j), rest))
-            j += LANES
+def _write_message_gradients(rounds: int, groups: int, space: Workspace, staged: Floats, row: int) -> None:
+    """To the rows of `staged` from `row` on. Each component overwrites the padding of the one before."""
+    for group in range(groups):
+        for k in range(space.components):
+            at = _slots(space, 0, group, k)
+            inverse = load(space.inverse_lengths, at)
+            radial = splat(0.0) - load(space.along, at) * inverse * inverse
+            store(space.factors, at, if_less(inverse, splat(_ONE / _SHORTEST), radial, splat(0.0)))
+            for vector in range(space.vectors):
+                messages, j = load_tile(space.messages, _tile(space, group, k, vector)), vector * WIDE_LANES
+                sums = fma_tile(splat_rows(space.factors, at), messages, zero_tile())
+                for step in range(rounds):
+                    before = load(space.states, _component(space, step, k) + j)
+                    sums = fma_tile(splat_rows(space.score_gradients, _slots(space, step, group, k)), before, sums)
+                    after = load(space.state_gradients, _component(space, step + 1, k) + j)
+                    sums = fma_tile(splat_rows(space.shares, _slots(space, step, group, k)), after, sums)
+                store_tile(
+                    staged, (row + group * WIDE_LANES) * staged.shape[1] + k * space.size + j, staged.shape[1], sums
+                )
+
+
+@share_of_kernel
+def _do_jobs(routing: Routing, start: int, first: int, stop: int, routed: Floats, staged: Floats, targets: Ids) -> None:
+    """Those from start + first up to start + stop."""
+    space, parts, places = _workspace(routing), routed.shape[1], targets.shape[1]
+    width = space.components * space.size
+    for index in range(first, stop):
+        job = start + index
+        groups = _load_job(routing, job, space)
+        _route(routing, job, groups, space)
+        if not places:
+            _write_unpadded(space, space.states, routing.rounds, routed, job * width)
+            continue
+        for k in range(space.components):
+            _read_padded(space, k, routed, job * width, space.state_gradients, routing.rounds)
+        _route_backwards(routing, groups, space)
+        _write_unpadded(space, space.state_gradients, 0, staged, index * places * staged.shape[1])
+        _write_message_gradients(routing.rounds, groups, space, staged, index * places + 1)
+        targets[index, 0] = (routing.seed_nodes[job // parts] * parts + job % parts) * width
+        for slot in range(len(space.starts)):
+            targets[index, 1 + slot] = space.starts[slot] if space.is_real[slot] else -1
+
+
+@share_of_kernel
+def _add_staged(staged: Floats, targets: Ids, jobs: int, low: int, high: int, sums: Floats) -> None:
+    """For a range of the rows of `sums`."""
+    width, step, mine, count = sums.shape[1], staged.shape[1], np.empty(targets.size + 1, np.int64), 0
+    for place in range(jobs * targets.shape[1]):
+        mine[count] = place
+        count += (low * width <= item(targets, place)) & (item(targets, place) < high * width)
+    for index in range(count):
+        place, coming = item(mine, index), item(mine, min(index + 4, count - 1))
+        prefetch_floats(sums, item(targets, coming), width)
+        add_floats(sums, item(targets, place), _ONE, staged, place * step, width)
 
 
 @kernel
-def unit_components_backward(
-    units: Floats, row_lengths: Floats, unit_gradients: Floats, embedding_gradients: Floats
-) -> None:
-    """The reverse of `unit_components`: fills embedding_gradients [rows * parts * K, size]."""
-    size, span, flat = embedding_gradients.shape[1], units.shape[3], unit_gradients.reshape(-1)
-    for component in prange(len(embedding_gradients)):
-        at = np.int64(component) * span
-        _undo_unit(flat, at, units, at, row_lengths[component], span)
-        _copy(flat, at, embedding_gradients, np.int64(component) * size, size - size % LANES)
-        for j in range(size - size % LANES, size):
-            embedding_gradients[component, j] = flat[at + j]
+def run_routing(routed: Floats, staged: Floats, targets: Ids, sums: Floats, threads: int, *fields: Any) -> None:
+    """fields: those of a `Routing`. targets: [jobs at once, places]. Without places, it fills `routed`.
+
+    With places, `routed` is the result's gradient, and the embeddings' is added to sums [rows * parts, K * size]. Jobs
+    share neighbours, so a few at a time put their gradients in `staged`, and where those belong in `targets`. Each
+    thread then adds up a range of rows in order, so the number of threads changes no bit.
+    """
+    jobs = routed.shape[0] * routed.shape[1]
+    for start in range(0, jobs, len(targets)):
+        count = min(len(targets), jobs - start)
+        for thread in prange(threads):
+            first, stop = share_of(count, thread, threads)
+            _do_jobs(Routing(*fields), start, first, stop, routed, staged, targets)
+        for thread in prange(threads):
+            low, high = share_of(len(sums), thread, threads)
+            _add_staged(staged, targets, count, low, high, sums)

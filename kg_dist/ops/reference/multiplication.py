@@ -6,6 +6,7 @@ from torch import Tensor
 Rule = tuple[tuple[int, int, int, float], ...]
 """Each term is (result's part, left part, right part, factor)."""
 
+REAL: Rule = ((0, 0, 0, 1),)
 COMPLEX: Rule = ((0, 0, 0, 1), (0, 1, 1, -1), (1, 0, 1, 1), (1, 1, 0, 1))
 HAMILTON: Rule = (
     (0, 0, 0, 1), (0, 1, 1, -1), (0, 2, 2, -1), (0, 3, 3, -1),
@@ -22,6 +23,8 @@ def part_count(rule: Rule) -> int:
 
 def multiply(left: Tensor, right: Tensor, rule: Rule) -> Tensor:
     """All three are [n, parts * dim], with the parts side by side."""
+    if rule == REAL:
+        return left * right
     lefts, rights = left.chunk(part_count(rule), dim=1), right.chunk(part_count(rule), dim=1)
     sums = [torch.zeros_like(part) for part in lefts]
     for target, first, second, factor in rule:
