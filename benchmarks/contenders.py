@@ -15,6 +15,7 @@ import kg_dist
 from kg_dist.config.parsing import build_config
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.table import ShardedTable
+from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.graph.options import settle_for_graph
@@ -65,6 +66,14 @@ class Ours:
         """For the whole test split: reading it, encoding the entities, finding the filter and ranking."""
         started = time.perf_counter()
         self.mrr(RankingTask(self._graph, split(self._graph, "test"), Group()))
+        return time.perf_counter() - started
+
+    def evaluation_seconds(self) -> float:
+        """What `eval_triples_per_second` counts: all the figures of valid and test, with the entities' encoding."""
+        started = time.perf_counter()
+        evaluator = Evaluator(self.config, self._graph, self._learner.predictor())
+        for name in ("valid", "test"):
+            evaluator.split(name)
         return time.perf_counter() - started
 
 

@@ -78,7 +78,9 @@ def ranking(python: str, folder: Path) -> None:
     limit = (10 * BATCH_SIZE, partial(product_seconds, graph.entity_count, False, 10))
     with closing(Peer(python, "keen.py", graph, options | {"threads": torch.get_num_threads()})) as peer:
         count = graph.triple_count("test")
-        ours, pykeen, products = speeds([(count, run.ranking_seconds), (count, peer.turn), limit])
+        whole = (count + graph.triple_count("valid"), run.evaluation_seconds)
+        ours, pykeen, evaluation, products = speeds([(count, run.ranking_seconds), (count, peer.turn), whole, limit])
+    compare("The whole evaluation", evaluation, "PyKEEN's ranking", pykeen)
     compare("Filtered ranking", ours, "PyKEEN", pykeen)
     compare("Filtered ranking", ours, "its matrix products alone", products)
 

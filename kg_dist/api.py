@@ -175,13 +175,17 @@ def evaluate(
     ranks: a Parquet file to write each triple's ranks to.
     links: facts to add to the graph first. graph: facts to take its place, whose entities are then the candidates.
     """
+    from kg_dist.core.events import shares_as_stage
     from kg_dist.inference.evaluation import evaluate_model
     from kg_dist.inference.model import Model
+    from kg_dist.runs.progress import shown_progress
 
     ranks_file = None if ranks is None else output_file(ranks)
-    return evaluate_model(
-        (run if isinstance(run, Model) else load(run))._loaded, triples, options or {}, ranks_file, links, graph
-    )
+    model = (run if isinstance(run, Model) else load(run))._loaded
+    with shown_progress() as progress:
+        return evaluate_model(
+            model, triples, options or {}, ranks_file, links, graph, shares_as_stage(progress, "Evaluating")
+        )
 
 
 @public

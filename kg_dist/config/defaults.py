@@ -27,7 +27,7 @@ TRIPLES_PER_PARTITION = 1_000_000
 _FEWEST_STEPS = 2_000
 # Paths get a step longer below each of these branchings. Where there are many, a long one says little.
 _BRANCHINGS = 32, 14, 10
-_SCORES_PER_EVALUATION = 20_000_000_000
+_FEWEST_SCORES_PER_EVALUATION = 2_000_000_000
 
 
 def for_preparation(config: Config) -> Config:
@@ -56,7 +56,6 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
     is_sparse = train_triples < 5 * entities
     # A run that continues another has few epochs, so each needs more steps.
     batches = 128 if config.train.init_from else 16
-    max_triples = _clamp(_SCORES_PER_EVALUATION // entities, 1_000, 100_000)
     config = with_defaults(
         config,
         {
@@ -69,9 +68,12 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // batches))), 64, 1024),
             "router.neighbour_weight": _neighbour_weight(is_sparse, leakage),
             "model.query_bias": is_sparse and scorer.is_product and config.model.reciprocal,
-            "eval.max_triples": max_triples,
         },
     )
+    # Ranking a sample from both sides may take as many scores as an epoch does.
+    scores = max(_FEWEST_SCORES_PER_EVALUATION, train_triples * (1 + shared) * config.train.negatives // 2)
+    max_triples = _clamp(scores // entities, 1_000, 100_000)
+    config = with_defaults(config, {"eval.max_triples": max_triples})
     steps_per_epoch = math.ceil(train_triples / config.train.batch_size)
     epochs = max(_clamp(math.ceil(_FEWEST_STEPS / steps_per_epoch), 30, 100), 3 * config.transparse.warm_epochs)
     config = with_defaults(config, {"train.epochs": epochs})

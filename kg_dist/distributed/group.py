@@ -15,17 +15,17 @@ from torch import Tensor
 from kg_dist.core.errors import UserError
 
 Result = TypeVar("Result")
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
 class Group:
     rank: int = 0
     size: int = 1
-    device: torch.device = _CPU
+    device: torch.device = CPU
 
     @classmethod
-    def from_torch_distributed(cls, device: torch.device = _CPU) -> Self:
+    def from_torch_distributed(cls, device: torch.device = CPU) -> Self:
         return cls(dist.get_rank(), dist.get_world_size(), device)
 
     @property

@@ -15,7 +15,7 @@ from kg_dist.graph.queries import Ids
 Floats = NDArray[np.float64]
 
 FEWEST_OF_EACH_KIND = 5
-_NEWTON_STEPS = 50
+_NEWTON_STEPS, _SETTLED = 50, 1e-10
 
 
 class Calibration(NamedTuple):
@@ -63,6 +63,8 @@ def _fit(features: Floats, truths: NDArray[np.bool_], prior: Floats) -> Floats:
         gradient = features.T @ (chances - truths) + weights - prior
         step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.eye(2), gradient)
         weights -= step / max(1.0, np.abs(step).max())  # A full step can overshoot.
+        if np.abs(step).max() < _SETTLED:
+            break
     if weights[0] < 0:
         return np.array([0.0, np.log((truths.sum() + 1) / ((~truths).sum() + 1))])
     return weights

@@ -5,6 +5,7 @@ import numpy as np
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.search import sorted_distinct
 from kg_dist.store.graph import PreparedGraph, Triples
 
 _ATTEMPTS_PER_SIDE = 16
@@ -23,13 +24,17 @@ def generate_false_triples(
     pools = _pools(graph, np.unique(queries.relation_ids), facts, seed)
     starts = np.searchsorted(pools, queries.relation_ids * graph.entity_count)
     sizes = np.searchsorted(pools, (queries.relation_ids + 1) * graph.entity_count) - starts
-    draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries, np.arange(_ATTEMPTS_PER_SIDE)[:, None])
-    proposals = pools[starts + (draws % sizes.astype(np.uint64)).astype(np.int64)] % graph.entity_count
-    known = facts.answers(queries).contains(proposals)
+    answers, swaps, waiting = facts.answers(queries), np.full(len(starts), -1), np.arange(len(starts))
+    for attempt in range(_ATTEMPTS_PER_SIDE):
+        draws = hash_ids(seed, Purpose.FALSE_TRIPLES, *queries.take(waiting), attempt)
+        proposals = (
+            pools[starts[waiting] + (draws % sizes[waiting].astype(np.uint64)).astype(np.int64)] % graph.entity_count
+        )
+        is_known = answers.take(waiting).contains(proposals)
+        swaps[waiting[~is_known]], waiting = proposals[~is_known], waiting[is_known]
 
-    attempts = (~known).argmax(axis=0)
-    swaps = proposals[attempts, np.arange(len(attempts))].reshape(-1, 2)
-    tail_works, head_works = (~known).any(axis=0).reshape(-1, 2).T
+    swaps = swaps.reshape(-1, 2)
+    tail_works, head_works = (swaps >= 0).T
     coin = hash_ids(seed, Purpose.FALSE_TRIPLES, *triples.T) % np.uint64(2) == 1
     swap_head = head_works & (coin | ~tail_works)
     false = triples.copy()
@@ -53,10 +58,10 @@ def _pools(graph: PreparedGraph, wanted: Ids, facts: KnownTriples, seed: int) ->
         for relation_ids, answers in ((part[:, 1], part[:, 2]), (part[:, 1] + graph.relation_count, part[:, 0])):
             keys = relation_ids * graph.entity_count + answers
             entering.append(keys[hash_ids(seed, Purpose.FALSE_TRIPLES, keys) < limits[relation_ids]])
-        pools = np.unique(np.concatenate(entering))
-        relation_ids, hashes = pools // graph.entity_count, hash_ids(seed, Purpose.FALSE_TRIPLES, pools)
-        order = np.lexsort([hashes, relation_ids])
-        positions = np.arange(len(pools)) - np.searchsorted(relation_ids, relation_ids)
-        limits[relation_ids[positions == largest - 1]] = hashes[order[positions == largest - 1]]
-        pools = pools[order[positions < largest]]
-    return np.sort(pools)
+        pools = sorted_distinct(np.concatenate(entering))
+        bounds = pools.searchsorted(np.arange(len(limits) + 1) * graph.entity_count)
+        hashes = hash_ids(seed, Purpose.FALSE_TRIPLES, pools)
+        for full in np.flatnonzero(np.diff(bounds) >= largest).tolist():
+            limits[full] = np.partition(hashes[bounds[full] : bounds[full + 1]], largest - 1)[largest - 1]
+        pools = pools[hashes <= limits.repeat(np.diff(bounds))]
+    return pools

@@ -55,8 +55,8 @@ def count_more_popular(
 
 def _answer_counts(graph: PreparedGraph, wanted: Ids) -> tuple[Ids, Ids]:
     """Sorted keys, relation id * entities + answer, and how often each is in train."""
-    keys = []
+    keys, is_wanted = [], np.isin(np.arange(2 * graph.relation_count), wanted)
     for part in graph.training_sample():
         _, relation_ids, answers = Queries.both_sides(part, graph.relation_count)
-        keys.append((relation_ids * graph.entity_count + answers)[np.isin(relation_ids, wanted)])
+        keys.append((relation_ids * graph.entity_count + answers)[is_wanted[relation_ids]])
     return np.unique(np.concatenate(keys), return_counts=True)

@@ -13,6 +13,7 @@ from kg_dist.graph.known import WITHOUT_TEST, KnownAnswers, KnownTriples
 from kg_dist.graph.queries import Queries
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.top import Tell, untold
 from kg_dist.store.graph import PreparedGraph, Triples, even_share, join_triples
 
 
@@ -52,16 +53,16 @@ class RankingTask:
         """Collective."""
         return self.rank_and_score(predictor, join_triples([])).ranks
 
-    def rank_and_score(self, predictor: Predictor, triples: Triples) -> Outcome:
+    def rank_and_score(self, predictor: Predictor, triples: Triples, tell: Tell = untold) -> Outcome:
         """Collective. Also scores those triples."""
-        found = predictor.rank(self._queries, self._known, self._allowed, triples)
+        found = predictor.rank(self._queries, self._known, self._allowed, triples, tell)
         by_stage = {stage: self._by_triple(ranks) for stage, ranks in found.by_stage.items()}
         return Outcome(Ranks(self._by_triple(found.raw), self._by_triple(found.filtered)), by_stage, found.scores)
 
-    def with_and_without_test(self, predictor: Predictor) -> NDArray[np.float64]:
+    def with_and_without_test(self, predictor: Predictor, tell: Tell = untold) -> NDArray[np.float64]:
         """Collective. [2, triples, 2]: the embedding's filtered ranks, and those that leave the test triples in."""
         filters = [self._known, self._known_without_test]
-        return self._by_triple(predictor.first.ranks(self._queries, filters, self._allowed)[1:])
+        return self._by_triple(predictor.first.ranks(self._queries, filters, self._allowed, tell)[1:])
 
     def by_popularity(self) -> Ranks:
         """Collective. The ranks of a guess by popularity."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kg_dist.core import memory
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.graph.search import find, matches
+from kg_dist.graph.search import find, matches, sorted_distinct
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
 
 WITHOUT_TEST = ("train", "valid")
@@ -56,7 +56,7 @@ class KnownAnswers(NamedTuple):
         """other: for the same queries."""
         _, firsts, lists = np.unique(np.stack([self.lists, other.lists]), True, True, axis=1)
         entries = [owners << 32 | answers for owners, answers in (each.take(firsts).pairs() for each in (self, other))]
-        return KnownAnswers(_sorted_distinct(np.concatenate(entries)), lists.ravel())
+        return KnownAnswers(sorted_distinct(np.concatenate(entries)), lists.ravel())
 
     def pairs(self, within: tuple[int, int] = _ALL_IDS) -> tuple[Ids, Ids]:
         """Every known answer in a range of ids: its query's position, rising, and the answer."""
@@ -138,12 +138,12 @@ class KnownTriples:
 
     def _scan(self, read: _Reading, queries: Queries, within: tuple[int, int]) -> tuple[Ids, Ids]:
         """The queries' distinct keys, and their entries. Numbering the keys first keeps an entry within 64 bits."""
-        keys, anchors, entries = np.unique(queries.keys()), BitmapFilter(queries.anchors), [np.empty(0, np.int64)]
+        keys, anchors, entries = sorted_distinct(queries.keys()), BitmapFilter(queries.anchors), [np.empty(0, np.int64)]
         for known in (known for part in self.parts() for known in read(part, anchors)):
             lists, is_asked = find(keys, known.keys())
             is_wanted = is_asked & (within[0] <= known.answers) & (known.answers < within[1])
             entries.append(lists[is_wanted] << 32 | known.answers[is_wanted])
-        return keys, _sorted_distinct(np.concatenate(entries))
+        return keys, sorted_distinct(np.concatenate(entries))
 
     def _index(self, read: _Reading) -> tuple[Ids, Ids]:
         """As `_scan`, for every query that has an answer."""
@@ -152,7 +152,7 @@ class KnownTriples:
         del columns
         order = np.argsort(keys)
         is_first = np.diff(keys[order], prepend=-1) != 0
-        return keys[order[is_first]], _sorted_distinct((is_first.cumsum() - 1) << 32 | answers[order])
+        return keys[order[is_first]], sorted_distinct((is_first.cumsum() - 1) << 32 | answers[order])
 
     def _entity_queries(self, triples: Triples, anchors: BitmapFilter | None) -> Iterator[Queries]:
         for anchor, offset in ((0, 0), (2, self._graph.relation_count)):
@@ -163,9 +163,3 @@ class KnownTriples:
         """The tail and the relation change places, so that the relation is the answer."""
         heads, relations, tails = (triples if anchors is None else triples[anchors.may_hold(triples[:, 0])]).T
         yield Queries(heads, tails, relations)
-
-
-def _sorted_distinct(entries: Ids) -> Ids:
-    """In place of `np.unique`, which hashes and is several times slower."""
-    entries.sort()
-    return entries[np.diff(entries, prepend=-1) != 0]

@@ -1,4 +1,4 @@
-"""Binary search in sorted arrays of ids."""
+"""Sorted arrays of ids, and binary search in them."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,3 +20,9 @@ def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
     sizes = np.searchsorted(sorted_keys, highest, side="right") - starts
     ranges = np.repeat(np.arange(len(sizes)), sizes)
     return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]
+
+
+def sorted_distinct(ids: Ids) -> Ids:
+    """Sorts them in place. `np.unique` hashes instead, which is many times slower."""
+    ids.sort()
+    return ids[np.diff(ids, prepend=-1) != 0]

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from kg_dist.graph.known import KnownAnswers, KnownTriples
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.embedding import Allowed
 from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.top import Allowed
 from kg_dist.store.graph import Triples
 
 

@@ -19,6 +19,7 @@ from kg_dist.inference.predictions import known_rows
 from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_facts, read_triples
 from kg_dist.ops.choice import choose_kernels
+from kg_dist.ranking.top import Tell, untold
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS, Triples
 
@@ -32,6 +33,7 @@ def evaluate_model(
     ranks_file: AnyPath | None,
     links: Any = None,
     graph: Any = None,
+    tell: Tell = untold,
 ) -> dict[str, Any]:
     asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
     if (graph is not None or not model.has_vectors) and files is None:
@@ -47,7 +49,7 @@ def evaluate_model(
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     evaluator = Evaluator(config, model.facts, model.predictor(kernels), model.thresholds())
     if files is None:
-        evaluation, more = evaluator.split("test"), {}
+        evaluation, more = evaluator.split("test", tell), {}
         if model.config.train.init_from:
             log.info("This run started from another. Its metrics.json says whether that one saw any test triples.")
     else:
@@ -55,7 +57,7 @@ def evaluate_model(
         true, false, unknown = _known_to(
             model, rows.unique(maintain_order=True) if config.input.duplicates == "merge" else rows
         )
-        evaluation, more = evaluator.other_triples(true, false), {"unknown": unknown}
+        evaluation, more = evaluator.other_triples(true, false, tell), {"unknown": unknown}
     if evaluation is None:
         if files is None and not model.graph.triple_count("test"):
             raise UserError(

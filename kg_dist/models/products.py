@@ -25,6 +25,11 @@ class ProductScorer(Scorer):
             raise UserError(f"{type(self).__name__}'s score is not a dot product. Subclass Scorer, not ProductScorer.")
         self.biases = nn.Parameter(torch.zeros_like(self.relations)) if context.config.model.query_bias else None
 
+    @property
+    def is_plain_product(self) -> bool:
+        """Whether a kernel may take the place of `compare_all`, on the candidates as they are."""
+        return all(getattr(type(self), name) is getattr(ProductScorer, name) for name in ("compare_all", "projection"))
+
     def queries(self, anchors: Tensor, relation_ids: Tensor) -> Tensor:
         queries = super().queries(anchors, relation_ids)
         return (

@@ -14,30 +14,27 @@ _COLUMN_MULTIPLE = 16
 
 
 class Sums(NamedTuple):
-    """They start at zero."""
-
     losses: Tensor
     query_gradients: Tensor
     vector_gradients: Tensor
 
 
-AddSums = Callable[[Tensor, Tensor, SoftmaxCandidates, Sums], None]
-"""Takes the queries and the vectors, and adds the losses and all gradients to the sums."""
+FindSums = Callable[[Tensor, Tensor, SoftmaxCandidates], Sums]
+"""Takes the queries and the vectors."""
 Weigh = Callable[[Tensor, Tensor, Tensor, SoftmaxCandidates, Sums], None]
 """Takes scores [queries, negatives and padding], the queries and the vectors, and turns each score into its gradient.
 
-It fills in the losses, and adds the gradients that come through each query's answer and own entity.
+It fills in the losses, and adds to the zeroed sums the gradients that come through each query's answer and anchor.
 """
 
 
-def fused_softmax(add_sums: AddSums, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
-    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), candidates, add_sums)
+def fused_softmax(find_sums: FindSums, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
+    return _FusedSoftmax.apply(queries.contiguous(), vectors.contiguous(), candidates, find_sums)
 
 
-def add_between_products(
-    weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums
-) -> None:
-    """An `AddSums` of torch's three matrix products, and one kernel between them."""
+def sums_by_products(weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Sums:
+    """torch's three matrix products, and one kernel between them."""
+    sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
     count, precision = len(candidates.negatives), candidates.precision
     negatives = vectors.index_select(0, candidates.negatives).to(precision)
     if padding := -count % _COLUMN_MULTIPLE:
@@ -49,13 +46,15 @@ def add_between_products(
     sums.query_gradients.add_(shares @ negatives)
     on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
     sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
+    return sums
 
 
 class _FusedSoftmax(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, add_sums: AddSums) -> Tensor:
-        ctx.sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
-        add_sums(queries, vectors, candidates, ctx.sums)
+    def forward(
+        ctx: Any, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, find_sums: FindSums
+    ) -> Tensor:
+        ctx.sums = find_sums(queries, vectors, candidates)
         return ctx.sums.losses.sum()
 
     @staticmethod

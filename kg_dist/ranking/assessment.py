@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.embedding import Allowed
 from kg_dist.ranking.shortlists import SecondStage, Shortlists
+from kg_dist.ranking.top import Allowed, Tell
 from kg_dist.rules.kernels import Floats
 from kg_dist.rules.path_evidence import rank_by_rules
 from kg_dist.rules.reranker import folds_of
@@ -17,6 +17,8 @@ from kg_dist.rules.walks import Reach
 SCORE, RAW, FILTERED, BY_FIRST_STAGE, BY_RULES = range(5)
 """The rows of an assessment."""
 _CANDIDATES_AT_ONCE = 2**19
+_FIRST_STAGE_SHARE = 0.15
+"""Of the time, roughly."""
 
 
 class Ranking(NamedTuple):
@@ -43,10 +45,10 @@ class Assessment:
         self._members = folds_of(queries) if is_held_out else np.zeros_like(queries.answers)
         self._found = np.full((5, len(queries.answers)), np.nan)
 
-    def run(self) -> Floats:
+    def run(self, tell: Tell) -> Floats:
         """[5, queries], with NaN for the ranks of those that are only scored."""
         if self._ranked:
-            self._rank_by_first_stage()
+            self._rank_by_first_stage(lambda share: tell(share * _FIRST_STAGE_SHARE))
         for shortlists in self._stage.shortlists(self._distinct, self._rank_by_rules if self._ranked else None):
             logits = self._stage.logits(self._distinct, shortlists, self._is_held_out)
             scores = shortlists.listed_scores(logits)
@@ -54,13 +56,14 @@ class Assessment:
             at_once = _CANDIDATES_AT_ONCE // logits.shape[-1]
             for first in range(0, len(asking), at_once):
                 self._assess(asking[first : first + at_once], shortlists, logits, scores)
+            tell(_FIRST_STAGE_SHARE + (1 - _FIRST_STAGE_SHARE) * shortlists.span.stop / len(self._distinct.anchors))
         return self._found
 
-    def _rank_by_first_stage(self) -> None:
+    def _rank_by_first_stage(self, tell: Tell) -> None:
         assert self._ranking is not None
         (known, allowed), ranked = self._ranking, slice(self._ranked)
         self._filters = [self._in_graph.take(ranked), known]
-        self._first_ranks = self._stage.first.ranks(self._queries.take(ranked), self._filters, allowed)
+        self._first_ranks = self._stage.first.ranks(self._queries.take(ranked), self._filters, allowed, tell)
         self._found[BY_FIRST_STAGE, ranked] = self._first_ranks[2]
         self._candidate_count = self._stage.reasoner.graph.entity_count if allowed is None else int(allowed.sum())
         self._filtered_counts = [each.counts(allowed) for each in self._filters]

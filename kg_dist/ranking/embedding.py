@@ -16,19 +16,19 @@ from kg_dist.distributed.transfer import to_device
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
+from kg_dist.models.products import ProductScorer
 from kg_dist.models.scorer import Scorer
+from kg_dist.ops.catalogue import EAGER
 from kg_dist.ranking.counting import Candidates, count_higher_ranked, vector_hashes
-from kg_dist.ranking.top import NOT_FINITE, Top, TopK
+from kg_dist.ranking.top import NOT_FINITE, Allowed, Leaders, Tell, Top, TopK, strike_out, untold
 from kg_dist.store.graph import Triples
-
-Allowed = NDArray[np.bool_] | None
-"""[entities]: those that may be answers. None for all."""
 
 # For ranks, a CPU wants scores that stay in its cache, and a GPU few launches.
 QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
 # For top answers, long rows spare merging.
 SCORES_AT_ONCE = 2**22
 _TRIPLES_AT_ONCE = 8192
+_FEWEST_FOR_A_SCAN, _SCORES_WORTH_COMPILING = 16, 2**29
 
 
 class _Tile(NamedTuple):
@@ -39,17 +39,6 @@ class _Tile(NamedTuple):
     """[queries, candidates]. For ranks, the queries' own targets come first: [queries, queries + candidates]."""
 
 
-class Leaders(NamedTuple):
-    """What a pass over all candidates finds among those that are neither known answers nor the anchor."""
-
-    ids: Ids
-    """[queries, k], best first, with -1 for none. The best of the preferred candidates follow, if there are such."""
-    normalisers: NDArray[np.float64]
-    """[queries]: the logarithm of their scores' summed exponentials."""
-    lowest: NDArray[np.float64]
-    """[queries]: the lowest score of all candidates."""
-
-
 class EmbeddingRanker:
     """A scorer in evaluation mode, over every entity's vector. Each method passes over the candidates once.
 
@@ -57,8 +46,9 @@ class EmbeddingRanker:
     others are for one process that holds all the vectors.
     """
 
-    def __init__(self, scorer: Scorer, vectors: Vectors) -> None:
-        self.scorer, self.vectors = scorer, vectors
+    def __init__(self, scorer: Scorer, vectors: Vectors, on_gpu: "EmbeddingRanker | None" = None) -> None:
+        """on_gpu: the same model, which then makes the passes over all candidates for `ranks` and `leaders`."""
+        self.scorer, self.vectors, self._on_gpu = scorer, vectors, on_gpu
 
     @torch.no_grad()
     def score_triples(self, triples: Triples) -> NDArray[np.float64]:
@@ -71,19 +61,19 @@ class EmbeddingRanker:
         return scores
 
     @torch.no_grad()
-    def ranks(self, queries: Queries, filters: Sequence[KnownAnswers], allowed: Allowed = None) -> NDArray[np.float64]:
+    def ranks(
+        self, queries: Queries, filters: Sequence[KnownAnswers], allowed: Allowed = None, tell: Tell = untold
+    ) -> NDArray[np.float64]:
         """[1 + filters, queries]: each answer's raw rank, then its rank under each filter. Ties share their mean."""
-        group = self.vectors.group
-        ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
-        hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
-        higher = torch.zeros(1 + len(filters), len(hashes), dtype=torch.float64, device=group.device)
-        more = 1 if group.device.type == "cpu" else _MORE_ON_A_GPU
-        shape = QUERIES_AT_ONCE * more, CANDIDATES_AT_ONCE * more
-        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
-            targets, known = (queries.answers[these], hashes[these]), [each.take(these) for each in filters]
-            counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known, allowed)
-            higher.index_add_(1, *to_device((torch.from_numpy(these),), group.device), counts)
-        if group.sum(higher).isnan().any():
+        if self._on_gpu:
+            return self._on_gpu.ranks(queries, filters, allowed, tell)
+        if self._takes_scan(queries):
+            from kg_dist.ranking.product_scans import higher_counts
+
+            higher = torch.from_numpy(higher_counts(self.scorer, self.vectors, queries, filters, allowed, tell))
+        else:
+            higher = self._higher_in_tiles(queries, filters, allowed, tell)
+        if self.vectors.group.sum(higher).isnan().any():
             raise UserError(NOT_FINITE)
         return 1 + higher.cpu().numpy()
 
@@ -108,21 +98,20 @@ class EmbeddingRanker:
 
     @torch.no_grad()
     def leaders(self, queries: Queries, k: int, known: KnownAnswers, preferred: Allowed) -> Leaders:
-        count, kinds = len(queries.anchors), [None] if preferred is None else [None, preferred]
-        tops = [TopK(count, min(k, self.vectors.count), None, allowed) for allowed in kinds]
-        normalisers, lowest = np.full(count, -np.inf), np.full(count, np.inf)
-        for these, candidates, scores in self._long_tiles(queries):
-            lowest[these] = np.minimum(lowest[these], scores.amin(dim=1).numpy())
-            anchors = KnownAnswers(np.arange(len(these)) << 32 | queries.anchors[these], np.arange(len(these)))
-            for left_out in (known.take(these), anchors):
-                rows, columns = left_out.pairs((candidates.first, candidates.stop))
-                scores.numpy()[rows, columns - candidates.first] = -np.inf
-            normalisers[these] = np.logaddexp(normalisers[these], scores.logsumexp(dim=1).numpy())
-            for top in tops:
-                top.add(these, candidates.first, scores)
+        if self._on_gpu:
+            return self._on_gpu.leaders(queries, k, known, preferred)
+        numbers, k = np.arange(len(queries.anchors)), min(k, self.vectors.count)
+        left_out = [known, KnownAnswers(numbers << 32 | queries.anchors, numbers)]
+        kinds = [None] if preferred is None else [None, preferred]
+        if self._takes_scan(queries):
+            from kg_dist.ranking.product_scans import leaders
+
+            ids, normalisers, lowest = leaders(self.scorer, self.vectors, queries, k, left_out, kinds)
+        else:
+            ids, normalisers, lowest = self._leaders_in_tiles(queries, k, left_out, kinds)
         if not np.isfinite(lowest).all() or not (normalisers < np.inf).all():
             raise UserError(NOT_FINITE)
-        return Leaders(np.hstack([top.ids() for top in tops]), np.maximum(normalisers, lowest), lowest)
+        return Leaders(ids, np.maximum(normalisers, lowest), lowest)
 
     @torch.no_grad()
     def score_listed(self, relation_ids: Tensor, vectors: Tensor, anchors: Tensor, listed: Tensor) -> Tensor:
@@ -162,10 +151,57 @@ class EmbeddingRanker:
             top.add(only, candidates.first, (normalize(candidates.vectors) @ direction).clamp(-1, 1)[None])
         return top.result()
 
+    def _takes_scan(self, queries: Queries) -> bool:
+        """The same on every worker. A model without compiled kernels waits for this one only if it has much to do."""
+        count = len(queries.anchors)
+        is_worth_it = self.scorer.kernels is not EAGER or count * self.vectors.count >= _SCORES_WORTH_COMPILING
+        is_product = isinstance(self.scorer, ProductScorer) and self.scorer.is_plain_product
+        return is_product and is_worth_it and count >= _FEWEST_FOR_A_SCAN and self.vectors.group.device.type == "cpu"
+
+    def _higher_in_tiles(
+        self, queries: Queries, filters: Sequence[KnownAnswers], allowed: Allowed, tell: Tell
+    ) -> Tensor:
+        device, done = self.vectors.group.device, 0
+        ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
+        hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
+        higher = torch.zeros(1 + len(filters), len(hashes), dtype=torch.float64, device=device)
+        shape = QUERIES_AT_ONCE * self._more, CANDIDATES_AT_ONCE * self._more
+        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
+            targets, known = (queries.answers[these], hashes[these]), [each.take(these) for each in filters]
+            counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known, allowed)
+            higher.index_add_(1, *to_device((torch.from_numpy(these),), device), counts)
+            done += len(these) * len(candidates.vectors)
+            tell(done / (len(hashes) * (self.vectors.stop - self.vectors.start)))
+        return higher
+
+    def _leaders_in_tiles(
+        self, queries: Queries, k: int, left_out: list[KnownAnswers], kinds: list[Allowed]
+    ) -> Leaders:
+        count = len(queries.anchors)
+        tops = [TopK(count, k, None, allowed) for allowed in kinds]
+        normalisers, lowest = np.full(count, -np.inf), np.full(count, np.inf)
+        for these, candidates, scores in self._long_tiles(queries):
+            least = scores.amin(dim=1)
+            for each in left_out:
+                strike_out(scores, each.take(these), candidates.first)
+            found = torch.stack([least, scores.logsumexp(dim=1)]).cpu().numpy()
+            lowest[these], normalisers[these] = (
+                np.minimum(lowest[these], found[0]),
+                np.logaddexp(normalisers[these], found[1]),
+            )
+            for top in tops:
+                top.add(these, candidates.first, scores)
+        return Leaders(np.hstack([top.ids() for top in tops]), normalisers, lowest)
+
+    @property
+    def _more(self) -> int:
+        return 1 if self.vectors.group.device.type == "cpu" else _MORE_ON_A_GPU
+
     def _long_tiles(self, queries: Queries) -> Iterator[_Tile]:
         longest = min(self.vectors.count, self.vectors.block_rows)
         ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
-        return self._tiles(queries.relation_ids, (max(1, SCORES_AT_ONCE // longest), longest), ends, positions)
+        shape = max(1, SCORES_AT_ONCE * self._more**2 // longest), longest
+        return self._tiles(queries.relation_ids, shape, ends, positions)
 
     def _tiles(
         self, relation_ids: Ids, shape: tuple[int, int], ends: Tensor, anchors: Tensor, targets: Tensor | None = None

@@ -5,9 +5,8 @@ import numpy as np
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import matches
-from kg_dist.ranking.embedding import Allowed
 from kg_dist.ranking.shortlists import SecondStage, Shortlists
-from kg_dist.ranking.top import Top, best_of_each
+from kg_dist.ranking.top import Allowed, Top, best_of_each
 from kg_dist.rules.kernels import Floats
 
 _KNOWN, _LISTED, _OTHER, _ANCHOR = range(4)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from kg_dist.distributed.group import Group
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.embedding import Allowed, EmbeddingRanker
-from kg_dist.ranking.top import Top, best_of_each
+from kg_dist.ranking.embedding import EmbeddingRanker
+from kg_dist.ranking.top import Allowed, Tell, Top, best_of_each, untold
 from kg_dist.store.graph import Triples, join_triples
 
 # The second stage is imported only where there is one, so that a model without rules answers without Numba.
@@ -64,15 +64,20 @@ class Predictor:
         return self.first.score_answers(queries) if self.second is None else self._assess(queries, None, None)[0]
 
     def rank(
-        self, queries: Queries, known: KnownAnswers, allowed: Allowed = None, triples: Triples = _NO_TRIPLES
+        self,
+        queries: Queries,
+        known: KnownAnswers,
+        allowed: Allowed = None,
+        triples: Triples = _NO_TRIPLES,
+        tell: Tell = untold,
     ) -> Ranked:
         """triples: to score as well. Their queries are mostly the same, so that then costs little."""
         if self.second is None:
-            raw, filtered = self.first.ranks(queries, [known], allowed)
+            raw, filtered = self.first.ranks(queries, [known], allowed, tell)
             scores = self.first.score_triples(triples) if len(triples) else np.empty(0)
             return Ranked(raw, filtered, {"embedding": filtered}, scores)
         count, everything = len(queries.answers), Queries(*np.hstack([queries, self._both_sides(triples)]))
-        scores, *ranks = self._assess(everything, known, allowed)
+        scores, *ranks = self._assess(everything, known, allowed, tell)
         raw, filtered, by_first_stage, by_rules = (each[:count] for each in ranks)
         by_stage = {"embedding": by_first_stage, "rules": by_rules} if self.second.has_vectors else {"rules": by_rules}
         return Ranked(raw, filtered, by_stage, scores[count:].reshape(-1, 2).mean(axis=1))
@@ -96,7 +101,7 @@ class Predictor:
     def _both_sides(self, triples: Triples) -> Queries:
         return Queries.both_sides(triples, self.first.scorer.relation_count)
 
-    def _assess(self, queries: Queries, known: KnownAnswers | None, allowed: Allowed) -> Floats:
+    def _assess(self, queries: Queries, known: KnownAnswers | None, allowed: Allowed, tell: Tell = untold) -> Floats:
         """As `Assessment.run`. known: of the first queries, which are the ones to rank."""
         from kg_dist.ranking.assessment import Assessment, Ranking
 
@@ -104,7 +109,7 @@ class Predictor:
         mine = np.flatnonzero(queries.anchors % self.workers.size == self.workers.rank)
         ranking = None if known is None else Ranking(known.take(mine[mine < len(known.lists)]), allowed)
         own = (
-            Assessment(self.second, queries.take(mine), ranking, self.is_held_out).run()
+            Assessment(self.second, queries.take(mine), ranking, self.is_held_out).run(tell)
             if len(mine)
             else np.empty((5, 0))
         )

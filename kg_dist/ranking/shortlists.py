@@ -21,7 +21,8 @@ from torch import Tensor
 
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.ranking.embedding import Allowed, EmbeddingRanker
+from kg_dist.ranking.embedding import EmbeddingRanker
+from kg_dist.ranking.top import Allowed
 from kg_dist.ranking.vector_evidence import KNOWN_ANCHORS, VectorEvidence
 from kg_dist.rules.evidence import GRAPH_EVIDENCE, Observer, Reasoner, log_fit
 from kg_dist.rules.kernels import Floats

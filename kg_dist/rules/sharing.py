@@ -7,12 +7,11 @@ from typing import TypeVar
 import torch
 
 Result = TypeVar("Result")
-_FEWEST_PER_THREAD = 8
 
 
-def on_threads(work: Callable[[range], Result], count: int) -> list[Result]:
+def on_threads(work: Callable[[range], Result], count: int, fewest_per_thread: int = 8) -> list[Result]:
     """work: takes every n-th of the items, which evens out their costs. As many threads as torch may use."""
-    threads = max(1, min(torch.get_num_threads(), count // _FEWEST_PER_THREAD))
+    threads = max(1, min(torch.get_num_threads(), count // fewest_per_thread))
     if threads == 1:
         return [work(range(count))]
     with ThreadPoolExecutor(threads) as pool:

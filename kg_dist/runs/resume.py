@@ -25,6 +25,8 @@ _FREE_ON_RESUME = (
     "eval.every",
     "router.sampler",
 )
+# These defaults follow the number of epochs, the device or the release, any of which may have changed.
+_KEPT_DEFAULTS = ("transparse.warm_epochs", "train.batch_size", "eval.max_triples", "eval.monitor_triples")
 
 
 def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) -> None:
@@ -45,8 +47,7 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
         return settle_for_graph(config, graph)
     run.refuse_other_graph(graph.fingerprint)
     before = run.config()
-    # Its default follows the number of epochs, which may grow.
-    config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
+    config = with_defaults(config, {key: before.flat()[key] for key in _KEPT_DEFAULTS})
     config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
     config = settle_for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))

@@ -2,13 +2,15 @@
 
 import socket
 import time
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from kg_dist.config.schema import Config
-from kg_dist.core.events import Note, Report
+from kg_dist.core.events import Note, Report, shares_as_stage
 from kg_dist.core.memory import peak_memory
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.stored import StoredVectors
@@ -42,7 +44,7 @@ def conclude(
     vectors = predictor.first.vectors
     if isinstance(vectors, EncodedVectors) or config.rules.enabled:
         # Encoding takes much longer than reading, so it is done once, straight into the model.
-        files[VECTORS] = _write_table(writer, VECTORS, vectors)
+        files[VECTORS] = _write_table(writer, VECTORS, vectors, report)
         written = writer.written(VECTORS, files[VECTORS], _all_checksums(writer, group))
     if config.rules.enabled:
         from kg_dist.training.rule_stage import add_rules
@@ -56,7 +58,9 @@ def conclude(
     report(Note(f"Evaluating the model of epoch {epoch}."))
     kept = inherited.get(RULES_CALIBRATION) if rules else None
     evaluator = Evaluator(config, graph, predictor, kept[THRESHOLDS].numpy() if kept else None)
-    evaluations = {split: evaluator.split(split) for split in ("valid", "test")}
+    evaluations = {
+        split: evaluator.split(split, shares_as_stage(report, f"Evaluating {split}")) for split in ("valid", "test")
+    }
     results = {split: found.figures if found else None for split, found in evaluations.items()}
     for split, count in (run.noted("in_earlier_train") or {}).items():
         results[split] = (results[split] or {}) | {"in_earlier_train": count}
@@ -68,7 +72,7 @@ def conclude(
 
     group.each_or_refusal(lambda: writer.copy_graph(graph, group.rank, group.size))
     tables = {VECTORS: vectors} if vectors is learner.table else {VECTORS: vectors, ROWS: learner.table}
-    files |= {name: _write_table(writer, name, table) for name, table in tables.items() if name not in files}
+    files |= {name: _write_table(writer, name, table, report) for name, table in tables.items() if name not in files}
     if group.is_rank_zero:
         for name, tensors in (calibrations | dict(learner.model.weights())).items():
             writer.part(name, tensors)
@@ -111,12 +115,16 @@ def _inherited_parts(run: RunFolder) -> dict[str, Tensors]:
 
 
 def _as_loaded(config: Config, graph: PreparedGraph, learner: Learner, files: RowFiles) -> EmbeddingRanker:
-    """All the vectors and a scorer for them, on this worker's CPU."""
+    """All the vectors and a scorer for them, on this worker's CPU. A GPU makes the passes over all candidates."""
     kernels, _ = choose_kernels(config, torch.device("cpu"))
     model = LinkModel(ModelContext(config, graph.relation_counts(), kernels, will_load=True))
     model.load_weights(learner.model.weights())
     vectors = StoredVectors(files, VECTORS, graph.entity_count, config.model.width).in_memory_if_small()
-    return EmbeddingRanker(model.eval().requires_grad_(False).scorer, vectors)
+    on_gpu = None
+    if (device := learner.group.device).type != "cpu":
+        moved = StoredVectors(files, VECTORS, graph.entity_count, config.model.width, device).in_memory_if_small()
+        on_gpu = EmbeddingRanker(learner.model.scorer, moved)
+    return EmbeddingRanker(model.eval().requires_grad_(False).scorer, vectors, on_gpu)
 
 
 def _cleared_model(run: RunFolder, group: Group) -> ModelWriter:
@@ -127,8 +135,15 @@ def _cleared_model(run: RunFolder, group: Group) -> ModelWriter:
     return writer
 
 
-def _write_table(writer: ModelWriter, name: str, table: Vectors) -> list[int]:
-    return sorted(chain(*table.group.gather(writer.table(name, table.blocks()))))
+def _write_table(writer: ModelWriter, name: str, table: Vectors, report: Report) -> list[int]:
+    tell = shares_as_stage(report, f"Saving the entities' {name}")
+
+    def blocks() -> Iterator[tuple[int, Tensor]]:
+        for first, block in table.blocks():
+            yield first, block
+            tell((first + len(block) - table.start) / max(1, table.stop - table.start))
+
+    return sorted(chain(*table.group.gather(writer.table(name, blocks()))))
 
 
 def _all_checksums(writer: ModelWriter, group: Group) -> Checksums:

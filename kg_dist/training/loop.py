@@ -9,7 +9,7 @@ import torch
 
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.events import EpochEnded, Note, Report, Steps, Unsaved, Validated
+from kg_dist.core.events import EpochEnded, Note, Report, Steps, Unsaved, Validated, shares_as_stage
 from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
@@ -161,7 +161,8 @@ class TrainingLoop:
         simpler = self._learner.model.scorer.pretrains_as if epoch <= self._config.pretraining_epochs else None
         line = f"Epoch {epoch}/{epochs}{f' (as {simpler.__name__})' if simpler else ''}: loss {loss:.4f}"
         if self._monitor is not None:
-            ranks = self._monitor.with_and_without_test(self._learner.predictor())
+            tell = shares_as_stage(self._report, f"Validating epoch {epoch}")
+            ranks = self._monitor.with_and_without_test(self._learner.predictor(), tell)
             record["valid_mrr"], record["selection_mrr"] = map(mean_reciprocal_rank, ranks)
             line += f", validation MRR {record['valid_mrr']:.4f}"
             best = progress.history[progress.best_epoch - 1] if progress.best_epoch else record

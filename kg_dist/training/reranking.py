@@ -11,8 +11,8 @@ from kg_dist.evaluation.samples import sample_triples
 from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.ranking.embedding import Allowed
 from kg_dist.ranking.shortlists import SecondStage
+from kg_dist.ranking.top import Allowed
 from kg_dist.rules.fitting import Examples, fit_best
 from kg_dist.rules.reranker import METHODS, Reranker, folds_of
 from kg_dist.store.graph import PreparedGraph, Triples

@@ -23,25 +23,23 @@ View = tuple[Floats, int, int, int]
 
 
 @helper
-def _block_product(
-    sums: Any, left: Floats, left_at: int, row_step: int, depth_step: int, right: Floats, right_at: int,
-    right_step: int, depth: int,
-) -> Any:  # fmt: skip
-    """Adds to `sums`, a tuple of ROWS vectors, the product of left [ROWS, depth] and right [depth, their lanes]."""
-    s0, s1, s2, s3, s4, s5 = sums
-    for k in range(depth):
-        columns, at = load_like(s0, right, right_at + k * right_step), left_at + k * depth_step
-        s0 = fma(like(s0, item(left, at)), columns, s0)
-        s1 = fma(like(s0, item(left, at + row_step)), columns, s1)
-        s2 = fma(like(s0, item(left, at + 2 * row_step)), columns, s2)
-        s3 = fma(like(s0, item(left, at + 3 * row_step)), columns, s3)
-        s4 = fma(like(s0, item(left, at + 4 * row_step)), columns, s4)
-        s5 = fma(like(s0, item(left, at + 5 * row_step)), columns, s5)
-    return s0, s1, s2, s3, s4, s5
+def _add_outer(sums: Any, left: Floats, at: int, row_step: int, right: Floats, right_at: int) -> Any:
+    """Adds to `sums`, a tuple of ROWS vectors, the product of one column of `left` and one row of `right`."""
+    columns = load_like(sums[0], right, right_at)
+    return (
+        fma(like(columns, item(left, at)), columns, sums[0]),
+        fma(like(columns, item(left, at + row_step)), columns, sums[1]),
+        fma(like(columns, item(left, at + 2 * row_step)), columns, sums[2]),
+        fma(like(columns, item(left, at + 3 * row_step)), columns, sums[3]),
+        fma(like(columns, item(left, at + 4 * row_step)), columns, sums[4]),
+        fma(like(columns, item(left, at + 5 * row_step)), columns, sums[5]),
+    )
 
 
 @helper
-def _load_block(model: Any, array: Floats, at: int, step: int) -> Any:
+def _first_block(model: Any, array: Floats, at: int, step: int, adds: bool) -> Any:
+    if not adds:
+        return model, model, model, model, model, model
     return (
         load_like(model, array, at), load_like(model, array, at + step), load_like(model, array, at + 2 * step),
         load_like(model, array, at + 3 * step), load_like(model, array, at + 4 * step),
@@ -60,18 +58,34 @@ def _store_block(array: Floats, at: int, step: int, block: Any) -> None:
 
 
 @helper
-def multiply_columns(model: Any, result: View, left: View, right: View, rows: int, depth: int, adds: bool) -> None:
-    """result = left @ right, for as many columns as `model` has lanes. adds: to what the result holds.
+def multiply_columns(zero: Any, result: View, left: View, right: View, rows: int, depth: int, adds: bool) -> None:
+    """result = left @ right, for as many columns as `zero` has lanes. adds: to what the result holds.
 
     The rows are rounded up to whole blocks. Only `left` may have gaps between its columns.
     """
-    (target, to, step, _), (source, at, row_step, depth_step), zero = result, left, like(model, 0.0)
+    (target, to, step, _), (source, at, row_step, depth_step) = result, left
     for row in range(0, rows, ROWS):
-        sums = _load_block(model, target, to + row * step, step) if adds else (zero, zero, zero, zero, zero, zero)
-        sums = _block_product(
-            sums, source, at + row * row_step, row_step, depth_step, right[0], right[1], right[2], depth
-        )
+        sums = _first_block(zero, target, to + row * step, step, adds)
+        for k in range(depth):
+            sums = _add_outer(
+                sums, source, at + row * row_step + k * depth_step, row_step, right[0], right[1] + k * right[2]
+            )
         _store_block(target, to + row * step, step, sums)
+
+
+@helper
+def _multiply_three_vectors(result: View, left: View, right: View, rows: int, depth: int, adds: bool) -> None:
+    """As `multiply_columns`. LLVM takes vectors apart unless their lanes are a power of two."""
+    (target, to, step, _), (source, at, row_step, depth_step), rest = result, left, 2 * WIDE_LANES
+    for row in range(0, rows, ROWS):
+        sums = _first_block(_two_vectors(), target, to + row * step, step, adds)
+        others = _first_block(splat_wide(0.0), target, to + row * step + rest, step, adds)
+        for k in range(depth):
+            column, given = at + row * row_step + k * depth_step, right[1] + k * right[2]
+            sums = _add_outer(sums, source, column, row_step, right[0], given)
+            others = _add_outer(others, source, column, row_step, right[0], given + rest)
+        _store_block(target, to + row * step, step, sums)
+        _store_block(target, to + row * step + rest, step, others)
 
 
 @compiled(error_model="numpy", _nrt=False)
@@ -83,9 +97,9 @@ def multiply_matrices(result: View, left: View, right: View, rows: int, depth: i
         if columns - column >= PANEL:
             multiply_columns(panel(), some, left, others, rows, depth, adds)
             column += PANEL
-        elif columns - column >= 2 * WIDE_LANES:
-            multiply_columns(_two_vectors(), some, left, others, rows, depth, adds)
-            column += 2 * WIDE_LANES
+        elif columns - column == 3 * WIDE_LANES:
+            _multiply_three_vectors(some, left, others, rows, depth, adds)
+            column = columns
         else:
             multiply_columns(splat_wide(0.0), some, left, others, rows, depth, adds)
             column += WIDE_LANES

@@ -21,6 +21,8 @@ _LEAST_EXPONENT = -41.0
 _LOG_2 = math.log(2)
 _this_thread = threading.local()
 
+ROWS_AHEAD = 4
+"""How early a row that lies anywhere in memory is asked for."""
 SHARES = 8
 """Where threads would add to the same sums, each of so many shares of the work has its own, which are added up later.
 
@@ -116,6 +118,21 @@ def add_row(target: Floats, target_row: int, factor: np.float32, source: Floats,
 
 
 @helper
+def load_up_to(array: Floats, at: int, count: int) -> Any:
+    """As `load_first`. A load cannot take its floats from a masked store that is still under way, so this and
+    `store_up_to` use no mask for a whole vector."""
+    return load_wide(array, at) if count >= WIDE_LANES else load_first(array, at, count)
+
+
+@helper
+def store_up_to(array: Floats, at: int, count: int, value: Any) -> None:
+    if count >= WIDE_LANES:
+        store(array, at, value)
+    else:
+        store_first(array, at, count, value)
+
+
+@helper
 def add_floats(target: Floats, to: int, factor: np.float32, source: Floats, at: int, count: int) -> None:
     """`to` and `at` are flat offsets."""
     whole, factors = count - count % WIDE_LANES, splat_wide(factor)
@@ -149,6 +166,11 @@ def copy_floats(target: Floats, to: int, source: Floats, at: int, count: int) ->
 def prefetch_floats(array: Floats, start: int, count: int) -> None:
     for offset in range(start, start + count, _FLOATS_PER_CACHE_LINE):
         prefetch(array, offset)
+
+
+@helper
+def prefetch_row(array: Floats, row: int) -> None:
+    prefetch_floats(array, row * array.shape[1], array.shape[1] + _FLOATS_PER_CACHE_LINE - 1)
 
 
 @helper

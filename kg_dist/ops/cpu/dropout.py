@@ -17,12 +17,14 @@ from kg_dist.ops.cpu.compiling import (
     floats,
     helper,
     kernel,
+    load_up_to,
     match_torch_threads,
     new_floats,
     positions_within,
     share_of,
+    store_up_to,
 )
-from kg_dist.ops.cpu.lanes import WIDE_LANES, load_first, splat_wide, spread, store_first
+from kg_dist.ops.cpu.lanes import WIDE_LANES, splat_wide, spread
 from kg_dist.ops.reference.dropout import draw_mask
 
 Mask = tuple[int, np.uint32, np.uint32, np.float32]
@@ -78,8 +80,8 @@ def add_masked(target: Floats, to: int, source: Floats, at: int, count: int, mas
     first, key, threshold, factor = mask
     for j in range(0, count, WIDE_LANES):
         weights = _hashed_below(first + j, key, threshold, splat_wide(factor)) if threshold else splat_wide(factor)
-        masked = load_first(source, at + j, count - j) * weights
-        store_first(target, to + j, count - j, masked + load_first(target, to + j, count - j) if adds else masked)
+        masked = load_up_to(source, at + j, count - j) * weights
+        store_up_to(target, to + j, count - j, masked + load_up_to(target, to + j, count - j) if adds else masked)
 
 
 @kernel

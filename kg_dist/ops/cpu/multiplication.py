@@ -9,8 +9,8 @@ from numba import prange
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kg_dist.ops.cpu.compiling import Floats, Ids, floats, helper, kernel, match_torch_threads
-from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, load_first, splat_wide, store_first
+from kg_dist.ops.cpu.compiling import Floats, Ids, floats, helper, kernel, load_up_to, match_torch_threads, store_up_to
+from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, splat_wide
 from kg_dist.ops.reference.multiplication import Rule
 
 Roles = tuple[int, int, int]
@@ -61,9 +61,9 @@ def add_product(
             right_at + parts[term, roles[2]] * dim,
         )
         for j in range(0, dim, WIDE_LANES):
-            scaled = splat_wide(factors[term]) * load_first(left, first + j, dim - j)
-            total = fma(scaled, load_first(right, second + j, dim - j), load_first(sums, target + j, dim - j))
-            store_first(sums, target + j, dim - j, total)
+            scaled = splat_wide(factors[term]) * load_up_to(left, first + j, dim - j)
+            total = fma(scaled, load_up_to(right, second + j, dim - j), load_up_to(sums, target + j, dim - j))
+            store_up_to(sums, target + j, dim - j, total)
 
 
 @kernel

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from kg_dist.ops.cpu.compiling import (
+    ROWS_AHEAD,
     Floats,
     Ids,
     add_row,
@@ -19,6 +20,7 @@ from kg_dist.ops.cpu.compiling import (
     match_torch_threads,
     new_floats,
     positions_within,
+    prefetch_row,
     rounded_up,
     scratch,
     share_of,
@@ -82,6 +84,7 @@ def _forward_share(inputs: _Inputs, first: int, stop: int, queries: Floats) -> N
     width = queries.shape[1]
     relation = scratch(rounded_up(width, WIDE_LANES))
     for query in range(first, stop):
+        prefetch_row(inputs.vectors, inputs.anchors[min(query + ROWS_AHEAD, stop - 1)])
         asked, anchor = inputs.relation_ids[query], inputs.anchors[query]
         add_masked(relation, 0, inputs.relations, asked * width, width, _mask(inputs, query), False)
         clear(queries, query * width, (query + 1) * width)
@@ -130,6 +133,13 @@ def _backward_share(
         clear(on_biases, first * width, stop * width)
     row = scratch(rounded_up(width, WIDE_LANES))
     for query in range(len(upstream)):
+        coming = min(query + ROWS_AHEAD, len(upstream) - 1)
+        if low <= inputs.anchors[coming] < high:
+            prefetch_row(upstream, coming)
+            prefetch_row(on_vectors, inputs.anchors[coming])
+        if first <= inputs.relation_ids[coming] < stop:
+            prefetch_row(upstream, coming)
+            prefetch_row(inputs.vectors, inputs.anchors[coming])
         asked, anchor, at = inputs.relation_ids[query], inputs.anchors[query], query * width
         if low <= anchor < high:
             add_masked(row, 0, inputs.relations, asked * width, width, _mask(inputs, query), False)

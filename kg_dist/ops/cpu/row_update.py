@@ -5,6 +5,7 @@ from numba import prange
 from torch import Tensor
 
 from kg_dist.ops.cpu.compiling import (
+    ROWS_AHEAD,
     Floats,
     Ids,
     add_row,
@@ -12,13 +13,11 @@ from kg_dist.ops.cpu.compiling import (
     kernel,
     match_torch_threads,
     positions_within,
-    prefetch_floats,
+    prefetch_row,
     row_product,
 )
 from kg_dist.ops.cpu.lanes import prefetch
 from kg_dist.ops.reference.row_update import DECAY, EPSILON, RowOptimiser
-
-_ROWS_AHEAD = 4
 
 
 def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float) -> None:
@@ -41,9 +40,9 @@ def _update(
     for job in prange(count):
         place = np.int64(job)
         row, gradient = positions[place], order[place]
-        coming = positions[min(place + _ROWS_AHEAD, count - 1)]
+        coming = positions[min(place + ROWS_AHEAD, count - 1)]
         prefetch(mean_squares, coming)
-        prefetch_floats(rows, coming * width, width)
+        prefetch_row(rows, coming)
         if place and positions[place - 1] == row:
             continue
         other = place + 1

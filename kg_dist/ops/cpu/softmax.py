@@ -4,6 +4,7 @@ In float32, a few queries at a time go through all three matrix products, so tha
 In bfloat16 the products are torch's, and only what lies between them is done here.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +17,13 @@ from kg_dist.ops.caching import compiled
 from kg_dist.ops.cpu import lanes
 from kg_dist.ops.cpu.blocks import ROWS, multiply_matrices
 from kg_dist.ops.cpu.compiling import (
+    ROWS_AHEAD,
     SHARES,
     Floats,
     Ids,
     add_floats,
     add_row,
+    clear,
     copy_floats,
     exp,
     floats,
@@ -29,14 +32,15 @@ from kg_dist.ops.cpu.compiling import (
     match_torch_threads,
     new_floats,
     positions_within,
+    prefetch_row,
     rounded_up,
     row_product,
     scratch,
     share_of,
     share_of_kernel,
 )
-from kg_dist.ops.cpu.lanes import WIDE_LANES, load_wide, splat_wide, store
-from kg_dist.ops.fused_softmax import Sums, add_between_products, fused_softmax
+from kg_dist.ops.cpu.lanes import WIDE_LANES, item, load_wide, splat_wide, store
+from kg_dist.ops.fused_softmax import Sums, fused_softmax, sums_by_products
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
 _NONE_LEFT_OUT = np.empty((0, 0), bool)
@@ -65,20 +69,24 @@ class _Problem(NamedTuple):
 
 
 def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
-    return fused_softmax(_add_sums, queries, vectors, candidates)
+    is_exact = candidates.precision == torch.float32
+    return fused_softmax(
+        _sums_in_one_kernel if is_exact else partial(sums_by_products, _weigh_scores), queries, vectors, candidates
+    )
 
 
-def _add_sums(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> None:
-    threads, problem = match_torch_threads(), _problem(queries, vectors, candidates, sums)
-    if candidates.precision != torch.float32:
-        add_between_products(
-            lambda scores, *_: _weigh_all(floats(scores), threads, *problem), queries, vectors, candidates, sums
-        )
-        return
-    padded, span = len(problem.corrections), rounded_up(queries.shape[1], WIDE_LANES)
-    negatives = new_floats(padded * span), new_floats(padded * span)
-    on_negatives = new_floats(SHARES, rounded_up(padded, ROWS) * span)
-    _multiply_and_weigh(*negatives, on_negatives, threads, *problem)
+def _sums_in_one_kernel(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Sums:
+    sums = Sums(queries.new_empty(len(queries)), torch.empty_like(queries), torch.empty_like(vectors))
+    problem, width = _problem(queries, vectors, candidates, sums), queries.shape[1]
+    padded, span = len(problem.corrections), rounded_up(width, WIDE_LANES)
+    negatives = new_floats(padded * span), new_floats(width * (padded + WIDE_LANES))
+    on_negatives = new_floats(SHARES, rounded_up(width, ROWS) * (padded + WIDE_LANES))
+    _multiply_and_weigh(*negatives, on_negatives, match_torch_threads(), *problem)
+    return sums
+
+
+def _weigh_scores(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> None:
+    _weigh_all(floats(scores), match_torch_threads(), *_problem(queries, vectors, candidates, sums))
 
 
 def _problem(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> _Problem:
@@ -119,8 +127,8 @@ def _powers(scores: Floats, start: int, stop: int, top: np.float32) -> np.float3
 
 
 @compiled(error_model="numpy", _nrt=False)
-def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> None:
-    """Turns one query's scores, from `start` on in a flat array, into their gradients."""
+def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> np.float32:
+    """Takes one query's scores, from `start` on in a flat array. Times the result, they are then their gradients."""
     queries, vectors, columns, left_out = problem.queries, problem.vectors, problem.columns, problem.left_out
     anchor, answer, count, stop = (
         problem.anchors[query],
@@ -148,18 +156,20 @@ def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> None:
     wrong = _powers(scores, start, stop, top) + own_power
     share = _ONE / (wrong + right_power)
     factor = share * problem.weights[query]
-    for at in range(start, stop, WIDE_LANES):
-        store(scores, at, load_wide(scores, at) * splat_wide(factor))
     problem.losses[query] = (top - right - np.log(share)) * problem.weights[query]
     problem.upstream[query, 0], problem.upstream[query, 1] = -wrong * factor, own_power * factor
+    clear(problem.query_gradients, query * queries.shape[1], (query + 1) * queries.shape[1])
     add_row(problem.query_gradients, query, -wrong * factor, vectors, answer)
     add_row(problem.query_gradients, query, own_power * factor, vectors, anchor)
+    return factor
 
 
 @share_of_kernel
 def _add_certain_gradients(low: int, high: int, problem: _Problem) -> None:
-    """What the answers and the anchors get, for a range of the vectors."""
+    """Starts a range of the vectors' gradients, with what the answers and the anchors get."""
+    clear(problem.vector_gradients, low * problem.vectors.shape[1], high * problem.vectors.shape[1])
     for query in range(len(problem.queries)):
+        prefetch_row(problem.queries, query + ROWS_AHEAD)
         for kind, target in enumerate((problem.answers[query], problem.anchors[query])):
             if low <= target < high:
                 add_row(problem.vector_gradients, target, problem.upstream[query, kind], problem.queries, query)
@@ -168,7 +178,9 @@ def _add_certain_gradients(low: int, high: int, problem: _Problem) -> None:
 @kernel
 def _weigh_all(scores: Floats, threads: int, *fields: Any) -> None:
     for query in prange(len(scores)):
-        _weigh(scores.reshape(-1), np.int64(query) * scores.shape[1], np.int64(query), _Problem(*fields))
+        factor = _weigh(scores[query], 0, np.int64(query), _Problem(*fields))
+        for column in range(scores.shape[1]):
+            scores[query, column] *= factor
     for thread in prange(threads):
         low, high = share_of(len(fields[1]), thread, threads)
         _add_certain_gradients(low, high, _Problem(*fields))
@@ -176,50 +188,71 @@ def _weigh_all(scores: Floats, threads: int, *fields: Any) -> None:
 
 @share_of_kernel
 def _lay_out_negatives(by_row: Floats, by_column: Floats, problem: _Problem) -> None:
-    """by_row: [padded negatives, span]; by_column: [width, padded negatives]. Both are flat, and padded with zeros."""
+    """by_row: [padded negatives, span]; by_column: [width, step]. Both are flat, and padded with zeros."""
     width, padded = problem.vectors.shape[1], len(problem.corrections)
-    span = len(by_row) // padded
-    by_row[len(problem.negatives) * span :] = 0
+    span, step = rounded_up(width, WIDE_LANES), _step(problem)
+    clear(by_row, len(problem.negatives) * span, len(by_row))
     for at, negative in enumerate(problem.negatives):
         copy_floats(by_row, at * span, problem.vectors, negative * width, width)
     for first in range(0, padded, WIDE_LANES):
         for j in range(width):
-            for lane in range(first, first + WIDE_LANES):
-                by_column[np.uint64(j * padded + lane)] = lanes.item(by_row, lane * span + j)
+            for lane in range(WIDE_LANES):
+                by_column[np.uint64(j * step + first + lane)] = item(by_row, (first + lane) * span + j)
+
+
+@helper
+def _step(problem: _Problem) -> int:
+    """From one row of negatives to the next. At a power of two, the rows would push each other out of the cache."""
+    return len(problem.corrections) + WIDE_LANES
 
 
 @share_of_kernel
 def _work_through(
     first: int, stop: int, by_row: Floats, by_column: Floats, on_negatives: Floats, problem: _Problem
 ) -> None:
-    """Takes a range of the queries. Fills on_negatives, which is laid out like `by_row`."""
-    width, padded = problem.vectors.shape[1], len(problem.corrections)
-    # The spare vector serves the last block of rows in the transposed product.
-    span, step = len(by_row) // padded, padded + WIDE_LANES
-    scores, asking, on_queries = (
-        scratch(_QUERIES_AT_ONCE * step),
-        scratch(_QUERIES_AT_ONCE * span),
-        scratch(_QUERIES_AT_ONCE * span),
-    )
+    """Takes a range of the queries. Fills on_negatives, which is laid out like `by_column`."""
+    width, padded, step = problem.vectors.shape[1], len(problem.corrections), _step(problem)
+    span, factors = rounded_up(width, WIDE_LANES), scratch(_QUERIES_AT_ONCE)
+    scores, on_queries = scratch(_QUERIES_AT_ONCE * step), scratch(_QUERIES_AT_ONCE * span)
+    asking = scratch(_QUERIES_AT_ONCE * span + ROWS)  # Its transpose is read in whole blocks of rows.
+    all_scores = (scores, 0, step, 1)
     if first == stop:
-        on_negatives[:] = 0
+        clear(on_negatives, 0, len(on_negatives))
     for start in range(first, stop, _QUERIES_AT_ONCE):
         count = min(_QUERIES_AT_ONCE, stop - start)
         for row in range(count):
             copy_floats(asking, row * span, problem.queries, (start + row) * width, width)
+        multiply_matrices(all_scores, (asking, 0, span, 1), (by_column, 0, step, 1), count, width, padded, False)
+        for row in range(count):
+            coming = min(start + row + 1, stop - 1)
+            prefetch_row(problem.vectors, problem.answers[coming])
+            prefetch_row(problem.vectors, problem.anchors[coming])
+            prefetch_row(problem.query_gradients, coming)
+            factors[row] = _weigh(scores, row * step, start + row, problem)
+            for at in range(row * span, (row + 1) * span, WIDE_LANES):
+                store(asking, at, load_wide(asking, at) * splat_wide(factors[row]))
+        multiply_matrices((on_queries, 0, span, 1), all_scores, (by_row, 0, span, 1), count, padded, span, False)
         multiply_matrices(
-            (scores, 0, step, 1), (asking, 0, span, 1), (by_column, 0, padded, 1), count, width, padded, False
+            (on_negatives, 0, step, 1), (asking, 0, 1, span), all_scores, width, count, padded, start > first
         )
         for row in range(count):
-            _weigh(scores, row * step, start + row, problem)
-        multiply_matrices(
-            (on_queries, 0, span, 1), (scores, 0, step, 1), (by_row, 0, span, 1), count, padded, span, False
-        )
-        multiply_matrices(
-            (on_negatives, 0, span, 1), (scores, 0, 1, step), (asking, 0, span, 1), padded, count, span, start > first
-        )
-        for row in range(count):
-            add_floats(problem.query_gradients, (start + row) * width, _ONE, on_queries, row * span, width)
+            add_floats(problem.query_gradients, (start + row) * width, factors[row], on_queries, row * span, width)
+
+
+@share_of_kernel
+def _add_up_shares(low: int, high: int, on_negatives: Floats, by_row: Floats, problem: _Problem) -> None:
+    """For a range of the negatives, counted in vectors. The sums take the place of the negatives themselves."""
+    width, step = problem.vectors.shape[1], _step(problem)
+    span, sums = rounded_up(width, WIDE_LANES), scratch(len(problem.corrections))
+    first, stop = low * WIDE_LANES, high * WIDE_LANES
+    for j in range(width):
+        for at in range(first, stop, WIDE_LANES):
+            total = splat_wide(0.0)
+            for share in range(SHARES):
+                total = total + load_wide(on_negatives, share * on_negatives.shape[1] + j * step + at)
+            store(sums, at, total)
+        for at in range(first, stop):
+            by_row[np.uint64(at * span + j)] = item(sums, at)
 
 
 @share_of_kernel
@@ -229,17 +262,27 @@ def _add_gradients(low: int, high: int, on_negatives: Floats, problem: _Problem)
     width = problem.vectors.shape[1]
     for at, negative in enumerate(problem.negatives):
         if low <= negative < high:
-            for share in range(SHARES):
-                start = share * on_negatives.shape[1] + at * rounded_up(width, WIDE_LANES)
-                add_floats(problem.vector_gradients, negative * width, _ONE, on_negatives, start, width)
+            add_floats(
+                problem.vector_gradients,
+                negative * width,
+                _ONE,
+                on_negatives,
+                at * rounded_up(width, WIDE_LANES),
+                width,
+            )
 
 
 @kernel
 def _multiply_and_weigh(by_row: Floats, by_column: Floats, on_negatives: Floats, threads: int, *fields: Any) -> None:
-    _lay_out_negatives(by_row, by_column, _Problem(*fields))
+    problem = _Problem(*fields)
+    queries, vectors, columns = len(problem.queries), len(problem.vectors), len(problem.corrections) // WIDE_LANES
+    _lay_out_negatives(by_row, by_column, problem)
     for share in prange(SHARES):
-        first, stop = share_of(len(fields[0]), share, SHARES)
+        first, stop = share_of(queries, share, SHARES)
         _work_through(first, stop, by_row, by_column, on_negatives[share], _Problem(*fields))
     for thread in prange(threads):
-        low, high = share_of(len(fields[1]), thread, threads)
-        _add_gradients(low, high, on_negatives, _Problem(*fields))
+        low, high = share_of(columns, thread, threads)
+        _add_up_shares(low, high, on_negatives, by_row, _Problem(*fields))
+    for thread in prange(threads):
+        low, high = share_of(vectors, thread, threads)
+        _add_gradients(low, high, by_row, _Problem(*fields))

@@ -6,14 +6,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kg_dist.ops.fused_softmax import Sums, add_between_products, fused_softmax
+from kg_dist.ops.fused_softmax import Sums, fused_softmax, sums_by_products
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
 _MOST_COLUMNS_AT_ONCE = 2048
 
 
 def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
-    return fused_softmax(partial(add_between_products, _weigh), queries, vectors, candidates)
+    return fused_softmax(partial(sums_by_products, _weigh), queries, vectors, candidates)
 
 
 def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> None:
