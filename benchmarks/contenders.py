@@ -43,9 +43,9 @@ def split(graph: PreparedGraph, name: str) -> Triples:
 class Ours:
     """The steps of `kg-dist train` in this process, without its checkpoints."""
 
-    def __init__(self, graph: PreparedGraph, options: dict[str, Any]) -> None:
+    def __init__(self, graph: PreparedGraph, options: dict[str, Any], group: Group | None = None) -> None:
         self.config = settle_for_graph(build_config(options), graph)
-        self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, Group()), 0
+        self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, group or Group()), 0
         self._learner.initialise()
 
     def turn(self) -> float:

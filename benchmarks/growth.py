@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/growth.py FOLDER [KEY=VALUE...]
 
-On CoDEx-S, the earlier model lacks a seeded tenth of the heads, with all their triples. FOLDER keeps the runs,
-which have no rules unless the options say so.
+On CoDEx-S, the earlier model lacks a seeded tenth of the heads, with all their triples. A second one has no
+validation split either. FOLDER keeps the runs, which have no rules unless the options say so.
 """
 
 import sys
@@ -40,8 +40,11 @@ def main(folder: Path, options: dict[str, Any]) -> None:
     kept = rows.filter("true", ~pl.col("head").is_in(added), ~pl.col("tail").is_in(added))
     splits = {split: kept.filter(split=split).select(COLUMNS) for split in ("train", "valid", "test")}
     earlier = kg_dist.run(splits, out=folder / "earlier", options=options | {"train.epochs": LONG})
+    nothing_held_out = {"train.epochs": LONG, "split.valid": 0, "split.test": 0}
+    unvalidated = kg_dist.run(splits["train"], out=folder / "unvalidated", options=options | nothing_held_out)
     cases: dict[str, dict[str, Any]] = {
         "continued": {"train.epochs": SHORT, "train.init_from": earlier},
+        "continued-unvalidated": {"train.epochs": SHORT, "train.init_from": unvalidated},
         "short": {"train.epochs": SHORT},
         "long": {"train.epochs": LONG},
     }

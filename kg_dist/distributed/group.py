@@ -2,7 +2,7 @@
 
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,8 @@ from kg_dist.core.errors import UserError
 
 Result = TypeVar("Result")
 CPU = torch.device("cpu")
+# Beyond this, a ring's smaller traffic makes up for its many rounds.
+_MOST_BYTES_SENT_WHOLE = 2**22
 
 
 @dataclass(frozen=True)
@@ -84,5 +86,37 @@ class Group:
         if self.size == 1:
             return tensor
         received = tensor.new_empty(sum(receiving), *tensor.shape[1:])
-        dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
+        if self.device.type != "cpu":
+            dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
+            return received
+        outgoing, incoming = tensor.contiguous().split(sending), received.split(receiving)
+        with self.swapping(outgoing, incoming):
+            incoming[self.rank].copy_(outgoing[self.rank])
         return received
+
+    @contextmanager
+    def swapping(self, outgoing: Sequence[Tensor], incoming: Sequence[Tensor]) -> Iterator[None]:
+        """On CPUs: sends each other worker its tensor, and fills that worker's by the end of the block.
+
+        This worker's own stay where they are. Unlike gloo's collectives, this needs no other thread to start it.
+        """
+        others = [(self.rank + step) % self.size for step in range(1, self.size)]
+        pending = [dist.irecv(incoming[other], other) for other in others if incoming[other].numel()]
+        pending += [dist.isend(outgoing[other], other) for other in others if outgoing[other].numel()]
+        yield
+        for work in pending:
+            assert work is not None
+            work.wait()
+
+    @contextmanager
+    def summing(self, tensor: Tensor) -> Iterator[None]:
+        """As `sum`, by the end of the block. On CPUs, a small tensor travels beside whatever the block exchanges."""
+        if self.size == 1 or self.device.type != "cpu" or tensor.nbytes * (self.size - 1) > _MOST_BYTES_SENT_WHOLE:
+            yield
+            self.sum(tensor)
+            return
+        terms = tensor.new_empty(self.size, *tensor.shape)
+        with self.swapping([tensor] * self.size, list(terms)):
+            terms[self.rank] = tensor
+            yield
+        torch.sum(terms, dim=0, out=tensor)

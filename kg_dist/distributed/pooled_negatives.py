@@ -32,9 +32,6 @@ class PooledNegatives:
 
 
 class _Join(torch.autograd.Function):
-    """Autograd takes the latest operation first. So on every worker the exchange of gradients comes after DDP's sums
-    for the scorer and before those for the encoder, and the collectives cannot cross."""
-
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, mine: Tensor, group: Group, copies: list[int], sizes: list[int]) -> Tensor:
         ctx.route = mine, group, copies, sizes

@@ -1,6 +1,6 @@
 """A table of entity rows, of which each worker owns one range of ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -22,6 +22,27 @@ class Request(NamedTuple):
     """Where the served rows lie in this worker's shard."""
 
 
+def plan_requests(group: Group, count: int, id_lists: Sequence[Tensor]) -> list[Request]:
+    """Collective. For several fetches from a table of `count` rows, in the two exchanges that one would take.
+
+    Each list is distinct and rising.
+    """
+    if group.size == 1:
+        return [Request([len(ids)], [len(ids)], ids) for ids in id_lists]
+    starts, one_each = [even_share(count, rank, group.size)[0] for rank in range(group.size)], [1] * group.size
+    bounds = torch.tensor([*starts, count], device=group.device)
+    counts = torch.stack([torch.searchsorted(ids, bounds).diff() for ids in id_lists], dim=1)
+    asked, served = torch.stack([counts, group.exchange(counts, one_each, one_each)]).cpu()
+    by_owner = zip(*(ids.split(sizes) for ids, sizes in zip(id_lists, asked.T.tolist(), strict=True)), strict=True)
+    sent = torch.cat([ids for lists in by_owner for ids in lists])
+    positions = group.exchange(sent, asked.sum(dim=1).tolist(), served.sum(dim=1).tolist()) - starts[group.rank]
+    pieces = positions.split(served.flatten().tolist())
+    return [
+        Request(asked[:, at].tolist(), served[:, at].tolist(), torch.cat(pieces[at :: len(id_lists)]))
+        for at in range(len(id_lists))
+    ]
+
+
 class ShardedTable(Vectors):
     """Every worker calls the methods, with no ids if it needs none."""
 
@@ -29,8 +50,6 @@ class ShardedTable(Vectors):
         """rows: [stop - start, width], this worker's range of the `count` entities."""
         super().__init__(group, count, rows.shape[1])
         self.rows = rows
-        starts = [even_share(count, rank, group.size)[0] for rank in range(group.size)]
-        self._bounds = torch.tensor([*starts, count], device=group.device)
 
     @classmethod
     def empty(cls, group: Group, count: int, width: int) -> Self:
@@ -57,16 +76,19 @@ class ShardedTable(Vectors):
     def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         return (self.rows, ids.to(self.group.device)) if self.group.size == 1 else super().lookup(ids)
 
-    def fetch(self, ids: Tensor) -> tuple[Tensor, Request]:
-        """ids: [n], distinct and rising; returns a copy of their rows [n, width]."""
-        asked = served = [len(ids)]
-        if self.group.size > 1:
-            one_each, counts = [1] * self.group.size, torch.searchsorted(ids, self._bounds).diff()
-            # The one moment of a step at which the host waits for its GPU.
-            asked, served = torch.stack([counts, self.group.exchange(counts, one_each, one_each)]).tolist()
-        positions = self.group.exchange(ids, asked, served) - self.start
-        rows = self.group.exchange(self.rows.index_select(0, positions), served, asked)
-        return rows, Request(asked, served, positions)
+    def fetch(self, ids: Tensor, request: Request | None = None) -> tuple[Tensor, Request]:
+        """ids: [n], distinct and rising; returns a copy of their rows [n, width]. request: if it was planned ahead."""
+        group = self.group
+        asked, served, positions = request = request or plan_requests(group, self.count, [ids])[0]
+        if group.size == 1 or group.device.type != "cpu":
+            return group.exchange(self.rows.index_select(0, positions), served, asked), request
+        rows, wanted = self.rows.new_empty(len(ids), self.width), positions.split(served)
+        outgoing = [
+            self.rows.index_select(0, some[: 0 if rank == group.rank else None]) for rank, some in enumerate(wanted)
+        ]
+        with group.swapping(outgoing, incoming := rows.split(asked)):
+            torch.index_select(self.rows, 0, wanted[group.rank], out=incoming[group.rank])
+        return rows, request
 
     def collect(self, request: Request, gradients: Tensor) -> Tensor:
         """Return the gradients [n, width] of fetched rows to their owners. Gives one for each of the positions."""

@@ -12,6 +12,7 @@ from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, derived_seed, hash_ids
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.pooled_negatives import PooledNegatives
+from kg_dist.distributed.table import Request, plan_requests
 from kg_dist.distributed.transfer import to_device
 from kg_dist.graph.blocks import Block, Neighbours, build_block, compact
 from kg_dist.graph.known import KnownTriples
@@ -53,10 +54,12 @@ class Batch(NamedTuple):
     step: int = 0
     triples_per_query: float = 1.0
     dropout_seed: int = 0
+    request: Request | None = None
+    """For the block's rows, if it was planned ahead."""
 
 
 class BatchLoader:
-    """Batches follow from the seed and the step alone, so they may be made ahead. Only building it is collective."""
+    """Batches follow from the seed and the step alone, so they may be made ahead."""
 
     def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
         self._config, self._graph, self._group = config, graph, group
@@ -72,9 +75,9 @@ class BatchLoader:
             self._relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
 
     def batches(self, steps: Iterable[WeightedTriples], first_step: int) -> Generator[Batch, None, None]:
-        """For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
+        """Collective. For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
         batches = (self.batch(triples, step, weights) for step, (triples, weights) in enumerate(steps, first_step))
-        return made_in_chunks(batches) if self._group.device.type == "cpu" else prefetched(batches)
+        return made_in_chunks(batches, self._with_requests) if self._group.device.type == "cpu" else prefetched(batches)
 
     def batch(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
         """triples: those of the whole step, which every worker is given. Returns this one's share, on its device."""
@@ -105,6 +108,10 @@ class BatchLoader:
             dropout_seed=derived_seed(self._config.seed, Purpose.DROPOUT, step, self._group.rank),
         )
         return to_device(batch, self._group.device)
+
+    def _with_requests(self, batches: list[Batch]) -> list[Batch]:
+        requests = plan_requests(self._group, self._graph.entity_count, [batch.block.ids for batch in batches])
+        return [batch._replace(request=request) for batch, request in zip(batches, requests, strict=True)]
 
     def _weights(
         self, of_triples: NDArray[np.float32] | None, whole: Corrupted, relation_ids: Ids

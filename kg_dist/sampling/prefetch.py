@@ -1,6 +1,6 @@
 """Prefetch: gets the next batches ready ahead of the step that trains on them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -25,7 +25,7 @@ def prefetched(items: Iterator[Item]) -> Generator[Item, None, None]:
             yield item
 
 
-def made_in_chunks(items: Iterator[Item]) -> Generator[Item, None, None]:
-    """Several at a time, while the code that makes them is still in the processor's cache."""
+def made_in_chunks(items: Iterator[Item], finish: Callable[[list[Item]], list[Item]]) -> Generator[Item, None, None]:
+    """Several at a time, while the code that makes them is still in the processor's cache. finish: takes each chunk."""
     while chunk := list(islice(items, _CHUNK)):
-        yield from chunk
+        yield from finish(chunk)

@@ -27,14 +27,12 @@ class DenseOptimiser:
         }
 
     @torch.no_grad()
-    def step(self, rate: float, gradient_factor: float = 1) -> None:
+    def step(self, rate: float) -> None:
         """Uses up the gradients."""
         for index, parameter in enumerate(self._parameters):
             if (gradient := parameter.grad) is None:
                 continue
             parameter.grad = None
-            if gradient_factor != 1:
-                gradient *= gradient_factor
             if self._is_adaptive:
                 _adam(parameter, gradient, self._moments_of(index), rate)
             else:

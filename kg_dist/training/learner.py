@@ -1,16 +1,15 @@
 """One worker's part of a model in training, and the step that moves it."""
 
 from contextlib import AbstractContextManager, nullcontext
-from inspect import signature
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from kg_dist.config.parsing import build_config
 from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, normal_rows
+from kg_dist.distributed.gradients import summed_gradients
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.distributed.vectors import Vectors
@@ -31,9 +30,6 @@ from kg_dist.training.encoded import EncodedVectors
 from kg_dist.training.objective import Objective
 
 MANY_RELATIONS = 2000
-# torch 2.11 knows the argument by its earlier name only.
-_HAS_LATER_NAME = "forward_sync_buffers" in signature(DistributedDataParallel).parameters
-_BUFFERS_LEFT_ALONE: dict[str, Any] = {"forward_sync_buffers" if _HAS_LATER_NAME else "broadcast_buffers": False}
 
 
 class Learner:
@@ -51,8 +47,6 @@ class Learner:
         self.model = LinkModel(ModelContext(config, graph.relation_counts(), self.kernels)).to(group.device)
         self.precision = choose_precision(config, group.device)
         self._objective = Objective(config, self.model, self.precision, self.loader.pool)
-        self._synchronised: nn.Module = self._objective
-        self._trained: list[bool] = []
         self._by_parts: Any = None
 
         self.table = ShardedTable.empty(group, graph.entity_count, config.model.width)
@@ -79,23 +73,19 @@ class Learner:
             and scorer.relation_count > MANY_RELATIONS
         ):
             self._by_parts, matrices.values.requires_grad = scorer, False
-        trained = [parameter.requires_grad for parameter in self.model.parameters()]
-        # DDP fixes its parameters when it is built, and would wait for gradients of those that a phase leaves out.
-        if self.group.size > 1 and trained != self._trained:
-            self._synchronised = DistributedDataParallel(self._objective, **_BUFFERS_LEFT_ALONE)
-        self._trained = trained
 
     def step(self, batch: Batch, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
-        rows, request = self.table.fetch(batch.block.ids)
+        rows, request = self.table.fetch(batch.block.ids, batch.request)
         with self._matrices_of(batch) as part:
             with seeded(batch.dropout_seed, self.group.device):
-                loss = self._synchronised(rows.requires_grad_(), batch)
+                loss = self._objective(rows.requires_grad_(), batch)
             loss.backward()
         assert rows.grad is not None
-        self.kernels.update_rows(self.row_optimiser, request.positions, self.table.collect(request, rows.grad), rate)
-        # DDP averages, while the owners of rows sum.
-        self.dense_optimiser.step(rate * self._config.train.relation_lr_factor, gradient_factor=self.group.size)
+        with summed_gradients(self.model.parameters(), self.group):
+            gradients = self.table.collect(request, rows.grad)
+        self.kernels.update_rows(self.row_optimiser, request.positions, gradients, rate)
+        self.dense_optimiser.step(rate * self._config.train.relation_lr_factor)
         if part:
             assert part.values.grad is not None
             self.group.sum(part.values.grad)

@@ -52,7 +52,7 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
         longest = longest_list(graph, config)
         edges, size = graph.neighbour_count(longest), graph.adjacency_integer_size(longest)
         neighbours = (graph.entity_count + edges) * size + 4 * edges * needs_relations(config)
-    # A parameter comes with its gradient, DDP's copy of that, and Adam's two moments.
+    # A parameter comes with its gradient, the copy of that which is sent, and Adam's two moments.
     each = _PROCESS_BYTES + 20 * sum(
         traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
     )

@@ -1,4 +1,4 @@
-"""The loss of a batch under a model, as the module that DDP wraps."""
+"""The loss of a batch under a model."""
 
 from typing import cast
 

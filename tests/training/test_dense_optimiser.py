@@ -10,7 +10,7 @@ def test_it_steps_like_torchs_own(is_adaptive, peer):
     ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.clone())
     optimiser, reference = DenseOptimiser([ours], is_adaptive), peer([theirs], lr=0.1)
     for gradient in gradients:
-        ours.grad, theirs.grad = gradient.clone(), gradient * 2
-        optimiser.step(0.1, gradient_factor=2)
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        optimiser.step(0.1)
         reference.step()
     torch.testing.assert_close(ours, theirs)
