@@ -24,10 +24,10 @@ from kg_dist.models.products import DistMult
 from kg_dist.ops.catalogue import cpu_kernels
 from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
+from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
+from kg_dist.training.epochs import PlannedEpochs
 from kg_dist.training.learner import Learner
-from kg_dist.training.loop import rate_factor
 
 DIM, BATCH_SIZE, NEGATIVES = 100, 1024, 512
 
@@ -48,15 +48,14 @@ class Ours:
         self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, group or Group()), 0
         self._learner.initialise()
 
-    def turn(self) -> float:
-        """Trains an epoch, and returns its seconds: reading, shuffling and sampling too."""
-        options, learner, started = self.config.train, self._learner, time.perf_counter()
-        steps = steps_per_epoch(self._graph, options.batch_size)
-        first, self._epoch = self._epoch * steps, self._epoch + 1
-        learner.begin_epoch(self._epoch)
-        batches = shuffled_batches(self._graph, options.batch_size, self.config.seed, self._epoch)
-        for batch in learner.loader.batches(batches, first):
-            learner.step(batch, options.lr * rate_factor(batch.step / (options.epochs * steps), options.lr_decay))
+    def turn(self, steps: int | None = None) -> float:
+        """Trains an epoch or its first steps, and returns its seconds: reading, shuffling and sampling too."""
+        started, self._epoch = time.perf_counter(), self._epoch + 1
+        self._learner.begin_epoch(self._epoch)
+        first = (self._epoch - 1) * steps_per_epoch(self._graph, self.config.train.batch_size)
+        for step, _ in PlannedEpochs(self.config, self._graph, self._learner).train(self._epoch, first):
+            if steps and step - first >= steps:
+                return (time.perf_counter() - started) * steps / (step - first)
         return time.perf_counter() - started
 
     def mrr(self, task: RankingTask) -> float:

@@ -1,7 +1,7 @@
 """kg-dist beside PyTorch-BigGraph and PyKEEN: the same graph, work and cores, in alternating turns.
 
 Usage: make bench [ARGS='PART...']
-The parts are training, ranking, transparse and quality, which run by default, and search.
+The parts are training, ranking, transparse, shared and quality, which run by default, and search.
 """
 
 import statistics
@@ -31,6 +31,7 @@ PEER_BEST = {"lr": 0.03, "max_norm": 1.0, "relation_lr": 1 / 3}
 """What `search` found."""
 # PyKEEN would take minutes for a whole split, so its time is worked out from this many triples.
 PYKEEN_RANKS, PYKEEN_TRAINS = 1024, 16 * BATCH_SIZE
+SHARED_STEPS = 64
 
 
 def speeds(turns: Sequence[tuple[int, Callable[[], float]]]) -> list[list[float]]:
@@ -102,6 +103,16 @@ def transparse(python: str, folder: Path) -> None:
     print(f"TranSparse ranks FB15k's {large.triple_count('test'):,} test triples in {run.ranking_seconds():.0f} s.")
 
 
+def shared(python: str, folder: Path) -> None:
+    """TranSparse beside TransE on FB15k, under shared negatives. A turn is the start of an epoch."""
+    graph = prepared("fb15k", folder)
+    work = {"model.encoder": "plain", "train.corruption": "shared", "transparse.warm_epochs": 0}
+    for loss in ("margin", "softmax"):
+        runs = [Ours(graph, work | {"train.loss": loss, "model.scorer": name}) for name in ("transe", "transparse")]
+        transe, sparse = speeds([(SHARED_STEPS * BATCH_SIZE, partial(run.turn, SHARED_STEPS)) for run in runs])
+        compare(f"Shared negatives and the {loss} loss, TransE", transe, "TranSparse", sparse)
+
+
 def quality(python: str, folder: Path) -> None:
     """The time to the peer's best MRR. Each is validated after every epoch, and that time counts for neither."""
     graph = prepared(GRAPH, folder)
@@ -153,7 +164,7 @@ def search(python: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (training, ranking, transparse, quality, search)}
+    parts = {part.__name__: part for part in (training, ranking, transparse, shared, quality, search)}
     with tempfile.TemporaryDirectory() as scratch:
         for chosen in [parts[name] for name in sys.argv[2:] or list(parts)[:-1]]:
             chosen(sys.argv[1], Path(scratch))

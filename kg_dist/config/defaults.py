@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from kg_dist.config.parsing import with_defaults
+from kg_dist.config.parsing import build_config, with_defaults
 from kg_dist.config.schema import FIELDS, Config
 from kg_dist.config.traits import Traits
 from kg_dist.core.errors import UserError
@@ -25,6 +25,7 @@ _DISTANCE = {
 
 TRIPLES_PER_PARTITION = 1_000_000
 _FEWEST_STEPS = 2_000
+_LARGEST_GPU_BATCH = 2048
 # Paths get a step longer below each of these branchings. Where there are many, a long one says little.
 _BRANCHINGS = 32, 14, 10
 _FEWEST_SCORES_PER_EVALUATION = 2_000_000_000
@@ -65,7 +66,7 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "train.margin": 1.0,
             "train.lr": 0.01,
             "train.relation_lr_factor": 0.02 if config.train.optimiser == "sgd" else 1.0,
-            "train.batch_size": _clamp(2 ** int(math.log2(max(1, train_triples // batches))), 64, 1024),
+            "train.batch_size": _batch_size(train_triples, batches, config.cluster.gpu),
             "router.neighbour_weight": _neighbour_weight(is_sparse, leakage),
             "model.query_bias": is_sparse and scorer.is_product and config.model.reciprocal,
         },
@@ -86,6 +87,22 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
         },
     )
+
+
+def former_defaults(config: Config, entities: int, train_triples: int, has_validation: bool) -> dict[str, list[Any]]:
+    """By option, the defaults that it has on either kind of device, or had in an earlier release."""
+    on_cpu, on_gpu = (
+        for_training(build_config(config.given() | {"cluster.gpu": gpu}), entities, train_triples)
+        for gpu in (False, True)
+    )
+    max_triples = _clamp(20_000_000_000 // entities, 1_000, 100_000)
+    most = config.given().get("eval.max_triples", max_triples)
+    return {
+        "train.batch_size": [on_cpu.train.batch_size, on_gpu.train.batch_size],
+        "eval.max_triples": [max_triples],
+        "eval.monitor_triples": [min(most, max(500, max_triples // 20))],
+        "router.neighbour_weight": [] if has_validation else [on_cpu.router.neighbour_weight],
+    }
 
 
 def for_rules(config: Config, branching: float, relation_count: int) -> Config:
@@ -115,6 +132,12 @@ def _declared_defaults(model: type[Traits]) -> dict[str, Any]:
                 "Give it to the run instead."
             )
     return dict(model.defaults)
+
+
+def _batch_size(train_triples: int, batches: int, is_gpu: bool) -> int:
+    """A GPU's step costs little more with more triples, but the validation MRR falls with fewer steps."""
+    usual, long_epoch = (2 ** int(math.log2(max(1, train_triples // count))) for count in (batches, 128))
+    return max(_clamp(usual, 64, 1024), min(long_epoch, _LARGEST_GPU_BATCH) * is_gpu)
 
 
 def _neighbour_weight(is_sparse: bool, leakage: float) -> float:

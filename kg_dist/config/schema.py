@@ -195,7 +195,7 @@ class RouterOptions(OptionGroup):
     sharpness: float = option(1.0, "Factor on the routing scores; 1 is the paper's, and 0 averages.", ge=0, le=40)
     resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
     exclude_batch_edges: bool = option(False, "In training, leave a batch's own triples out of its neighbourhoods.")
-    sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; DGL wherever it is installed.")
+    sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; on CPUs, DGL if it is installed.")
 
 
 class TranSparseOptions(OptionGroup):
@@ -279,7 +279,7 @@ class ClusterOptions(OptionGroup):
     )
     kernels: Literal["fused", "eager"] = option("fused", "The compiled kernels, or their formulas in plain torch.")
     precision: Literal["float32", "bfloat16"] | None = option(
-        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU that has it, else `float32`."
+        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU or a CPU with AMX, where it pays."
     )
     memory_gb: float | None = option(
         None, "Memory that a worker may use, on its GPU if it has one; its share of the machine if unset.", gt=0

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
 from kg_dist.distributed.group import Group
 from kg_dist.store.graph import even_share
@@ -23,8 +24,8 @@ class PooledNegatives:
         The loss knows an answer among the negatives by its position, so one that is encoded here keeps that position.
         """
         positions = torch.searchsorted(entities, negatives)
-        is_here = torch.cat([entities, entities.new_tensor([-1])])[positions] == negatives
-        return torch.where(is_here, positions, len(entities) + torch.arange(len(negatives)))
+        is_here = pad(entities, (0, 1), value=-1)[positions] == negatives
+        return torch.where(is_here, positions, len(entities) + torch.arange(len(negatives), device=negatives.device))
 
     def join(self, vectors: Tensor, positions: Tensor) -> Tensor:
         """Collective, and so is its backward pass. From [n, width] to [n + count, width], ending in all negatives."""

@@ -30,6 +30,12 @@ def in_one_copy(record: Record, device: torch.device) -> Record:
     return _with_tensors(record, unpacked(pinned.to(device, non_blocking=True)))
 
 
+def copy_into(target: Record, source: Record) -> None:
+    """Their tensors have the same shapes."""
+    for kept, given in zip(_tensors(target), _tensors(source), strict=True):
+        kept.copy_(given)
+
+
 def _tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value

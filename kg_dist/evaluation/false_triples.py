@@ -33,13 +33,13 @@ def generate_false_triples(
         is_known = answers.take(waiting).contains(proposals)
         swaps[waiting[~is_known]], waiting = proposals[~is_known], waiting[is_known]
 
-    swaps = swaps.reshape(-1, 2)
-    tail_works, head_works = (swaps >= 0).T
+    tails, heads = swaps.reshape(-1, 2).T
+    tail_works, head_works = tails >= 0, heads >= 0
     coin = hash_ids(seed, Purpose.FALSE_TRIPLES, *triples.T) % np.uint64(2) == 1
     swap_head = head_works & (coin | ~tail_works)
     false = triples.copy()
-    false[swap_head, 0] = swaps[swap_head, 1]
-    false[~swap_head, 2] = swaps[~swap_head, 0]
+    false[swap_head, 0] = heads[swap_head]
+    false[~swap_head, 2] = tails[~swap_head]
     return triples[tail_works | head_works], false[tail_works | head_works]
 
 

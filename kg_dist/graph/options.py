@@ -1,12 +1,16 @@
 """The options that follow from a prepared graph."""
 
+import numpy as np
+
 from kg_dist.config import defaults
 from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
+from kg_dist.graph.known import BitmapFilter
+from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
 
-_HUB_BRANCHING = 1000
+_HUB_BRANCHING, _STAND_INS = 1000, 2000
 
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
@@ -19,8 +23,6 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
 
 def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
-    valid = graph.manifest["held_out"]["valid"]
-    leakage = max(valid["also_in_train"], valid["reverse_link_in_train"]) / max(1, graph.triple_count("valid"))
     lists = graph.manifest["neighbour_lists"]
     branching = sum(length**2 * count for length, count in lists) / max(
         1, sum(length * count for length, count in lists)
@@ -29,7 +31,27 @@ def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
     if graph.manifest["degrees"]["largest"] ** 2 > _HUB_BRANCHING * 2 * graph.triple_count("train"):
         branching = _HUB_BRANCHING
     config = defaults.for_rules(config, branching, graph.relation_count)
-    return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), leakage)
+    return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
+
+
+def _leakage(config: Config, graph: PreparedGraph) -> float:
+    """The share of held-out triples that repeat or reverse a link of train. It sets `router.neighbour_weight`."""
+    if count := graph.triple_count("valid"):
+        valid = graph.manifest["held_out"]["valid"]
+        return max(valid["also_in_train"], valid["reverse_link_in_train"]) / count
+    if "router.neighbour_weight" in config.given() or not config.model.encoder_traits.has_components:
+        return 0.0
+    # Without validation triples, some of train stand in: each is compared with all the others.
+    sample = graph.triple_part("train", 0)[:_STAND_INS]
+    anchors = BitmapFilter(sample[:, ::2].ravel())
+    near = np.concatenate(
+        [part[anchors.may_hold(part[:, 0]) & anchors.may_hold(part[:, 2])] for part in graph.triple_parts("train")]
+    )
+    _, kinds, copies = np.unique(np.concatenate([sample, near]), axis=0, return_inverse=True, return_counts=True)
+    is_repeated = (copies - np.bincount(kinds[: len(sample)], minlength=len(copies)))[kinds[: len(sample)]] > 1
+    is_reversed = find(np.sort(near[:, 0] << 32 | near[:, 2]), sample[:, 2] << 32 | sample[:, 0])[1]
+    is_reversed &= sample[:, 0] != sample[:, 2]
+    return max(is_repeated.sum(), is_reversed.sum()) / max(1, len(sample))
 
 
 def longest_list(graph: PreparedGraph, config: Config) -> int:

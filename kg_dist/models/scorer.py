@@ -81,7 +81,11 @@ class Scorer(ModelModule, ScorerTraits, ABC):
         pairs = max(1, (_TERMS_AT_ONCE if queries.is_cpu else _TERMS_AT_ONCE_ON_A_GPU) // self.width)
         totals = self.summed_terms
         # Autograd would keep every pair's terms, gigabytes of them, so the backward pass works them out again.
-        compare = partial(checkpoint, totals, use_reentrant=False) if queries.requires_grad else totals
+        compare = (
+            partial(checkpoint, totals, use_reentrant=False, preserve_rng_state=False)
+            if queries.requires_grad
+            else totals
+        )
         rows = [
             torch.cat([compare(some, piece) for piece in candidates.split(pairs)], dim=1)
             for some in queries.split(max(1, pairs // max(1, len(candidates))))
@@ -102,6 +106,10 @@ class Scorer(ModelModule, ScorerTraits, ABC):
 
     def begin_epoch(self, epoch: int) -> None:
         """Choose the parameters to train."""
+
+    def training_phase_of(self, epoch: int) -> int:
+        """Epochs of one phase train alike, so a step that was captured in one serves the others."""
+        return 0 if type(self).begin_epoch is Scorer.begin_epoch else epoch
 
     def relations_with_inverses(self) -> Tensor:
         """[2 * relations, width]"""

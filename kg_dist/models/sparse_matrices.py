@@ -54,6 +54,10 @@ class SparseMatrices(nn.Module):
         finally:
             self._narrowed = None
 
+    def entries_of(self, is_used: Tensor) -> Tensor:
+        """is_used: [matrices]; returns whether each non-zero belongs to one of those."""
+        return is_used.repeat_interleave(self.offsets.diff(), output_size=len(self.values))
+
     def dense(self, matrices: Tensor) -> Tensor:
         """matrices: [n], their numbers; returns [n, dim, dim]."""
         return dense(self.non_zeros, matrices, self._dim)

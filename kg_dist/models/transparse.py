@@ -51,6 +51,9 @@ class TranSparse(TransE):
         self._is_pretraining = epoch <= self._options.warm_epochs
         self.matrices.requires_grad_(not self._is_pretraining)
 
+    def training_phase_of(self, epoch: int) -> int:
+        return int(epoch > self._options.warm_epochs)
+
     def projection_ids(self, relation_ids: Tensor) -> Tensor:
         """The matrix on the answer's side."""
         return (

@@ -15,7 +15,7 @@ class Kernels(NamedTuple):
 
     route: Callable[[Tensor, Tensor, Tensor, int, float, float], Tensor] = routing.route
     sampled_softmax: Callable[[Tensor, Tensor, SoftmaxCandidates], Tensor] = sampled_softmax
-    update_rows: Callable[[row_update.RowOptimiser, Tensor, Tensor, float], None] = row_update.update_rows
+    update_rows: Callable[[row_update.RowOptimiser, Tensor, Tensor, float | Tensor], None] = row_update.update_rows
     project: Callable[[Tensor, projection.NonZeros, Tensor], Tensor] = projection.project
     l1_distances: Callable[[Tensor, Tensor], Tensor] = comparisons.l1_distances
     higher_minus_lower: Callable[[Tensor, int, Tensor], Tensor] = comparisons.higher_minus_lower

@@ -11,7 +11,7 @@ from kg_dist.ops.randomness import seeded
 from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, REAL, part_count
 from kg_dist.ops.reference.projection import NonZeros
 from kg_dist.ops.reference.queries import QueryRecipe
-from kg_dist.ops.reference.row_update import RowOptimiser
+from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 from kg_dist.ops.sparsity import scattered_pattern
 
@@ -25,9 +25,13 @@ def fault(kernels: Kernels, name: str, config: Config, device: torch.device) -> 
     try:
         error = difference(kernels, name, config, device)
     except Exception as failure:  # Triton, the driver and the C compiler each have their own.
-        last_line = str(failure).strip().rpartition("\n")[2]
-        return f"failed ({type(failure).__name__}: {last_line})"
+        return described(failure)
     return None if error <= TOLERANCE else f"differs from its formula by {error:.2g}"
+
+
+def described(failure: Exception) -> str:
+    last_line = str(failure).strip().rpartition("\n")[2]
+    return f"failed ({type(failure).__name__}: {last_line})"
 
 
 def difference(kernels: Kernels, name: str, config: Config, device: torch.device) -> float:
@@ -78,9 +82,10 @@ class Problems:
         results = []
         for is_bounded in (False, True):
             rows, mean_squares = self._normal(_QUERIES, self._width), self._normal(_QUERIES).relu()
+            rows = within_unit_length(rows) if is_bounded else rows
             adaptive = self._config.train.optimiser == "adaptive"
             optimiser = RowOptimiser(rows, mean_squares if adaptive else None, is_bounded)
-            kernel(optimiser, self._ids(0, _QUERIES, _QUERIES), self._normal(_QUERIES, self._width), 0.5)
+            kernel(optimiser, self._ids(-3, _QUERIES, _QUERIES).clamp(min=-1), self._normal(_QUERIES, self._width), 0.5)
             results += [rows, mean_squares]
         return results
 

@@ -102,7 +102,7 @@ class EmbeddingRanker:
             return self._on_gpu.leaders(queries, k, known, preferred)
         numbers, k = np.arange(len(queries.anchors)), min(k, self.vectors.count)
         left_out = [known, KnownAnswers(numbers << 32 | queries.anchors, numbers)]
-        kinds = [None] if preferred is None else [None, preferred]
+        kinds: list[Allowed] = [None] if preferred is None else [None, preferred]
         if self._takes_scan(queries):
             from kg_dist.ranking.product_scans import leaders
 

@@ -31,7 +31,7 @@ def higher_counts(
         these, mask = scan.groups[group], _masks([allowed], first, len(candidates))[0]
         given = candidates, first, mask, floats(ends[positions[these]]), queries.answers[these], known, counts[group]
         _on_panels(count_higher, panels, given)
-    return np.hstack(counts)[:, : len(queries.answers)]
+    return np.hstack(counts)[:, : len(queries.answers)].copy()  # A collective takes no gaps.
 
 
 def leaders(
@@ -41,9 +41,9 @@ def leaders(
     kept = [_nothing_yet(len(kinds), len(these), k) for these in scan.groups]
     for group, panels, lists, first, candidates in scan.passes(untold):
         _on_panels(find_leaders, panels, (candidates, first, _masks(kinds, first, len(candidates)), lists, kept[group]))
-    own = slice(len(queries.anchors))
-    scores, ids = (np.concatenate([each[field] for each in kept], axis=1)[:, own] for field in (0, 1))
-    lowest, highest, powers = (np.concatenate([each[field] for each in kept])[own] for field in (2, 3, 4))
+    own, fields = slice(len(queries.anchors)), list(zip(*kept, strict=True))
+    scores, ids = (np.concatenate(field, axis=1)[:, own] for field in fields[:2])
+    lowest, highest, powers = (np.concatenate(field)[own] for field in fields[2:])
     best_first = np.take_along_axis(ids, np.lexsort([ids, -scores]), axis=-1)
     with np.errstate(divide="ignore"):
         return Leaders(np.hstack(list(best_first)), highest + np.log(powers), lowest.astype(np.float64))
@@ -51,8 +51,8 @@ def leaders(
 
 def _nothing_yet(kinds: int, queries: int, k: int) -> Leading:
     heaps = np.full((kinds, queries, k), -np.inf, np.float32), np.full((kinds, queries, k), -1)
-    ends = (np.full(queries, end, np.float32) for end in (np.inf, np.finfo(np.float32).min))
-    return Leading(*heaps, *ends, np.zeros(queries))
+    lowest, highest = (np.full(queries, end, np.float32) for end in (np.inf, np.finfo(np.float32).min))
+    return Leading(*heaps, lowest, highest, np.zeros(queries))
 
 
 def _masks(kinds: list[Allowed], first: int, count: int) -> NDArray[np.bool_]:

@@ -1,7 +1,9 @@
 """Resuming: whether what is already on disk was made from the same data and options as this command has."""
 
 import logging
+from typing import Any
 
+from kg_dist.config.defaults import former_defaults
 from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import FIELDS, Config
 from kg_dist.core.errors import Damaged, UserError
@@ -25,8 +27,6 @@ _FREE_ON_RESUME = (
     "eval.every",
     "router.sampler",
 )
-# These defaults follow the number of epochs, the device or the release, any of which may have changed.
-_KEPT_DEFAULTS = ("transparse.warm_epochs", "train.batch_size", "eval.max_triples", "eval.monitor_triples")
 
 
 def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) -> None:
@@ -47,7 +47,9 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
         return settle_for_graph(config, graph)
     run.refuse_other_graph(graph.fingerprint)
     before = run.config()
-    config = with_defaults(config, {key: before.flat()[key] for key in _KEPT_DEFAULTS})
+    # Its default follows the number of epochs, which may grow.
+    config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
+    config = with_defaults(config, _defaults_it_began_with(before, config, graph))
     config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
     config = settle_for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
@@ -59,6 +61,15 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
             f"Use train.epochs={trained_epochs} or more, or choose another --out."
         )
     return config
+
+
+def _defaults_it_began_with(before: Config, config: Config, graph: PreparedGraph) -> dict[str, Any]:
+    """Of a run that began on another kind of device, or in an earlier release. It keeps those."""
+    stored = before.flat()
+    possible = former_defaults(
+        config, graph.entity_count, graph.triple_count("train"), bool(graph.triple_count("valid"))
+    )
+    return {key: stored[key] for key, values in possible.items() if stored[key] in values}
 
 
 def is_finished_with(config: Config, run: RunFolder) -> bool:

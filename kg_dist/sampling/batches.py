@@ -48,7 +48,7 @@ class Batch(NamedTuple):
     negative_types: Tensor | None = None
     """Shaped like `negatives`."""
     refuted: Tensor | None = None
-    """[m], if train has false triples: the positions of the queries that have an answer marked false."""
+    """[m], if train has false triples: the positions of the queries that have an answer marked false, or -1."""
     false_answers: Tensor | None = None
     """[m]: one such answer for each."""
     step: int = 0
@@ -56,6 +56,8 @@ class Batch(NamedTuple):
     dropout_seed: int = 0
     request: Request | None = None
     """For the block's rows, if it was planned ahead."""
+    row_count: Tensor | None = None
+    """In a batch of fixed shapes: how many of the block's rows are real."""
 
 
 class BatchLoader:
@@ -69,10 +71,10 @@ class BatchLoader:
         self.pool = PooledNegatives(group, self.negatives.count) if is_pooled else None
         self._train = KnownTriples(graph, ["train"], always_index=True) if config.train.filtered_negatives else None
         self._false = KnownTriples(graph, ["train"], always_index=True, truths=[False])
-        self._relation_weights = None
+        self.relation_weights = None
         if (weight := config.train.question_weight) != 1:
             is_chosen = chosen_relations(graph, config.eval.relations)
-            self._relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
+            self.relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
 
     def batches(self, steps: Iterable[WeightedTriples], first_step: int) -> Generator[Batch, None, None]:
         """Collective. For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
@@ -81,6 +83,9 @@ class BatchLoader:
 
     def batch(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
         """triples: those of the whole step, which every worker is given. Returns this one's share, on its device."""
+        return to_device(self.on_host(triples, step, weights), self._group.device)
+
+    def on_host(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
         whole = self.negatives.corrupt(triples, step)
         mine = whole.share(self._group.rank, self._group.size)
         encoded = mine._replace(negatives=mine.negatives[self.pool.mine]) if self.pool else mine
@@ -90,7 +95,7 @@ class BatchLoader:
         anchors, answers, negatives, false = positions.split([count, count, encoded.negatives.size, len(false_ids)])
         if self.pool:
             negatives = self.pool.positions(entities, torch.from_numpy(mine.negatives))
-        batch = Batch(
+        return Batch(
             block=build_block(entities, self._neighbours(entities, triples, whole, step)),
             anchors=anchors,
             relation_ids=torch.from_numpy(relation_ids),
@@ -107,7 +112,6 @@ class BatchLoader:
             triples_per_query=len(triples) / len(whole.queries.anchors),
             dropout_seed=derived_seed(self._config.seed, Purpose.DROPOUT, step, self._group.rank),
         )
-        return to_device(batch, self._group.device)
 
     def _with_requests(self, batches: list[Batch]) -> list[Batch]:
         requests = plan_requests(self._group, self._graph.entity_count, [batch.block.ids for batch in batches])
@@ -117,7 +121,7 @@ class BatchLoader:
         self, of_triples: NDArray[np.float32] | None, whole: Corrupted, relation_ids: Ids
     ) -> NDArray[np.float32] | None:
         """For this worker's queries, which have those relation ids."""
-        of_relations = None if self._relation_weights is None else self._relation_weights[relation_ids]
+        of_relations = None if self.relation_weights is None else self.relation_weights[relation_ids]
         if of_triples is None:
             return of_relations
         count = len(whole.queries.anchors)

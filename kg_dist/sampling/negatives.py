@@ -49,14 +49,14 @@ class NegativeSampler:
         self._shared = config.train.corruption == "shared"
         self.count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
         bern = config.train.corruption == "bern"
-        self._head_chances = bern_head_chances(relation_counts) if bern else np.full(self._relation_count, 0.5)
+        self.head_chances = bern_head_chances(relation_counts) if bern else np.full(self._relation_count, 0.5)
         self._logq_corrections = torch.full([self.count], np.log(entity_count / self.count), dtype=torch.float32)
 
     def corrupt(self, triples: Triples, step: int) -> Corrupted:
         random = generator(self._seed, Purpose.NEGATIVES, step)
         if self._shared:
             return Corrupted(Queries.both_sides(triples, self._relation_count), self._draw(random))
-        ask_head = random.random(len(triples)) < self._head_chances[triples[:, 1]]
+        ask_head = random.random(len(triples)) < self.head_chances[triples[:, 1]]
         return Corrupted(Queries.one_side(triples, self._relation_count, ask_head), self._draw(random, len(triples)))
 
     def logq_corrections(self, drawn: Corrupted) -> Tensor:
@@ -80,16 +80,16 @@ class PopularNegativeSampler(NegativeSampler):
     def __init__(self, config: Config, graph: PreparedGraph) -> None:
         super().__init__(config, graph.entity_count, graph.relation_counts())
         self.count = min(self.count, graph.entity_count)
-        self._strata = StratifiedUnigramSampler(
+        self.strata = StratifiedUnigramSampler(
             map(graph.training_part, graph.sampled_parts()),
             graph.entity_count,
             self.count,
             config.train.popular_negatives,
         )
-        self._logq_corrections = torch.from_numpy(np.log(self._strata.sizes, dtype=np.float32))
+        self._logq_corrections = torch.from_numpy(np.log(self.strata.sizes, dtype=np.float32))
 
     def _draw(self, random: np.random.Generator, *shape: int) -> Ids:
-        return self._strata.draw(random, *shape)
+        return self.strata.draw(random, *shape)
 
 
 class TypedNegativeSampler(NegativeSampler):

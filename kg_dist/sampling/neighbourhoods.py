@@ -12,7 +12,9 @@ from kg_dist.store.graph import PreparedGraph
 
 
 def sampler_name(config: Config) -> str:
-    return config.router.sampler or ("dgl" if importlib.util.find_spec("dgl") else "torch")
+    """DGL samples on the host, so a GPU that can draw for itself uses it only when asked to."""
+    is_dgl = importlib.util.find_spec("dgl") and not (config.cluster.gpu and config.cluster.kernels == "fused")
+    return config.router.sampler or ("dgl" if is_dgl else "torch")
 
 
 def open_sampler(config: Config, graph: PreparedGraph, group: Group) -> NeighbourSampler | None:

@@ -13,6 +13,10 @@ def steps_per_epoch(graph: PreparedGraph, batch_size: int) -> int:
     return math.ceil(graph.triple_count("train") / batch_size)
 
 
+def partition_order(graph: PreparedGraph, seed: int, epoch: int) -> list[int]:
+    return generator(seed, Purpose.SHUFFLE, epoch).permutation(graph.partitions).tolist()
+
+
 def shuffled_batches(
     graph: PreparedGraph, batch_size: int, seed: int, epoch: int, skip: int = 0
 ) -> Iterator[WeightedTriples]:
@@ -22,7 +26,7 @@ def shuffled_batches(
     skip: batches to leave out. The partitions that hold only those are not read.
     """
     waiting, to_pass = None, skip * batch_size
-    for part in generator(seed, Purpose.SHUFFLE, epoch).permutation(graph.partitions).tolist():
+    for part in partition_order(graph, seed, epoch):
         first, stop = even_share(graph.triple_count("train"), part, graph.partitions)
         if to_pass >= stop - first:
             to_pass -= stop - first

@@ -17,18 +17,18 @@ class StratifiedUnigramSampler:
         """An entity weighs (1 + its triples' weight in `parts`) ** exponent. Those that have none take no memory."""
         seen, degrees = _degrees(parts)
         order = np.argsort(-degrees, kind="stable")
-        self._popular, self._unseen_before = seen[order], seen - np.arange(len(seen), dtype=np.int32)
+        self.popular, self.unseen_before = seen[order], seen - np.arange(len(seen), dtype=np.int32)
         totals = np.append(0, np.cumsum((1.0 + degrees[order]) ** exponent))
-        self._bounds = _cut(totals, entity_count, count)
-        self.sizes = np.diff(self._bounds)
+        self.bounds = _cut(totals, entity_count, count)
+        self.sizes = np.diff(self.bounds)
 
     def draw(self, random: np.random.Generator, *shape: int) -> Ids:
         """[*shape, strata]"""
-        positions = self._bounds[:-1] + (random.random((*shape, len(self.sizes))) * self.sizes).astype(np.int64)
-        ids = self._popular.take(positions, mode="clip").astype(np.int64)
-        is_unseen = positions >= len(self._popular)
-        nth = (positions[is_unseen] - len(self._popular)).astype(np.int32)
-        ids[is_unseen] = nth + np.searchsorted(self._unseen_before, nth, side="right")
+        positions = self.bounds[:-1] + (random.random((*shape, len(self.sizes))) * self.sizes).astype(np.int64)
+        ids = self.popular.take(positions, mode="clip").astype(np.int64)
+        is_unseen = positions >= len(self.popular)
+        nth = (positions[is_unseen] - len(self.popular)).astype(np.int32)
+        ids[is_unseen] = nth + np.searchsorted(self.unseen_before, nth, side="right")
         return ids
 
 

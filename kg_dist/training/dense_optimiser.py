@@ -3,7 +3,8 @@
 The classes of torch.optim import torch's compiler, which adds seconds to the start of every run, worker and trial.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -27,16 +28,27 @@ class DenseOptimiser:
         }
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        """Uses up the gradients."""
+    def step(self, rate: float | Tensor, is_skipped: Tensor | None = None) -> None:
+        """Uses up the gradients. is_skipped: a flag on the device, under which nothing moves."""
         for index, parameter in enumerate(self._parameters):
             if (gradient := parameter.grad) is None:
                 continue
             parameter.grad = None
             if self._is_adaptive:
-                _adam(parameter, gradient, self._moments_of(index), rate)
+                _adam(parameter, gradient, self._moments_of(index), rate, is_skipped)
+            elif isinstance(rate, Tensor):
+                parameter.sub_(gradient * (rate if is_skipped is None else rate * ~is_skipped))
             else:
                 parameter.sub_(gradient, alpha=rate)
+
+    @contextmanager
+    def moving_only(self, parameter: nn.Parameter, is_moved: Tensor) -> Iterator[None]:
+        """Around `step`, this equals `step_on_part` with fixed shapes. is_moved: like the parameter."""
+        moments = [self._moments_of(self._index_of(parameter))[name] for name in _MOMENTS if self._is_adaptive]
+        before = [(tensor, tensor.clone()) for tensor in (parameter.detach(), *moments)]
+        yield
+        for tensor, earlier in before:
+            tensor.copy_(tensor.where(is_moved, earlier))
 
     @torch.no_grad()
     def step_on_part(self, part: Part, rate: float) -> None:
@@ -44,7 +56,7 @@ class DenseOptimiser:
         parameter, entries, values = part
         assert values.grad is not None
         if self._is_adaptive:
-            whole = self._moments_of(next(at for at, each in enumerate(self._parameters) if each is parameter))
+            whole = self._moments_of(self._index_of(parameter))
             own = {name: whole[name].index_select(0, entries) for name in _MOMENTS}
             _adam(values, values.grad, whole | own, rate)
             for name, moment in own.items():
@@ -52,6 +64,9 @@ class DenseOptimiser:
         else:
             values.sub_(values.grad, alpha=rate)
         parameter.index_copy_(0, entries, values)
+
+    def _index_of(self, parameter: nn.Parameter) -> int:
+        return next(at for at, each in enumerate(self._parameters) if each is parameter)
 
     def _moments_of(self, index: int) -> dict[str, Tensor]:
         if index not in self.moments:
@@ -62,9 +77,15 @@ class DenseOptimiser:
         return self.moments[index]
 
 
-def _adam(parameter: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float) -> None:
+def _adam(
+    parameter: Tensor,
+    gradient: Tensor,
+    moments: dict[str, Tensor],
+    rate: float | Tensor,
+    is_skipped: Tensor | None = None,
+) -> None:
     means, squares, steps = ([moments[name]] for name in (*_MOMENTS, "step"))
     adam(
         [parameter], [gradient], means, squares, [], steps, fused=True, amsgrad=False, maximize=False, lr=rate,
-        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,
+        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, found_inf=None if is_skipped is None else is_skipped.float(),
     )  # fmt: skip

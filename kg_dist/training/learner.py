@@ -1,7 +1,6 @@
 """One worker's part of a model in training, and the step that moves it."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ from kg_dist.distributed.vectors import Vectors
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
-from kg_dist.models.sparse_matrices import Part, SparseMatrices
+from kg_dist.models.sparse_matrices import SparseMatrices
 from kg_dist.ops.choice import choose_kernels, choose_precision
 from kg_dist.ops.randomness import seeded
 from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
@@ -45,9 +44,10 @@ class Learner:
         as_drawn = build_config(config.given() | {"train.negatives": self.loader.negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self.model = LinkModel(ModelContext(config, graph.relation_counts(), self.kernels)).to(group.device)
-        self.precision = choose_precision(config, group.device)
-        self._objective = Objective(config, self.model, self.precision, self.loader.pool)
-        self._by_parts: Any = None
+        self.precision = choose_precision(as_drawn, group.device)
+        self.objective = Objective(config, self.model, self.precision, self.loader.pool)
+        self.partly_trained: SparseMatrices | None = None
+        """Where most relations are absent from every batch, a step trains only the matrices of those that it has."""
 
         self.table = ShardedTable.empty(group, graph.entity_count, config.model.width)
         rows, adaptive = self.table.rows, config.train.optimiser == "adaptive"
@@ -66,23 +66,21 @@ class Learner:
     def begin_epoch(self, epoch: int) -> None:
         self.model.scorer.begin_epoch(epoch)
         self.model.train()
-        matrices, self._by_parts = getattr(scorer := self.model.scorer, "matrices", None), None
-        if (
-            isinstance(matrices, SparseMatrices)
-            and matrices.values.requires_grad
-            and scorer.relation_count > MANY_RELATIONS
-        ):
-            self._by_parts, matrices.values.requires_grad = scorer, False
+        matrices = getattr(scorer := self.model.scorer, "matrices", None)
+        is_trained = isinstance(matrices, SparseMatrices) and matrices.values.requires_grad
+        self.partly_trained = matrices if is_trained and scorer.relation_count > MANY_RELATIONS else None
 
     def step(self, batch: Batch, rate: float) -> Tensor:
         """Returns this worker's share of the summed loss."""
         rows, request = self.table.fetch(batch.block.ids, batch.request)
-        with self._matrices_of(batch) as part:
+        matrices = self.partly_trained
+        with matrices.only(self.matrices_in_use(batch)) if matrices else nullcontext() as part:
             with seeded(batch.dropout_seed, self.group.device):
-                loss = self._objective(rows.requires_grad_(), batch)
+                loss = self.objective(rows.requires_grad_(), batch)
             loss.backward()
         assert rows.grad is not None
-        with summed_gradients(self.model.parameters(), self.group):
+        whole = [each for each in self.model.parameters() if not part or each is not part.parameter]
+        with summed_gradients(whole, self.group):
             gradients = self.table.collect(request, rows.grad)
         self.kernels.update_rows(self.row_optimiser, request.positions, gradients, rate)
         self.dense_optimiser.step(rate * self._config.train.relation_lr_factor)
@@ -93,14 +91,13 @@ class Learner:
         self.model.constrain()
         return loss.detach() * batch.triples_per_query
 
-    def _matrices_of(self, batch: Batch) -> AbstractContextManager[Part | None]:
-        """Where most relations are absent from every batch, only the matrices of the whole batch's are trained."""
-        if (scorer := self._by_parts) is None:
-            return nullcontext()
-        is_used = torch.zeros(scorer.matrix_count, device=self.group.device)
-        for matrices in (batch.relation_ids % scorer.matrix_count, scorer.projection_ids(batch.relation_ids)):
-            is_used[matrices] = 1
-        return scorer.matrices.only(self.group.sum(is_used) > 0)
+    def matrices_in_use(self, batch: Batch) -> Tensor:
+        """[matrices]: whether any worker's share of the batch needs each."""
+        assert self.partly_trained is not None
+        count, relation_ids = len(self.partly_trained.offsets) - 1, batch.relation_ids
+        is_used = torch.zeros(count, device=self.group.device)
+        is_used.index_fill_(0, torch.cat([relation_ids % count, self.model.scorer.projection_ids(relation_ids)]), 1)
+        return self.group.sum(is_used) > 0
 
     def predictor(self) -> Predictor:
         """Good until the next step. Leaves the model in evaluation mode."""

@@ -15,22 +15,15 @@ from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
+from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensorboard import write_events
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
+from kg_dist.training.epochs import Epochs, choose_epochs
 from kg_dist.training.job import Stopped
 from kg_dist.training.learner import Learner
 from kg_dist.training.warm_start import warm_start
-
-# Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
-STEPS_BETWEEN_CHECKS = 16
-
-
-def rate_factor(progress: float, decay_share: float) -> float:
-    """1, then falling in a line to 0 over the last `decay_share` of training. `progress` runs from 0 to 1."""
-    return min(1.0, (1 - progress) / decay_share) if decay_share else 1.0
 
 
 class TrainingLoop:
@@ -58,20 +51,25 @@ class TrainingLoop:
 
     def run(self, last_epoch: int | None = None) -> None:
         """Train the remaining steps."""
-        progress = self.progress
         self._write_history()
         self._report(Unsaved(True))
         if self._config.train.patience and self._monitor is None:
-            self._report(Note("There are no validation triples, so train.patience does nothing.", is_warning=True))
+            self._warn("There are no validation triples, so train.patience does nothing.")
         self._report_best()
-        for epoch in range(len(progress.history) + 1, (last_epoch or self._config.train.epochs) + 1):
+        with closing(choose_epochs(self._config, self._graph, self._learner, self._warn)) as epochs:
+            self._train_until(last_epoch or self._config.train.epochs, epochs)
+        self._report(Unsaved(False))
+
+    def _train_until(self, last_epoch: int, epochs: Epochs) -> None:
+        progress = self.progress
+        for epoch in range(len(progress.history) + 1, last_epoch + 1):
             if self._is_out_of_patience():
                 count = self._config.train.patience
                 self._report(Note(f"Stopping after epoch {epoch - 1}: no gain in train.patience={count} validations."))
                 break
             progress.epoch = epoch
             self._learner.begin_epoch(epoch)
-            self._train_epoch()
+            self._train_epoch(epochs)
             self._refuse_broken_parameters()
             self._close_epoch()
             self._save()
@@ -80,7 +78,9 @@ class TrainingLoop:
             self._report_best()
             if self._agreed(self._is_stopping())[0]:
                 raise Stopped
-        self._report(Unsaved(False))
+
+    def _warn(self, text: str) -> None:
+        self._report(Note(text, is_warning=True))
 
     def go_back_to_best(self) -> int:
         """Leaves the learner at the best epoch, and returns that epoch."""
@@ -101,7 +101,7 @@ class TrainingLoop:
             self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
 
     def _start(self, pretrained: AnyPath | None) -> Progress:
-        progress = restore_latest(self._learner, self._run, lambda text: self._report(Note(text, is_warning=True)))
+        progress = restore_latest(self._learner, self._run, self._warn)
         if progress:
             where = "after" if progress.epoch == len(progress.history) else "in"
             self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {progress.step:,}."))
@@ -118,24 +118,17 @@ class TrainingLoop:
         self._group.wait_for_all()
         return progress
 
-    def _train_epoch(self) -> None:
-        options, progress, learner = self._config.train, self.progress, self._learner
-        total_steps, last_step = options.epochs * self._steps_per_epoch, progress.epoch * self._steps_per_epoch
-        taken = progress.step % self._steps_per_epoch
-        triples = shuffled_batches(self._graph, options.batch_size, self._config.seed, progress.epoch, taken)
-        loss, started = torch.zeros((), dtype=torch.float64, device=self._group.device), time.perf_counter()
-        with closing(learner.loader.batches(triples, progress.step)) as batches:
-            for batch in batches:
-                loss += learner.step(batch, options.lr * rate_factor(progress.step / total_steps, options.lr_decay))
-                progress.step += 1
-                if progress.step % STEPS_BETWEEN_CHECKS and progress.step != last_step:
-                    continue
+    def _train_epoch(self, epochs: Epochs) -> None:
+        progress, started = self.progress, time.perf_counter()
+        with closing(epochs.train(progress.epoch, progress.step)) as checks:
+            for step, loss in checks:
+                progress.step = step
                 progress.loss += self._finite(self._group.sum(loss).item(), "The loss")
                 progress.seconds += time.perf_counter() - started
-                self._report(Steps(progress.epoch, options.epochs, progress.step, total_steps))
-                if progress.step != last_step:
+                self._report(Steps(progress.epoch, self._config.train.epochs, progress.step, epochs.total_steps))
+                if progress.step % self._steps_per_epoch:
                     self._save_if_due()
-                loss, started = torch.zeros_like(loss), time.perf_counter()
+                started = time.perf_counter()
 
     def _save_if_due(self) -> None:
         is_late = time.monotonic() - self._saved_at >= 60 * self._config.train.checkpoint_minutes

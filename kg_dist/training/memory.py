@@ -71,13 +71,13 @@ def _step_bytes(graph: PreparedGraph, config: Config) -> int:
     """The arrays of a step that grow with its options, on one worker."""
     train = config.train
     queries = 2 * min(train.batch_size, graph.triple_count("train")) // config.cluster.workers + 1
+    fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
     is_shared = train.corruption == "shared"
     negatives = min(train.negatives, graph.entity_count) if is_shared else train.negatives
     seed_nodes = min(graph.entity_count, queries + negatives * (1 if is_shared else queries))
-    return (
-        12 * queries * negatives
-        + 32 * seed_nodes * config.router.neighbours * config.model.encoder_traits.uses_neighbours
-    )
+    # Each of two captured steps keeps room for the most rows that a batch can need, their gradients and a copy.
+    padded_rows = min(graph.entity_count, (queries + seed_nodes) * (1 + fanout)) * config.cluster.gpu
+    return 12 * queries * negatives + 24 * padded_rows * config.model.width + 32 * seed_nodes * fanout
 
 
 def describe_memory(graph: PreparedGraph, config: Config) -> str:

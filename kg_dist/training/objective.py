@@ -91,11 +91,11 @@ class Objective(nn.Module):
         """
         assert batch.refuted is not None
         assert batch.false_answers is not None
-        these = batch.refuted
+        these = batch.refuted.clamp(min=0)
         anchors = self.model.kernels.gather_dropout(vectors, batch.anchors[these], 0.0, 1.0)
         listed = torch.stack([batch.answers[these], batch.false_answers], dim=1)
         scores = self.model.scorer(anchors, batch.relation_ids[these], vectors, listed).listed
-        losses = self._loss(scores[:, 0], scores[:, 1:], 1.0)
+        losses = self._loss(scores[:, 0], scores[:, 1:], 1.0) * (batch.refuted >= 0)
         return (losses if batch.weights is None else losses * batch.weights[these]).sum()
 
     def _loss(self, answers: Tensor, negatives: Tensor, in_use: Tensor | float) -> Tensor:

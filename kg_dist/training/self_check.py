@@ -6,8 +6,8 @@ import logging
 import platform
 import statistics
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,7 +29,10 @@ from kg_dist.ops.catalogue import EAGER, Kernels, fused_kernels
 from kg_dist.ops.checks import fault
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.store.graph import PreparedGraph, WeightedTriples
+from kg_dist.training.capture import count_waits
+from kg_dist.training.epochs import choose_epochs
 from kg_dist.training.learner import Learner
+from kg_dist.training.pace import measure_pace
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +126,16 @@ def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterat
     sampling = _milliseconds(lambda: list(fused.loader.batches(batches, 0)), device)
     yield Finding("sampling alone", None, f"{sampling:.2f} ms")
     if device.type == "cuda":
-        yield Finding("waits for the GPU in a step", None, f"{_waits(train_fused) / REPEATS:g}")
+        yield Finding("waits for the GPU in a step", None, f"{count_waits(train_fused) / REPEATS:g}")
+        yield from _captured_steps(sides[0], graph, fused)
+
+
+def _captured_steps(config: Config, graph: PreparedGraph, learner: Learner) -> Iterator[Finding]:
+    faults: list[str] = []
+    with closing(choose_epochs(config, graph, learner, faults.append)) as epochs:
+        pace = measure_pace(config, graph, learner, epochs)
+    yield Finding("captured step", not faults, faults[0] if faults else "equals the uncaptured one")
+    yield Finding("step in training", None, str(pace))
 
 
 def _train(learner: Learner, batches: list[WeightedTriples], rate: float) -> torch.Tensor:
@@ -147,12 +159,3 @@ def _milliseconds(repeated: Callable[[], object], device: torch.device) -> float
     repeated()
     wait(device)
     return (time.perf_counter() - started) * 1000 / REPEATS
-
-
-def _waits(work: Callable[[], object]) -> int:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        work()
-        torch.cuda.set_sync_debug_mode("default")
-    return sum("called a synchronizing" in str(warning.message) for warning in caught)

@@ -5,13 +5,14 @@ import errno
 import json
 import os
 import time
-from functools import partial
+from functools import partial, partialmethod
 
 import polars as pl
 import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
+from fixed_shapes import use_fixed_shapes
 from helpers import (
     entity_labels,
     history,
@@ -28,6 +29,7 @@ from kg_dist_example import RelationalEncoder, TuckER
 import kg_dist
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
+from kg_dist.distributed.fixed_exchange import FixedExchange
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.scheduling import settle_on_cpus
 from kg_dist.store.graph import PreparedGraph
@@ -42,6 +44,8 @@ BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0
 BASE |= {"router.components": 2, "rules.enabled": False}
 RULES = {"rules.enabled": True}
 OWN = {"model.encoder": "relational", "model.scorer": "tucker"}
+ON_DEVICE = {"router.sampler": "torch", "router.neighbours": 2, "train.negatives": 3, "train.batch_size": 9}
+ON_DEVICE |= {"train.epochs": 2}
 CASES = {
     "shared negatives": {"train.negatives": 20},
     "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},
@@ -70,11 +74,29 @@ CASES = {
     "empty shards": RULES | {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
     "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
     | {"train.filtered_negatives": True},
+    # As on GPUs. The exchange has no room to spare, so it overflows again and again.
+    "fixed shapes": ON_DEVICE | {"train.optimiser": "adaptive", "train.lr": 0.01, "router.resample": True},
+    "fixed shapes, own negatives": ON_DEVICE | {"model.scorer": "transparse", "transparse.norm": 2},
+    "fixed shapes, fed": ON_DEVICE | {"train.filtered_negatives": True},
+    "empty shards, fixed shapes": ON_DEVICE | {"train.batch_size": 1},
 }
+
+
+def patch_for(case, set_attribute):
+    if "fixed shapes" in case:
+        set_attribute("kg_dist.distributed.fixed_exchange._HEADROOM", 1)
+        set_attribute("kg_dist.distributed.fixed_exchange._SPARE_ROWS", 0)
+        use_fixed_shapes(set_attribute)
 
 
 def no_space(descriptor):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def noted_room(exchange, file, largest, make_room=FixedExchange.make_room):
+    make_room(exchange, largest)
+    with file.open("a") as stream:
+        print(exchange.capacity, file=stream)
 
 
 def train_all(rank, workers, meeting, jobs):
@@ -86,6 +108,8 @@ def train_all(rank, workers, meeting, jobs):
     settle_on_cpus(group, threads=1)
     for job in jobs:
         with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
+            patch_for(job.run.name, patch.setattr)
+            patch.setattr(FixedExchange, "make_room", partialmethod(noted_room, job.run / f"capacities {rank}"))
             if job.run.name.startswith("streamed"):
                 stream_in_small_blocks(patch.setattr)
             if job.run.name.startswith("many relations"):
@@ -132,7 +156,9 @@ def runs(graph, tmp_path_factory):
         return TrainingJob(settled(data, BASE | options), data.folder, folder, "local")
 
     for case, options in CASES.items():
-        work(job(case, 1, options), Group(), lambda event: None)
+        with pytest.MonkeyPatch.context() as patch:
+            patch_for(case, patch.setattr)
+            work(job(case, 1, options), Group(), lambda event: None)
     for workers in (2, 3):
         continued = dict.fromkeys(("resumed", "full disk"), CASES["adaptive"])
         for case, options in continued.items():
@@ -178,6 +204,13 @@ def test_several_workers_mine_the_same_rules_and_fit_the_same_re_ranker(runs, wo
     expected, found = (model.score(town_splits()["test"]) for model in (alone, shared))
     for column in ("score", "calibrated_score"):
         assert found[column].to_list() == pytest.approx(expected[column].to_list(), abs=0.02)
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_the_fixed_exchange_overflowed_and_grew_alike_on_all_workers(runs, workers):
+    (grown,) = {(runs("fixed shapes", workers) / f"capacities {rank}").read_text() for rank in range(workers)}
+    capacities = list(map(int, grown.split()))
+    assert len(capacities) > 1 and capacities == sorted(set(capacities))
 
 
 def test_the_workers_train_an_encoders_own_weights(runs):

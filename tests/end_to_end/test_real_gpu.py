@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
+from fixed_shapes import use_fixed_shapes
 from helpers import history, parameters, settled
 from kernel_cases import assert_all
 
@@ -29,7 +30,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 # Devices draw different dropout. Under SGD and squared distances, rounding is not magnified.
 COMPARABLE = {"model.dim": 16, "router.components": 2, "model.dropout": 0, "model.relation_dropout": 0}
 COMPARABLE |= {"train.epochs": 3, "train.optimiser": "sgd", "train.lr": 0.001, "transparse.norm": 2}
-COMPARABLE |= {"cluster.precision": "float32", "cluster.threads": 1}
+COMPARABLE |= {"cluster.precision": "float32", "cluster.threads": 1, "router.sampler": "torch", "train.batch_size": 128}
+COMPARABLE |= {"rules.enabled": False}
 
 
 @pytest.fixture
@@ -66,17 +68,38 @@ def test_the_kernels_equal_their_formulas():
 
 @pytest.mark.parametrize("scorer", choices("model.scorer"))
 @pytest.mark.parametrize("encoder", choices("model.encoder"))
-def test_a_run_equals_that_of_plain_torch_on_the_cpu(small, tmp_path, encoder, scorer):
+def test_a_run_equals_that_of_plain_torch_on_the_cpu(small, tmp_path, monkeypatch, encoder, scorer):
+    """A capture that fails gives a warning, which `trained` refuses."""
     options = COMPARABLE | {"model.encoder": encoder, "model.scorer": scorer}
-    on_cpu = trained(small, tmp_path / "cpu", options | {"cluster.kernels": "eager"})
-    assert_alike(on_cpu, trained(small, tmp_path / "gpu", options | {"cluster.gpu": True}))
+    on_gpu = trained(small, tmp_path / "gpu", options | {"cluster.gpu": True})
+    use_fixed_shapes(monkeypatch.setattr)
+    assert_alike(trained(small, tmp_path / "cpu", options | {"cluster.kernels": "eager"}), on_gpu)
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"train.filtered_negatives": True}, {"model.scorer": "transparse", "train.loss": "softmax"}]
+)
+def test_a_captured_run_equals_an_uncaptured_one_under_dropout_and_adam(small, tmp_path, monkeypatch, more):
+    options = COMPARABLE | {"cluster.gpu": True, "model.dropout": 0.3, "train.optimiser": "adaptive"} | more
+    captured = trained(small, tmp_path / "captured", options)
+    use_fixed_shapes(monkeypatch.setattr, room=2**20)
+    assert_alike(trained(small, tmp_path / "uncaptured", options), captured)
 
 
 def test_a_checkpoint_of_the_cpu_resumes_on_the_gpu(small, tmp_path):
+    """With filtered negatives the host draws for the GPU too."""
     options = COMPARABLE | {"train.optimiser": "adaptive", "train.lr_decay": 0, "cluster.kernels": "eager"}
+    options |= {"train.filtered_negatives": True}
     trained(small, tmp_path / "moved", options | {"train.epochs": 1})
     moved = trained(small, tmp_path / "moved", options | {"cluster.gpu": True, "cluster.kernels": "fused"})
     assert_alike(trained(small, tmp_path / "cpu", options), moved)
+
+
+def test_the_gpu_ranks_for_the_rules_as_the_cpu_does(small, tmp_path):
+    pytest.importorskip("numba")
+    options = COMPARABLE | {"rules.enabled": True, "cluster.kernels": "eager"}
+    on_gpu = trained(small, tmp_path / "gpu", options | {"cluster.gpu": True})
+    assert mrr(on_gpu) == pytest.approx(mrr(trained(small, tmp_path / "cpu", options)), abs=0.01)
 
 
 def share_the_gpu(rank, training):

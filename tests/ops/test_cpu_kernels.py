@@ -69,7 +69,7 @@ def test_l1_distances(kernels):
     assert found.tolist() == [[0, 7, 3]]
 
 
-@pytest.mark.parametrize("position", [-1, 3])
+@pytest.mark.parametrize("position", [-2, 3])
 def test_the_kernels_refuse_positions_outside_their_rows(position):
     rows, right, wrong = torch.ones(3, 2), torch.tensor([0]), torch.tensor([position])
     with pytest.raises(IndexError):

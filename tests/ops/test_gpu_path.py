@@ -7,6 +7,8 @@ import pytest
 import torch
 from helpers import run_script, settled
 from kernel_cases import config_of
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import kg_dist
 from kg_dist.config.parsing import choices
@@ -14,6 +16,7 @@ from kg_dist.distributed.group import Group
 from kg_dist.ops import catalogue, checks, choice
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.training import self_check
+from kg_dist.training.epochs import FixedShapeEpochs
 from kg_dist.training.learner import Learner
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -32,22 +35,72 @@ def test_the_kernels_compile(capability):
     assert compiled == {"route_forward", "route_backward", "weigh_row", "update_row", "multiply", "measure"}
 
 
-@needs_triton
-@pytest.mark.parametrize("scorer", choices("model.scorer"))
-@pytest.mark.parametrize("encoder", choices("model.encoder"))
-def test_a_step_never_reads_from_its_device(graph, monkeypatch, encoder, scorer):
+@pytest.fixture
+def on_meta(graph, monkeypatch):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises an error."""
     monkeypatch.setattr("triton.runtime.jit.JITFunction.run", lambda *arguments, **named: None)
     monkeypatch.setattr(choice, "fault", lambda *arguments: None)
     monkeypatch.setattr(Group, "wait_for_all", lambda group: None)  # At start-up.
-    options = {"model.encoder": encoder, "model.scorer": scorer, "model.dim": 8, "cluster.precision": "bfloat16"}
-    learner = Learner(settled(graph, options), graph, Group(device=torch.device("meta")))
-    learner.begin_epoch(1000)
-    losses = [
-        learner.step(batch, 0.1)
-        for batch in learner.loader.batches(map(graph.training_part, range(graph.partitions)), 0)
-    ]
-    assert [loss.device.type for loss in losses] == ["meta"] * graph.partitions
+    monkeypatch.setattr(Group, "gather", lambda group, value: [value])
+    monkeypatch.setattr("torch.distributed.all_reduce", lambda tensor: None)
+    monkeypatch.setattr("torch.distributed.all_to_all_single", lambda *arguments: None)
+
+    def build(options, workers=1):
+        config = settled(graph, {"model.dim": 8, "cluster.precision": "bfloat16", "cluster.gpu": True} | options)
+        learner = Learner(config, graph, Group(0, workers, torch.device("meta")))
+        learner.begin_epoch(1000)
+        return config, learner
+
+    return build
+
+
+class HostTensors(TorchDispatchMode):
+    """Notes the operations that take a tensor from the host. A replay would not see its later values."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), named=None):
+        if any(isinstance(each, torch.Tensor) and each.is_cpu for each in tree_leaves((arguments, named))):
+            self.found.append(function)
+        is_without_meta_kernel = function is torch.ops.aten._fused_adam_.tensor_lr
+        return None if is_without_meta_kernel else function(*arguments, **(named or {}))
+
+
+def assert_needs_no_host(graph, config, learner):
+    epochs = FixedShapeEpochs(config, graph, learner, 2**30, None, pytest.fail)
+    epochs.step.exchange.make_room(10)
+    size, batch = next(epochs._feed(1, 0))
+    with HostTensors() as watch:
+        positions = epochs.step(batch())
+    assert size == config.train.batch_size and positions.is_meta and not watch.found
+
+
+@needs_triton
+@pytest.mark.parametrize("scorer", choices("model.scorer"))
+@pytest.mark.parametrize("encoder", choices("model.encoder"))
+def test_a_step_never_reads_from_its_device(graph, on_meta, encoder, scorer):
+    config, learner = on_meta({"model.encoder": encoder, "model.scorer": scorer})
+    (batch,) = learner.loader.batches([graph.training_part(0)], 0)
+    assert learner.step(batch, 0.1).is_meta
+    assert_needs_no_host(graph, config, learner)
+
+
+@needs_triton
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"router.resample": True, "eval.relations": ["in"], "train.question_weight": 2},
+        {"train.typed_negatives": 0.5, "train.filtered_negatives": True, "train.loss": "bce"},
+        {"model.scorer": "transparse", "train.loss": "softmax"},
+        {"model.scorer": "transe", "train.corruption": "shared", "train.optimiser": "sgd"},
+    ],
+)
+def test_a_step_of_fixed_shapes_needs_nothing_from_the_host(graph, on_meta, monkeypatch, options, workers):
+    monkeypatch.setattr("kg_dist.training.learner.MANY_RELATIONS", 0)
+    assert_needs_no_host(graph, *on_meta(options, workers))
 
 
 def nearly_right(*arguments):

@@ -3,10 +3,14 @@
 import struct
 
 import pytest
-from helpers import assert_same_model, history
+from helpers import assert_same_model, history, settled
 from tensorboardX.proto.event_pb2 import Event
 
 import kg_dist
+from kg_dist.core.events import Stage
+from kg_dist.distributed.group import Group
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work
 
 # At this rate the validation MRR soon stops rising.
 OPTIONS = {"model.dim": 8, "train.epochs": 40, "eval.every": 1, "train.lr": 0.3, "rules.enabled": False}
@@ -49,3 +53,16 @@ def test_a_callback_that_fails_loses_no_epoch(graph, tmp_path):
     with pytest.raises(ZeroDivisionError):
         kg_dist.train(graph.folder, out=tmp_path, options=options, on_epoch=lambda line: 1 / 0)
     assert kg_dist.train(graph.folder, out=tmp_path, options=options).metrics["resumed_from_epoch"] == 1
+
+
+def test_validation_saving_and_evaluation_report_their_progress(graph, tmp_path):
+    events = []
+    work(
+        TrainingJob(settled(graph, {"model.dim": 8, "train.epochs": 1}), graph.folder, tmp_path, "local"),
+        Group(),
+        events.append,
+    )
+    stages = [event for event in events if isinstance(event, Stage)]
+    for title in ("Validating epoch 1", "Saving the entities' vectors", "Evaluating valid", "Evaluating test"):
+        done = [stage.done for stage in stages if stage.title == title]
+        assert done == sorted(done) and (done[0], done[-1]) == (0, 100)

@@ -11,7 +11,7 @@ from helpers import loss_of_one_query
 from kg_dist.config.parsing import build_config
 from kg_dist.ops.catalogue import EAGER
 from kg_dist.ops.reference.row_update import RowOptimiser
-from kg_dist.training.loop import rate_factor
+from kg_dist.training.epochs import rate_factor
 
 
 def loss_of(negatives, kernels=EAGER, **options):

@@ -55,7 +55,7 @@ def scratch(size: int) -> Floats:
 
 
 @helper
-def share_of(count: int, index: int, shares: int) -> tuple[int, int]:
+def share_of(count: int, index: int, shares: int) -> tuple[Any, Any]:
     """The range that one of several threads takes."""
     return count * np.int64(index) // shares, count * (np.int64(index) + 1) // shares
 

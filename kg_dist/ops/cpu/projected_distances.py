@@ -80,7 +80,7 @@ class _Distances(torch.autograd.Function):
 
 
 @helper
-def _cell(inputs: _Inputs, entry: int) -> tuple[int, int]:
+def _cell(inputs: _Inputs, entry: int) -> tuple[Any, Any]:
     """Where a non-zero's row and its column start in a tile."""
     dim, position = inputs.queries.shape[1], item(inputs.positions, entry)
     row = np.int64((position + 0.5) * (1 / dim))  # An integer division takes much longer.

@@ -20,14 +20,14 @@ from kg_dist.ops.cpu.lanes import prefetch
 from kg_dist.ops.reference.row_update import DECAY, EPSILON, RowOptimiser
 
 
-def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float) -> None:
+def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float | Tensor) -> None:
     match_torch_threads()
     rows, mean_squares, is_bounded = optimiser
-    places = positions_within(positions, len(rows))
+    places = positions_within(positions, len(rows), lowest=-1)
     # The positions come as one rising run from each worker, which a stable sort only has to merge.
     order = np.argsort(places, kind="stable")
     state = floats(rows.new_empty(0) if mean_squares is None else mean_squares)
-    _update(floats(rows), state, is_bounded, places[order], order, floats(gradients), np.float32(rate))
+    _update(floats(rows), state, is_bounded, places[order], order, floats(gradients), np.float32(float(rate)))
 
 
 @kernel
@@ -43,7 +43,7 @@ def _update(
         coming = positions[min(place + ROWS_AHEAD, count - 1)]
         prefetch(mean_squares, coming)
         prefetch_row(rows, coming)
-        if place and positions[place - 1] == row:
+        if row < 0 or (place and positions[place - 1] == row):
             continue
         other = place + 1
         while other < count and positions[other] == row:

@@ -180,6 +180,6 @@ def find_leaders(
             store(leading.highest, at * PANEL, highest)
             store(sums, 0, powers)
             store(rescaled, 0, exp(before - highest))
-            for lane in range(PANEL):
-                query = np.uint64(at * PANEL + lane)
-                leading.powers[query] = leading.powers[query] * rescaled[lane] + sums[lane]
+            for place in range(PANEL):
+                own = np.uint64(at * PANEL + place)
+                leading.powers[own] = leading.powers[own] * rescaled[place] + sums[place]

@@ -148,8 +148,8 @@ def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> np.floa
     if len(left_out):
         own = np.float32(-np.inf) if left_out[query, 0] else own
         for column in range(count):
-            at = np.uint64(start + column)
-            scores[at] = -np.inf if left_out[query, 1 + column] else scores[at]
+            cell = np.uint64(start + column)
+            scores[cell] = -np.inf if left_out[query, 1 + column] else scores[cell]
 
     top = max(right, own, _correct(scores, start, problem.corrections))
     right_power, own_power = np.exp(right - top), np.exp(own - top)

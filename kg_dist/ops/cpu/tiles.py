@@ -35,7 +35,7 @@ def _packed(builder: Any, rows: Iterable[Any]) -> Any:
 
 def _loading(step: int, read: Callable[[Any, Any], Any]) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointers = _pointers(context, builder, signature.args[0], *arguments, step)
+        pointers = _pointers(context, builder, signature.args[0], arguments[0], arguments[1], step)
         return _packed(builder, (read(builder, pointer) for pointer in pointers))
 
     return intrinsic(lambda typing_context, array, offset: (_tile(array, types.intp), generate))
@@ -51,8 +51,14 @@ def gather_tile(typing_context: Any, array: Any, offset: Any, count: Any, starts
     """Row i has at most `count` floats from `offset + starts[first + i]` on, and then zeros."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        base, mask = _pointers(context, builder, array, *arguments[:2], 0)[0], first_lanes(builder, arguments[2])
-        rows = (builder.gep(base, [builder.load(at)]) for at in _pointers(context, builder, starts, *arguments[3:], 1))
+        base, mask = (
+            _pointers(context, builder, array, arguments[0], arguments[1], 0)[0],
+            first_lanes(builder, arguments[2]),
+        )
+        rows = (
+            builder.gep(base, [builder.load(at)])
+            for at in _pointers(context, builder, starts, arguments[3], arguments[4], 1)
+        )
         return _packed(builder, (masked_load(builder, _as_vector(builder, row), mask) for row in rows))
 
     return _tile(array, types.intp, types.intp, starts, types.intp), generate

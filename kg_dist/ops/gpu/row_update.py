@@ -9,12 +9,13 @@ from kg_dist.ops.reference.row_update import DECAY, EPSILON, RowOptimiser
 _DECAY, _EPSILON = tl.constexpr(DECAY), tl.constexpr(EPSILON)
 
 
-def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float) -> None:
+def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float | Tensor) -> None:
     rows, mean_squares, is_bounded = optimiser
     count, width = gradients.shape
     update_row[(count,)](
         rows, rows if mean_squares is None else mean_squares, *positions.sort(stable=True), gradients.contiguous(),
-        count, float(rate), ADAPTIVE=mean_squares is not None, BOUNDED=is_bounded, WIDTH=width,
+        count, rate if isinstance(rate, Tensor) else rows.new_full((), rate),
+        ADAPTIVE=mean_squares is not None, BOUNDED=is_bounded, WIDTH=width,
         SPAN=triton.next_power_of_2(width), num_warps=1,
     )  # fmt: skip
 
@@ -25,7 +26,10 @@ def update_row(
     count: tl.tensor, rate: tl.tensor, ADAPTIVE: tl.constexpr, BOUNDED: tl.constexpr, WIDTH: tl.constexpr,
     SPAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """positions: [count], rising; order: [count], the gradient of each. The first of equal positions does the work."""
+    """positions: [count], rising; order: [count], the gradient of each. The first of equal positions does the work.
+
+    Those of -1 come first, and so equal what stands in for the position before the first.
+    """
     place, cells = tl.program_id(0), tl.arange(0, SPAN)
     row, inside = tl.load(positions + place), cells < WIDTH
     if row != tl.load(positions + place - 1, mask=place > 0, other=-1):
@@ -40,7 +44,7 @@ def update_row(
             after = tl.where(square == 0, before, after)
             tl.store(mean_squares + row, after)
             step = step / (tl.sqrt(after) + _EPSILON)
-        moved = tl.load(rows + row * WIDTH + cells, mask=inside, other=0.0) - rate * step
+        moved = tl.load(rows + row * WIDTH + cells, mask=inside, other=0.0) - tl.load(rate) * step
         if BOUNDED:
             moved = moved / tl.maximum(tl.sqrt(tl.sum(moved * moved, axis=0)), 1.0)
         tl.store(rows + row * WIDTH + cells, moved, mask=inside)

@@ -1,0 +1,66 @@
+"""Batches whose shapes follow from their number of triples alone, so that a GPU can replay one recorded step.
+
+The spare seed nodes have no neighbours, and nothing refers to them or to the spare rows. So they get no gradient.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from kg_dist.config.schema import Config
+from kg_dist.graph.blocks import Block
+from kg_dist.sampling.batches import Batch
+from kg_dist.store.graph import PreparedGraph
+
+
+class Capacities(NamedTuple):
+    """The most that one worker's share of a batch can need, so neither ever overflows."""
+
+    seed_nodes: int
+    rows: int
+
+    @classmethod
+    def for_queries(cls, queries: int, config: Config, graph: PreparedGraph) -> Self:
+        train = config.train
+        # A triple's two queries stand side by side and name the same entities, unless a share's end parts them.
+        needed = queries + 2 + train.negatives if train.corruption == "shared" else queries * (2 + train.negatives)
+        seed_nodes = max(1, min(graph.entity_count, needed + queries * bool(graph.triple_count("train", true=False))))
+        fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
+        return cls(seed_nodes, min(graph.entity_count, seed_nodes * (1 + fanout)))
+
+
+def compacted(ids: Tensor, capacity: int, filler: int) -> tuple[Tensor, Tensor]:
+    """The distinct ids [capacity], rising and then the filler, and each id's position among them.
+
+    The filler is above every id. It may be among them too, and then needs no room.
+    """
+    rising, order = ids.int().sort()
+    places = pad(rising.diff() != 0, (1, 0))[: len(ids)].cumsum(0)
+    distinct = ids.new_full((capacity + 1,), filler).scatter_(0, places, rising.long())
+    return distinct[:capacity], torch.empty_like(places).scatter_(0, order, places)
+
+
+def padded(batch: Batch, capacities: Capacities) -> Batch:
+    """A batch of the host's loader, in fixed shapes."""
+    ids, seed_nodes, neighbours, relation_ids = batch.block
+    count, spare, queries = len(seed_nodes), capacities.seed_nodes - len(seed_nodes), len(batch.anchors)
+    block = Block(
+        _filled(ids, capacities.rows, 0),
+        _filled(seed_nodes, capacities.seed_nodes, 0),
+        _filled(neighbours, capacities.seed_nodes, -1),
+        None if relation_ids is None else _filled(relation_ids, capacities.seed_nodes, -1),
+    )
+    return batch._replace(
+        block=block,
+        row_count=torch.tensor(len(ids)),
+        # Those that other workers encode follow the seed nodes.
+        negatives=batch.negatives + spare * (batch.negatives >= count),
+        refuted=None if batch.refuted is None else _filled(batch.refuted, queries, -1),
+        false_answers=None if batch.false_answers is None else _filled(batch.false_answers, queries, 0),
+    )
+
+
+def _filled(rows: Tensor, length: int, filler: int) -> Tensor:
+    return torch.cat([rows, rows.new_full((length - len(rows), *rows.shape[1:]), filler)])
