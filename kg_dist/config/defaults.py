@@ -28,7 +28,7 @@ _FEWEST_STEPS = 2_000
 _LARGEST_GPU_BATCH = 2048
 # Paths get a step longer below each of these branchings. Where there are many, a long one says little.
 _BRANCHINGS = 32, 14, 10
-_FEWEST_SCORES_PER_EVALUATION = 2_000_000_000
+_SCORES_PER_VALIDATION, _FEWEST_SCORES_PER_EVALUATION = 1_000_000_000, 2_000_000_000
 
 
 def for_preparation(config: Config) -> Config:
@@ -73,8 +73,7 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
     )
     # Ranking a sample from both sides may take as many scores as an epoch does.
     scores = max(_FEWEST_SCORES_PER_EVALUATION, train_triples * (1 + shared) * config.train.negatives // 2)
-    max_triples = _clamp(scores // entities, 1_000, 100_000)
-    config = with_defaults(config, {"eval.max_triples": max_triples})
+    config = with_defaults(config, {"eval.max_triples": _clamp(scores // entities, 1_000, 100_000)})
     steps_per_epoch = math.ceil(train_triples / config.train.batch_size)
     epochs = max(_clamp(math.ceil(_FEWEST_STEPS / steps_per_epoch), 30, 100), 3 * config.transparse.warm_epochs)
     config = with_defaults(config, {"train.epochs": epochs})
@@ -84,7 +83,9 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "transparse.warm_epochs": config.train.epochs // 3 if scorer.pretrains_as else 0,
             "tune.trials": most_trials(config),
             "eval.every": math.ceil(config.train.epochs / 10),
-            "eval.monitor_triples": min(config.eval.max_triples, max(500, max_triples // 20)),
+            "eval.monitor_triples": min(
+                config.eval.max_triples, _clamp(_SCORES_PER_VALIDATION // entities, 500, 5_000)
+            ),
         },
     )
 
@@ -95,12 +96,9 @@ def former_defaults(config: Config, entities: int, train_triples: int, has_valid
         for_training(build_config(config.given() | {"cluster.gpu": gpu}), entities, train_triples)
         for gpu in (False, True)
     )
-    max_triples = _clamp(20_000_000_000 // entities, 1_000, 100_000)
-    most = config.given().get("eval.max_triples", max_triples)
     return {
         "train.batch_size": [on_cpu.train.batch_size, on_gpu.train.batch_size],
-        "eval.max_triples": [max_triples],
-        "eval.monitor_triples": [min(most, max(500, max_triples // 20))],
+        "eval.max_triples": [_clamp(20_000_000_000 // entities, 1_000, 100_000)],
         "router.neighbour_weight": [] if has_validation else [on_cpu.router.neighbour_weight],
     }
 
