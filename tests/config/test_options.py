@@ -90,7 +90,7 @@ def test_neighbours_weigh_little_where_held_out_links_are_in_train_the_other_way
 def test_default_evaluation_takes_the_largest_benchmarks_whole_and_samples_huge_graphs():
     for entities, train, test in ((75_043, 316_232, 23_733), (14_951, 483_142, 59_071)):  # FB13 and FB15k.
         assert defaults.for_training(build_config({}), entities, train).eval.max_triples >= test
-    assert defaults.for_training(build_config({}), 86_000_000, 338_000_000).eval.max_triples == 1000
+    assert defaults.for_training(build_config({}), 86_000_000, 338_000_000).eval.max_triples == 2012
 
 
 def test_the_manual_lists_every_option_as_declared():
