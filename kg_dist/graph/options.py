@@ -34,6 +34,13 @@ def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
 
 
+def with_former_defaults(config: Config, graph: PreparedGraph, before: Config) -> Config:
+    """before: the options that a run began with, perhaps on another kind of device or in an earlier release."""
+    stored, sizes = before.flat(), (graph.entity_count, graph.triple_count("train"))
+    possible = defaults.former_defaults(config, *sizes, has_validation=bool(graph.triple_count("valid")))
+    return with_defaults(config, {key: stored[key] for key, values in possible.items() if stored[key] in values})
+
+
 def _leakage(config: Config, graph: PreparedGraph) -> float:
     """The share of held-out triples that repeat or reverse a link of train. It sets `router.neighbour_weight`."""
     if count := graph.triple_count("valid"):

@@ -1,14 +1,12 @@
 """Resuming: whether what is already on disk was made from the same data and options as this command has."""
 
 import logging
-from typing import Any
 
-from kg_dist.config.defaults import former_defaults
 from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import FIELDS, Config
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
-from kg_dist.graph.options import settle_for_graph
+from kg_dist.graph.options import settle_for_graph, with_former_defaults
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
@@ -49,7 +47,7 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
     before = run.config()
     # Its default follows the number of epochs, which may grow.
     config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
-    config = with_defaults(config, _defaults_it_began_with(before, config, graph))
+    config = with_former_defaults(config, graph, before)
     config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
     config = settle_for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
@@ -61,15 +59,6 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
             f"Use train.epochs={trained_epochs} or more, or choose another --out."
         )
     return config
-
-
-def _defaults_it_began_with(before: Config, config: Config, graph: PreparedGraph) -> dict[str, Any]:
-    """Of a run that began on another kind of device, or in an earlier release. It keeps those."""
-    stored = before.flat()
-    possible = former_defaults(
-        config, graph.entity_count, graph.triple_count("train"), bool(graph.triple_count("valid"))
-    )
-    return {key: stored[key] for key, values in possible.items() if stored[key] in values}
 
 
 def is_finished_with(config: Config, run: RunFolder) -> bool:

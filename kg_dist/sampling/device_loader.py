@@ -114,6 +114,7 @@ class DeviceLoader:
         if not self._adjacency:
             return Block(entities, self._range(len(entities)), entities.new_empty(len(entities), 0))
         offsets, neighbours, relation_ids = self._adjacency
+        entities = entities[self._range(len(entities)) % (entities < filler).sum().clamp(min=1)]
         starts = offsets[entities].long()[:, None]
         degrees, slots = offsets[(entities + 1).clamp(max=filler)][:, None] - starts, self._range(fanout)
         if self._config.router.resample:

@@ -1,6 +1,7 @@
 """Batches whose shapes follow from their number of triples alone, so that a GPU can replay one recorded step.
 
-The spare seed nodes have no neighbours, and nothing refers to them or to the spare rows. So they get no gradient.
+The spare seed nodes repeat real ones, so an encoder meets nothing new in them. No loss refers to them or to the spare
+rows, so they add no gradient.
 """
 
 from typing import NamedTuple, Self
@@ -46,12 +47,13 @@ def padded(batch: Batch, capacities: Capacities) -> Batch:
     """A batch of the host's loader, in fixed shapes."""
     ids, seed_nodes, neighbours, relation_ids = batch.block
     count, spare, queries = len(seed_nodes), capacities.seed_nodes - len(seed_nodes), len(batch.anchors)
-    block = Block(
-        _filled(ids, capacities.rows, 0),
-        _filled(seed_nodes, capacities.seed_nodes, 0),
-        _filled(neighbours, capacities.seed_nodes, -1),
-        None if relation_ids is None else _filled(relation_ids, capacities.seed_nodes, -1),
-    )
+    if count:
+        repeated = torch.arange(capacities.seed_nodes) % count
+        lists = (None if part is None else part[repeated] for part in (seed_nodes, neighbours, relation_ids))
+    else:
+        fillers = zip((seed_nodes, neighbours, relation_ids), (0, -1, -1), strict=True)
+        lists = (None if part is None else _filled(part, spare, filler) for part, filler in fillers)
+    block = Block._make([_filled(ids, capacities.rows, 0), *lists])
     return batch._replace(
         block=block,
         row_count=torch.tensor(len(ids)),

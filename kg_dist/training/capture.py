@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from kg_dist.distributed.group import Group
 from kg_dist.ops.checks import described
@@ -17,7 +17,7 @@ Work = Callable[[], object]
 Recorder = Callable[[Work], Work]
 """Takes a step, and returns what replays it. It may run the step first."""
 
-# GPU kernels add in no fixed order, and Adam magnifies that for gradients near zero. A wrong step differs by about 1.
+# GPU kernels add in no fixed order, and the optimisers magnify that. A wrong step differs by about 1.
 TOLERANCE = 0.1
 _WARM_UPS, _COPIED_BYTES = 2, 2**26
 
@@ -35,9 +35,15 @@ def cuda_graph(work: Work) -> Work:
     torch.cuda.current_stream().wait_stream(side)
     if waits[-1]:  # A capture that fails can leave the stream unusable, so what is sure to fail is not tried.
         raise RuntimeError("the step waits for the GPU")
-    # The threads that prefetch, and NCCL's, go on using CUDA meanwhile.
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-        work()
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    before = generator.clone_state()
+    try:
+        # The threads that prefetch, and NCCL's, go on using CUDA meanwhile.
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            work()
+    except Exception:  # After a failed capture, torch gives back neither the stream nor the generator by itself.
+        generator.graphsafe_set_state(before)
+        raise
     return graph.replay
 
 
@@ -59,19 +65,22 @@ def checked_replay(work: Callable[[], Tensor], step: FixedStep, learner: Learner
 
     The learner and the step are left as they were.
     """
-    was_halted, group = step.is_halted.clone(), learner.group
-    buffers = [(buffer, buffer.clone()) for buffer in learner.model.buffers()]
+    was_halted, group, model = step.is_halted.clone(), learner.group, learner.model
+    buffers, memory = {name: buffer.clone() for name, buffer in model.named_buffers()}, _memory_of(model)
     step.is_halted.fill_(True)
-    positions, fault = work(), None
+    positions = work()
+    # A replay writes to the memory that it saw, and capturing would leave such a tensor without values.
+    has_moved = any(not old.is_set_to(new) for old, new in zip(memory, _memory_of(model), strict=True))
+    fault = "cannot follow a model that replaces a tensor instead of changing it in place" if has_moved else None
     replay: Work = work
     try:
-        replay = record(work)
+        replay = work if fault else record(work)
     except Exception as failure:  # CUDA, NCCL and Triton each have their own.
         fault = described(failure)
-        learner.model.zero_grad()
+        model.zero_grad()
     step.is_halted.copy_(was_halted)
-    for buffer, before in buffers:
-        buffer.copy_(before)
+    for name, buffer in model.named_buffers():
+        buffer.copy_(buffers[name])
     if not (fault := _first(group.gather(fault))):
         expected, found = (_changes(each, positions, step, learner) for each in (work, replay))
         errors = [(a - b).norm() / b.norm().clamp(min=1e-6) for a, b in zip(found, expected, strict=True)]
@@ -80,6 +89,10 @@ def checked_replay(work: Callable[[], Tensor], step: FixedStep, learner: Learner
         is_alike = error <= TOLERANCE or not all(change.isfinite().all() for change in expected)
         fault = _first(group.gather(None if is_alike else f"differs from the uncaptured one by {error:.2g}"))
     return fault or replay
+
+
+def _memory_of(model: nn.Module) -> list[Tensor]:
+    return [tensor.detach() for tensor in (*model.parameters(), *model.buffers())]
 
 
 def _first(faults: list[str | None]) -> str | None:
@@ -97,7 +110,8 @@ def _changes(work: Work, positions: Tensor, step: FixedStep, learner: Learner) -
     )
     by_row = [tensor for tensor in learner.row_optimiser[:2] if isinstance(tensor, Tensor)]
     moments = [tensor for named in learner.dense_optimiser.moments.values() for tensor in named.values()]
-    whole = [*learner.model.state_dict().values(), *moments, step.number, step.loss, step.is_halted]
+    weights = _memory_of(learner.model)
+    whole = [*moments, step.number, step.loss, step.is_halted, *weights]
 
     def state() -> list[Tensor]:
         return [*(tensor[moved] for tensor in by_row), *(tensor.clone() for tensor in whole)]
@@ -110,4 +124,7 @@ def _changes(work: Work, positions: Tensor, step: FixedStep, learner: Learner) -
         tensor[moved] = earlier
     for tensor, earlier in zip(whole, before[len(by_row) :], strict=True):
         tensor.copy_(earlier)
-    return [(later.float() - earlier.float()).flatten() for earlier, later in zip(before, after, strict=True)]
+    changes = [(later.float() - earlier.float()).flatten() for earlier, later in zip(before, after, strict=True)]
+    # Adam turns the rounding of a gradient that cancels into a whole step. Its moments show the direction without that.
+    exact = len(changes) - len(weights)
+    return [*changes[:exact], *(change.norm() for change in changes[exact:])]

@@ -21,10 +21,11 @@ from kg_dist.store.graph import PreparedGraph, WeightedTriples
 from kg_dist.training.capture import Recorder, Work, checked_replay, recorder_for
 from kg_dist.training.fixed_step import FixedStep
 from kg_dist.training.learner import Learner
+from kg_dist.training.memory import estimate
 
 # Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
 STEPS_BETWEEN_CHECKS = 16
-# Of a GPU's free memory, for the triples, and again for the neighbour lists.
+# Of the GPU's memory that the model leaves, for the triples, and again for the neighbour lists.
 _SHARE_FOR_THE_GRAPH = 0.25
 
 Checks = Generator[tuple[int, Tensor], None, None]
@@ -165,8 +166,8 @@ def choose_epochs(config: Config, graph: PreparedGraph, learner: Learner, warn: 
     group = learner.group
     if group.device.type != "cuda" or config.cluster.kernels == "eager":
         return PlannedEpochs(config, graph, learner)
-    free = torch.cuda.mem_get_info(group.device)[0]
-    if config.cluster.memory_gb:
-        free = min(free, int(config.cluster.memory_gb * 1e9) - torch.cuda.memory_allocated(group.device))
-    room = min(group.gather(int(_SHARE_FOR_THE_GRAPH * free / config.tune.trials_per_gpu)))
+    # Who draws must not depend on what else runs on the card, so this does not ask for the memory that is free now.
+    whole = (config.cluster.memory_gb or 0) * 1e9 or torch.cuda.get_device_properties(group.device).total_memory
+    spare = whole / config.tune.trials_per_gpu - estimate(graph, config).per_worker(group.size)
+    room = min(group.gather(int(_SHARE_FOR_THE_GRAPH * spare)))
     return FixedShapeEpochs(config, graph, learner, room, recorder_for(group), warn)

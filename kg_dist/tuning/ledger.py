@@ -10,7 +10,7 @@ from kg_dist.config import defaults
 from kg_dist.config.parsing import as_yaml, build_config, changed_keys, spell, with_defaults, without_unused_additions
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.graph.options import adopt_graph_options, settle_for_graph
+from kg_dist.graph.options import adopt_graph_options, settle_for_graph, with_former_defaults
 from kg_dist.graph.scope import refuse_unfit_scope
 from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
@@ -39,6 +39,8 @@ class Ledger:
             folder.forget_trials()
             self.trials = []
             folder.note(graph=graph.fingerprint, settings=self._settings(), seconds=0.0)
+        runs = (folder.trial_run(trial.number) for trial in self.trials)
+        self._first_config = next((run.config() for run in runs if run.noted("graph")), None)
         self._waiting = [trial for trial in self.trials if not trial.has_ended]
         self._began = time.monotonic() - folder.noted("seconds")
 
@@ -132,6 +134,8 @@ class Ledger:
 
     def _settled(self, point: Point) -> Config:
         config = adopt_graph_options(self.space.config(point), self.graph)
+        if self._first_config:  # So that later trials can be compared with the earlier, and those can resume.
+            config = with_former_defaults(config, self.graph, self._first_config)
         settled = settle_for_graph(config, self.graph)
         every = max(1, (settled.train.epochs - settled.pretraining_epochs) // _VALIDATIONS)
         return build_config(settled.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})

@@ -96,3 +96,11 @@ def test_a_score_that_is_not_finite_is_refused(broken):
         case.ranker.ranks(case.queries, [])
     with pytest.raises(UserError, match="NaN or infinite"):
         case.ranker.leaders(case.queries, 3, case.known()[0], None)
+
+
+def test_a_target_is_not_its_own_rival_when_it_is_encoded_with_other_rounding(monkeypatch):
+    case = Case(301, 40, 19, cpu_kernels())
+    rows = case.ranker.vectors.rows.normal_(generator=torch.Generator().manual_seed(0))
+    expected = case.ranker.ranks(case.queries, [])
+    monkeypatch.setattr(case.ranker.vectors, "lookup", lambda ids: (rows * (1 + 2e-7), ids))
+    np.testing.assert_equal(case.ranker.ranks(case.queries, []), expected)

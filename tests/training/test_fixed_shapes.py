@@ -8,7 +8,7 @@ from kg_dist_example import RelationalEncoder, TuckER
 
 import kg_dist
 from kg_dist.distributed.group import Group
-from kg_dist.extend import ProductScorer
+from kg_dist.extend import Encoder, ProductScorer
 from kg_dist.graph.queries import Queries
 from kg_dist.sampling.negatives import Corrupted
 from kg_dist.store.graph import PreparedGraph
@@ -44,7 +44,7 @@ RECORDABLE = {"cluster.kernels": "eager", "model.dropout": 0, "model.relation_dr
 
 @pytest.fixture(autouse=True)
 def own_models():
-    with registered(TuckER, RelationalEncoder, Annealed):
+    with registered(TuckER, RelationalEncoder, Annealed, Rebinding, Averaging):
         yield
 
 
@@ -177,6 +177,40 @@ def test_a_faulty_capture_falls_back_with_one_warning_and_harms_nothing(graph, r
     assert train(fallen, epochs) == train(run, fixed(config, graph, run))
     assert len(warnings) == 1 and words in warnings[0] and not epochs.is_captured
     assert_same_state(fallen, run)
+
+
+class Rebinding(Annealed):
+    name = "rebinding"
+
+    def constrain(self):
+        self.relations.data = self.relations.data.clamp(-1, 1)
+
+
+def test_a_model_that_replaces_its_tensors_is_not_captured(graph):
+    config, warnings = settled(graph, BASE | {"model.scorer": "rebinding"}), []
+    fallen, run = fresh(config, graph), fresh(config, graph)
+    train(fallen, fixed(config, graph, fallen, lambda work: pytest.fail("recorded"), warnings.append))
+    train(run, fixed(config, graph, run))
+    assert len(warnings) == 1 and "in place" in warnings[0]
+    assert_same_state(fallen, run)
+
+
+class Averaging(Encoder):
+    """It gives NaN for a seed node without neighbours."""
+
+    name = "averaging"
+
+    def forward(self, rows, block):
+        is_real = (block.neighbours >= 0)[:, :, None]
+        return (rows[block.neighbours] * is_real).sum(dim=1) / is_real.sum(dim=1)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_spare_seed_nodes_look_like_real_ones_to_an_encoder(graph, is_fed):
+    config = settled(graph, BASE | {"model.encoder": "averaging", "train.filtered_negatives": is_fed})
+    learner = fresh(config, graph)
+    train(learner, fixed(config, graph, learner))
+    assert learner.table.rows.isfinite().all()
 
 
 def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(graph, tmp_path, monkeypatch):

@@ -106,6 +106,15 @@ def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(ledger_of, space_o
         ledger_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
 
 
+def test_a_sweep_that_moves_to_a_gpu_keeps_its_batch_size(ledger_of, space_of, graph, monkeypatch):
+    monkeypatch.setattr("kg_dist.config.defaults._batch_size", lambda triples, batches, is_gpu: 128 if is_gpu else 64)
+    first = ledger_of(space_of("seed: [1, 2]"))
+    first.validated(trial := first.next_trial(), 1, 0.5, 0.3, 0.0)
+    first.folder.trial_run(trial.number).begin(first.config(trial), graph.fingerprint)
+    moved = ledger_of(space_of("seed: [1, 2]", {"cluster.gpu": True}))
+    assert [moved.config(moved.next_trial()).train.batch_size for _ in range(2)] == [64, 64]
+
+
 def test_a_sweep_from_an_earlier_run_stores_the_settings_that_release_1_did(ledger_of, tmp_path, trained):
     (tmp_path / "space.yaml").write_text("seed: [1, 2]")
     space = load_space(tmp_path / "space.yaml", None, {"train.init_from": trained}, with_earlier_options)

@@ -88,6 +88,11 @@ def count_higher(
         count = min(_CANDIDATES_AT_ONCE, len(candidates) - start)
         for at in panels:
             _score(queries, at, candidates, start, count, spare, scores)
+            for query in range(at * PANEL, (at + 1) * PANEL):
+                # An encoder may have rounded the target otherwise among the candidates.
+                own = item(target_ids, query) - first - start
+                if 0 <= own < count:
+                    scores[own * PANEL + query - at * PANEL] = bars[query]
             bar, net, broken = load_like(zero, bars, at * PANEL), load_like(zero, nets, at * PANEL), zero
             for row in range(count):
                 if allowed[np.uint64(start + row)]:
