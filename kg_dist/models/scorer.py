@@ -81,11 +81,10 @@ class Scorer(ModelModule, ScorerTraits, ABC):
         pairs = max(1, (_TERMS_AT_ONCE if queries.is_cpu else _TERMS_AT_ONCE_ON_A_GPU) // self.width)
         totals = self.summed_terms
         # Autograd would keep every pair's terms, gigabytes of them, so the backward pass works them out again.
-        compare = (
-            partial(checkpoint, totals, use_reentrant=False, preserve_rng_state=False)
-            if queries.requires_grad
-            else totals
-        )
+        # That needs the generator's state if `terms` draws, which a GPU cannot give while it captures a step.
+        is_capturing = queries.is_cuda and torch.cuda.is_current_stream_capturing()
+        again = partial(checkpoint, totals, use_reentrant=False, preserve_rng_state=not is_capturing)
+        compare = again if queries.requires_grad else totals
         rows = [
             torch.cat([compare(some, piece) for piece in candidates.split(pairs)], dim=1)
             for some in queries.split(max(1, pairs // max(1, len(candidates))))
