@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kg_dist.distributed.table import ShardedTable
-from kg_dist.store.graph import even_share
+from kg_dist.distributed.table import ShardedTable, shard_bounds
 
 _HEADROOM, _SPARE_ROWS = 1.2, 64
 
@@ -25,8 +24,7 @@ class FixedExchange:
 
     def __init__(self, table: ShardedTable) -> None:
         self._table, self._group = table, table.group
-        starts = [even_share(table.count, rank, self._group.size)[0] for rank in range(self._group.size)]
-        self._bounds = torch.tensor([*starts, table.count], device=self._group.device)
+        self._bounds = shard_bounds(table.group, table.count)
         self.capacity = 1
         """The rows that one worker can ask of another."""
 

@@ -22,6 +22,12 @@ class Request(NamedTuple):
     """Where the served rows lie in this worker's shard."""
 
 
+def shard_bounds(group: Group, count: int) -> Tensor:
+    """[workers + 1]: the first id of each worker's range, and then `count`."""
+    starts = [even_share(count, rank, group.size)[0] for rank in range(group.size)]
+    return torch.tensor([*starts, count], device=group.device)
+
+
 def plan_requests(group: Group, count: int, id_lists: Sequence[Tensor]) -> list[Request]:
     """Collective. For several fetches from a table of `count` rows, in the two exchanges that one would take.
 
@@ -29,13 +35,12 @@ def plan_requests(group: Group, count: int, id_lists: Sequence[Tensor]) -> list[
     """
     if group.size == 1:
         return [Request([len(ids)], [len(ids)], ids) for ids in id_lists]
-    starts, one_each = [even_share(count, rank, group.size)[0] for rank in range(group.size)], [1] * group.size
-    bounds = torch.tensor([*starts, count], device=group.device)
+    bounds, one_each = shard_bounds(group, count), [1] * group.size
     counts = torch.stack([torch.searchsorted(ids, bounds).diff() for ids in id_lists], dim=1)
     asked, served = torch.stack([counts, group.exchange(counts, one_each, one_each)]).cpu()
     by_owner = zip(*(ids.split(sizes) for ids, sizes in zip(id_lists, asked.T.tolist(), strict=True)), strict=True)
     sent = torch.cat([ids for lists in by_owner for ids in lists])
-    positions = group.exchange(sent, asked.sum(dim=1).tolist(), served.sum(dim=1).tolist()) - starts[group.rank]
+    positions = group.exchange(sent, asked.sum(dim=1).tolist(), served.sum(dim=1).tolist()) - bounds[group.rank]
     pieces = positions.split(served.flatten().tolist())
     return [
         Request(asked[:, at].tolist(), served[:, at].tolist(), torch.cat(pieces[at :: len(id_lists)]))

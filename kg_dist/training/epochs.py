@@ -1,7 +1,7 @@
 """The two ways through an epoch: steps that the host plans one by one, or steps of fixed shapes that a GPU replays."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
 
@@ -52,9 +52,9 @@ class Epochs(ABC):
     def close(self) -> None:  # noqa: B027
         """Frees what only training needs."""
 
-    def _triples(self, epoch: int, step: int) -> Generator[WeightedTriples, None, None]:
+    def _triples(self, epoch: int, step: int) -> Iterator[WeightedTriples]:
         batch_size, taken = self._config.train.batch_size, step % self._steps_per_epoch
-        yield from shuffled_batches(self._graph, batch_size, self._config.seed, epoch, taken)
+        return shuffled_batches(self._graph, batch_size, self._config.seed, epoch, taken)
 
     def _is_check(self, step: int) -> bool:
         return not step % STEPS_BETWEEN_CHECKS or not step % self._steps_per_epoch
