@@ -10,14 +10,14 @@ RELATIONS, ROWS_AT_ONCE = 500, 1_000_000
 
 
 def generated(
-    folder: Path, rows: int, rows_per_entity: int = 10, hub: bool = False, has_attributes: bool = False
+    folder: Path, rows: int, rows_per_entity: int = 10, hub: bool = False, has_extra_columns: bool = False
 ) -> Path:
     """Every entity heads one row. Other ends follow a power law, under which a hundredth of them take a fifth.
 
     hub: instead, each row links one entity to another that no other row names.
     has_attributes: a weight, a date within ten years, and a truth value follow each triple.
     """
-    kind = ("hub" if hub else "skewed") + "-attributes" * has_attributes
+    kind = ("hub" if hub else "skewed") + "-attributes" * has_extra_columns
     file, entities = folder / f"{kind}-{rows}-{rows_per_entity}.tsv", rows // rows_per_entity
     if not file.exists():
         random = np.random.default_rng(0)
@@ -32,7 +32,7 @@ def generated(
                 labels = ids.select(
                     h=pl.format("/entity/Q{}", "h"), r=pl.format("/relation/P{}", "r"), t=pl.format("/entity/Q{}", "t")
                 )
-                if has_attributes:
+                if has_extra_columns:
                     weight, day, truth = np.random.default_rng(start).random((3, len(numbers)))
                     dates = np.datetime64("2010-01-01") + (3650 * day).astype(int)
                     labels = labels.with_columns(weight=(0.1 + weight).round(3), date=dates, truth=truth > 0.02)

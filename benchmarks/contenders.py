@@ -18,16 +18,16 @@ from kg_dist.distributed.table import ShardedTable
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
-from kg_dist.graph.options import settle_for_graph
+from kg_dist.graph.options import resolve_for_graph
 from kg_dist.models.base import ModelContext
 from kg_dist.models.products import DistMult
 from kg_dist.ops.catalogue import cpu_kernels
-from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
 from kg_dist.training.epochs import PlannedEpochs
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 DIM, BATCH_SIZE, NEGATIVES = 100, 1024, 512
 
@@ -44,22 +44,22 @@ class Ours:
     """The steps of `kg-dist train` in this process, without its checkpoints."""
 
     def __init__(self, graph: PreparedGraph, options: dict[str, Any], group: Group | None = None) -> None:
-        self.config = settle_for_graph(build_config(options), graph)
-        self._graph, self._learner, self._epoch = graph, Learner(self.config, graph, group or Group()), 0
-        self._learner.initialise()
+        self.config = resolve_for_graph(build_config(options), graph)
+        self._graph, self._trainer, self._epoch = graph, Trainer(self.config, graph, group or Group()), 0
+        self._trainer.initialise()
 
     def turn(self, steps: int | None = None) -> float:
         """Trains an epoch or its first steps, and returns its seconds: reading, shuffling and sampling too."""
         started, self._epoch = time.perf_counter(), self._epoch + 1
-        self._learner.begin_epoch(self._epoch)
+        self._trainer.begin_epoch(self._epoch)
         first = (self._epoch - 1) * steps_per_epoch(self._graph, self.config.train.batch_size)
-        for step, _ in PlannedEpochs(self.config, self._graph, self._learner).train(self._epoch, first):
+        for step, _ in PlannedEpochs(self.config, self._graph, self._trainer).train(self._epoch, first):
             if steps and step - first >= steps:
                 return (time.perf_counter() - started) * steps / (step - first)
         return time.perf_counter() - started
 
     def mrr(self, task: RankingTask) -> float:
-        return mean_reciprocal_rank(task.rank(self._learner.predictor()).filtered)
+        return mean_reciprocal_rank(task.rank(self._trainer.predictor()).filtered)
 
     def ranking_seconds(self) -> float:
         """For the whole test split: reading it, encoding the entities, finding the filter and ranking."""
@@ -70,7 +70,7 @@ class Ours:
     def evaluation_seconds(self) -> float:
         """What `eval_triples_per_second` counts: all the figures of valid and test, with the entities' encoding."""
         started = time.perf_counter()
-        evaluator = Evaluator(self.config, self._graph, self._learner.predictor())
+        evaluator = Evaluator(self.config, self._graph, self._trainer.predictor())
         for name in ("valid", "test"):
             evaluator.split(name)
         return time.perf_counter() - started

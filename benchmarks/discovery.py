@@ -13,13 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from attributes import TRIPLE, file_of, read
 from common import generated
+from extra_columns import TRIPLE, file_of, read
 from rules_cost import SMALL_EMBEDDING
 
 import kg_dist
 
-WRONG_SHARE = 0.03
+WRONG_FRACTION = 0.03
 
 
 def true_triples(graph: Path, *splits: str) -> pl.DataFrame:
@@ -35,8 +35,8 @@ def discover(folder: Path, graph: Path) -> None:
     unseen = set(true_triples(graph, "valid", "test").rows())
     found = found.with_columns(is_true=pl.Series([row in unseen for row in found.select(TRIPLE).rows()]))
     for first, stop in [(0, 300), *itertools.pairwise([0, 100, 300, 600, 1000, 3000])]:
-        said, share = found[first:stop].select(pl.mean("probability", "is_true")).row(0)
-        print(f"{first + 1} to {stop}: probability {said:.2f}, found {share:.2f}.")
+        said, fraction = found[first:stop].select(pl.mean("probability", "is_true")).row(0)
+        print(f"{first + 1} to {stop}: probability {said:.2f}, found {fraction:.2f}.")
 
 
 def scale(folder: Path) -> None:
@@ -50,7 +50,7 @@ def audit(folder: Path, graph: Path) -> None:
     """A wrong triple is a true one whose tail is drawn evenly from its relation's different tails."""
     true, random = true_triples(graph, "train", "valid", "test"), np.random.default_rng(0)
     count, tails = (
-        round(WRONG_SHARE * len(true)),
+        round(WRONG_FRACTION * len(true)),
         dict(true.group_by("relation").agg(pl.col("tail").unique().sort()).rows()),
     )
     drawn = true[random.integers(len(true), size=5 * count)]

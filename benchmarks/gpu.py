@@ -18,13 +18,13 @@ from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, parse_assignments
 from kg_dist.config.schema import Config
 from kg_dist.distributed.group import Group
-from kg_dist.graph.options import adopt_graph_options, settle_for_graph
-from kg_dist.store.graph import PreparedGraph, WeightedTriples, even_share
+from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
+from kg_dist.store.graph import PreparedGraph, WeightedTriples, shard_range
 from kg_dist.store.run import RunFolder
+from kg_dist.training.diagnostics.pace import measure_pace
 from kg_dist.training.epochs import PlannedEpochs, choose_epochs
 from kg_dist.training.job import TrainingJob
-from kg_dist.training.learner import Learner
-from kg_dist.training.pace import measure_pace
+from kg_dist.training.step import Trainer
 from kg_dist.training.worker import work_alone
 
 # The work for which GE2 publishes its speed on Freebase.
@@ -49,18 +49,18 @@ class GeneratedGraph:
         return range(self.partitions)[:2]
 
     def training_part(self, part: int) -> WeightedTriples:
-        first, stop = even_share(self.triple_count("train"), part, self.partitions)
-        shares = np.random.default_rng(part).random((stop - first, 3)) ** 3
-        return WeightedTriples((shares * [self.entity_count, self.relation_count, self.entity_count]).astype(np.int64))
+        first, stop = shard_range(self.triple_count("train"), part, self.partitions)
+        shards = np.random.default_rng(part).random((stop - first, 3)) ** 3
+        return WeightedTriples((shards * [self.entity_count, self.relation_count, self.entity_count]).astype(np.int64))
 
 
 def steps(config: Config, graph: PreparedGraph, with_planned: bool) -> None:
-    learner = Learner(config, graph, Group(device=torch.device("cuda:0" if config.cluster.gpu else "cpu")))
-    learner.table.rows.normal_(0, 0.1)
-    with closing(choose_epochs(config, graph, learner, print)) as epochs:
-        print(f"Batches of {config.train.batch_size:,}: {measure_pace(config, graph, learner, epochs)}.", flush=True)
+    trainer = Trainer(config, graph, Group(device=torch.device("cuda:0" if config.cluster.gpu else "cpu")))
+    trainer.table.rows.normal_(0, 0.1)
+    with closing(choose_epochs(config, graph, trainer, print)) as epochs:
+        print(f"Batches of {config.train.batch_size:,}: {measure_pace(config, graph, trainer, epochs)}.", flush=True)
     if with_planned:
-        print(f"Planned by the host: {measure_pace(config, graph, learner, PlannedEpochs(config, graph, learner))}.")
+        print(f"Planned by the host: {measure_pace(config, graph, trainer, PlannedEpochs(config, graph, trainer))}.")
 
 
 def run(config: Config, graph: PreparedGraph) -> None:
@@ -78,7 +78,7 @@ def main(part: str, source: str, options: dict[str, Any]) -> None:
         config = defaults.for_training(build_config(LARGE | options), graph.entity_count, graph.triple_count("train"))
     else:
         graph = PreparedGraph(Path(source).absolute())
-        config = settle_for_graph(adopt_graph_options(build_config(options), graph), graph)
+        config = resolve_for_graph(adopt_graph_options(build_config(options), graph), graph)
     run(config, graph) if part == "run" else steps(config, graph, with_planned=part == "steps")
 
 

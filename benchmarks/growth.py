@@ -22,9 +22,9 @@ from kg_dist.store.graph import COLUMNS
 GRAPH, LONG, SHORT, BINS = "codex-s", 30, 6, 10
 
 
-def calibration_error(chances: pl.Series, truths: pl.Series) -> float:
+def calibration_error(probabilities: pl.Series, truths: pl.Series) -> float:
     """The mean gap between chance and frequency, in bins of equal width that weigh as much as they hold."""
-    table = pl.DataFrame({"chance": chances, "true": truths}).drop_nulls()
+    table = pl.DataFrame({"chance": probabilities, "true": truths}).drop_nulls()
     gaps = table.group_by((pl.col("chance") * BINS).floor().alias("bin")).agg(
         gap=(pl.col("chance") - pl.col("true")).sum().abs()
     )
@@ -53,10 +53,10 @@ def main(folder: Path, options: dict[str, Any]) -> None:
         valid, test = (run.metrics[split]["filtered"]["mrr"] for split in ("valid", "test"))
         print(f"{name}, {case['train.epochs']} epochs: MRR {valid:.4f} on valid and {test:.4f} on test.", flush=True)
     test = rows.filter(split="test")
-    chances = kg_dist.load(run).score(test.select(COLUMNS))["calibrated_score"]
-    error = calibration_error(chances, test["true"])
+    probabilities = kg_dist.load(run).score(test.select(COLUMNS))["calibrated_score"]
+    error = calibration_error(probabilities, test["true"])
     print(
-        f"Calibration error {error:.3f}, on the {chances.count():,} of {len(test):,} test triples that have a chance."
+        f"Calibration error {error:.3f}, on the {probabilities.count():,} of {len(test):,} test triples that have a chance."
     )
 
 

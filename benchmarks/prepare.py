@@ -81,8 +81,8 @@ def hub(folder: Path) -> None:
     )
 
 
-def attributes(folder: Path) -> None:
-    plain, marked = generated(folder, 100_000_000), generated(folder, 100_000_000, has_attributes=True)
+def extra_columns(folder: Path) -> None:
+    plain, marked = generated(folder, 100_000_000), generated(folder, 100_000_000, has_extra_columns=True)
     options = "input.weight=3", "input.time=4", "input.truth=5", "split.by=time"
     with_them, without = prepare(marked, *options), prepare(plain)
     sides = f"{describe('with', (with_them,))}; {describe('without', (without,))}"
@@ -99,6 +99,6 @@ def line(folder: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    for part in (speed, scale, hub, line, attributes):
+    for part in (speed, scale, hub, line, extra_columns):
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
             part(Path(sys.argv[1]))

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 import kg_dist
 from kg_dist.config.parsing import parse_assignments
-from kg_dist.inference.explanations import routing_weights
+from kg_dist.inference.explain.explanations import routing_weights
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.builtin import ROLES, builtin_links
 

@@ -20,9 +20,9 @@ from common import generated, spread
 import kg_dist
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.graph.queries import Queries
+from kg_dist.inference.explain.reasons import reasons_for
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.inference.reasons import reasons_for
 
 TURNS, QUERIES = 5, 200
 SMALL_EMBEDDING = {
@@ -57,7 +57,7 @@ def reasoning(run: Path) -> Work:
 
     def work() -> None:
         for one in (slice(at, at + 1) for at in range(QUERIES)):
-            model.reasoner.evidence(queries.take(one), listed[one], length // 3, lambda _: None)
+            model.rule_features.features(queries.take(one), listed[one], length // 3, lambda _: None)
             reasons_for(model, triples[one], 1)
 
     return work

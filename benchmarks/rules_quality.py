@@ -75,11 +75,11 @@ def reversed_triples(run: Path, relation: str) -> None:
     model = kg_dist.load(run)
     for split in ("train", "test"):
         true = triples_of(run, split).filter(relation=relation)
-        shares = [
+        fractions = [
             model.score(each)["above_threshold"].sum() / len(true)
             for each in (true, [row[::-1] for row in true.rows()])
         ]
-        print(f"Of {len(true):,} in {split}, {shares[0]:.1%} pass as they are, and {shares[1]:.1%} reversed.")
+        print(f"Of {len(true):,} in {split}, {fractions[0]:.1%} pass as they are, and {fractions[1]:.1%} reversed.")
 
 
 if __name__ == "__main__":

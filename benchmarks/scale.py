@@ -29,14 +29,14 @@ from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, parse_assignments
 from kg_dist.core.events import Event, Steps
 from kg_dist.distributed.group import Group
-from kg_dist.distributed.scheduling import settle_on_cpus
+from kg_dist.distributed.scheduling import pin_to_cpus
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training.conclusion import conclude
+from kg_dist.training.diagnostics.memory import estimate
+from kg_dist.training.finalisation import finalise
 from kg_dist.training.job import Stopped, TrainingJob
-from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
-from kg_dist.training.memory import estimate
+from kg_dist.training.step import Trainer
 
 SMALL, LARGE, TRIPLES_PER_ENTITY = 1_000_000, 10_000_000, 4
 STEPS_PER_TURN, TURNS = 64, 16
@@ -58,7 +58,7 @@ def worker(rank: int, workers: int, job: TrainingJob, baton: Barrier) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{job.run}/meeting", world_size=workers, rank=rank)
-    settle_on_cpus(group := Group.from_torch_distributed(), threads=1)
+    pin_to_cpus(group := Group.from_torch_distributed(), threads=1)
     pauses: list[float] = []
 
     def pause(event: Event) -> None:
@@ -68,13 +68,13 @@ def worker(rank: int, workers: int, job: TrainingJob, baton: Barrier) -> None:
             pauses.append(time.perf_counter())
 
     graph = PreparedGraph(job.graph)
-    learner = Learner(job.config, graph, group)
-    loop = TrainingLoop(job.config, graph, RunFolder(job.run), learner, pause, lambda: len(pauses) > TURNS)
+    trainer = Trainer(job.config, graph, group)
+    loop = TrainingLoop(job.config, graph, RunFolder(job.run), trainer, pause, lambda: len(pauses) > TURNS)
     with suppress(Stopped):
         loop.run()
     Path(f"{job.run}/checkpoint-seconds-{rank}").write_text(json.dumps(time.perf_counter() - pauses[-1]))
     loop.progress.history.append({"seconds": loop.progress.seconds})
-    conclude(job, graph, learner, loop, 1, pause)
+    finalise(job, graph, trainer, loop, 1, pause)
     dist.destroy_process_group()
 
 

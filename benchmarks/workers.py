@@ -20,7 +20,7 @@ from contenders import Ours, prepared
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.config.parsing import parse_assignments
 from kg_dist.distributed.group import Group
-from kg_dist.distributed.scheduling import settle_on_cpus
+from kg_dist.distributed.scheduling import pin_to_cpus
 from kg_dist.store.graph import PreparedGraph
 
 TURNS = 5
@@ -30,7 +30,7 @@ def worker(rank: int, folder: Path, options: dict[str, str]) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder.parent}/meeting", world_size=2, rank=rank)
-    settle_on_cpus(group := Group.from_torch_distributed(), threads=1)
+    pin_to_cpus(group := Group.from_torch_distributed(), threads=1)
     graph = PreparedGraph(folder)
     alone, together = Ours(graph, options), Ours(graph, options, group)
 

@@ -112,16 +112,16 @@ def tune(
     settings = searched.for_preparation()
     if settings.cluster.engine == "local":
         raise UserError("A sweep runs under Ray Tune, so it cannot have cluster.engine=local. Drop that.")
-    from kg_dist.tuning.ledger import Ledger
     from kg_dist.tuning.outputs import write_outputs
+    from kg_dist.tuning.trial_store import TrialStore
 
     with stages.opened(SweepFolder, inputs, out, settings, entities) as (engine, folder, graph):
-        ledger = Ledger(folder, graph, searched)
+        trial_store = TrialStore(folder, graph, searched)
         try:
-            stages.run_trials(engine, settings, ledger)
+            stages.run_trials(engine, settings, trial_store)
         finally:
-            trials = write_outputs(folder, searched, ledger.trials) if ledger.trials else None
-        _finish(engine, ledger.promote_best(), graph, folder.best, folder.folder)
+            trials = write_outputs(folder, searched, trial_store.trials) if trial_store.trials else None
+        _finish(engine, trial_store.promote_best(), graph, folder.best, folder.folder)
     log.info("Results are in %s", folder.folder)
     assert trials is not None
     return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
@@ -175,16 +175,16 @@ def evaluate(
     ranks: a Parquet file to write each triple's ranks to.
     links: facts to add to the graph first. graph: facts to take its place, whose entities are then the candidates.
     """
-    from kg_dist.core.events import shares_as_stage
-    from kg_dist.inference.evaluation import evaluate_model
+    from kg_dist.core.events import stage_progress
     from kg_dist.inference.model import Model
+    from kg_dist.inference.outputs.evaluation import evaluate_model
     from kg_dist.runs.progress import shown_progress
 
     ranks_file = None if ranks is None else output_file(ranks)
     model = (run if isinstance(run, Model) else load(run))._loaded
     with shown_progress() as progress:
         return evaluate_model(
-            model, triples, options or {}, ranks_file, links, graph, shares_as_stage(progress, "Evaluating")
+            model, triples, options or {}, ranks_file, links, graph, stage_progress(progress, "Evaluating")
         )
 
 
@@ -195,7 +195,7 @@ def compare(runs: Sequence[Location]) -> pl.DataFrame:
     Columns: run, mrr, and against the first run difference, difference_low and difference_high, a paired 95% interval.
     The options that differ follow. So do seeds, seed_mean and seed_spread, if some runs differ only in the seed.
     """
-    from kg_dist.inference.comparison import compare_runs
+    from kg_dist.inference.outputs.comparison import compare_runs
 
     return compare_runs(
         [locate(each) for each in runs] if isinstance(runs, Iterable) and not isinstance(runs, str) else []
@@ -234,10 +234,10 @@ def report(run: Location) -> AnyPath:
 def load(run: Location) -> "Model":
     """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner."""
     with own_settings():
-        from kg_dist.inference.model import Host, Model, Recipe
+        from kg_dist.inference.model import Host, Model, ModelSource
         from kg_dist.store.model import StoredModel
 
-        return Model._made(Recipe(StoredModel(locate(run))), Host(output_folder, map_batches))
+        return Model._made(ModelSource(StoredModel(locate(run))), Host(output_folder, map_batches))
 
 
 def _finish(

@@ -9,12 +9,12 @@ from kg_dist.training.epochs import FixedShapeEpochs
 EVERYTHING_FITS = 2**40
 
 
-def use_fixed_shapes(set_attribute, room=EVERYTHING_FITS, record=None):
+def use_fixed_shapes(set_attribute, free_bytes=EVERYTHING_FITS, record=None):
     """Returns a list, to which each run adds its epochs."""
     made = []
 
-    def choose(config, graph, learner, warn):
-        made.append(FixedShapeEpochs(config, graph, learner, room, record, warn))
+    def choose(config, graph, trainer, warn):
+        made.append(FixedShapeEpochs(config, graph, trainer, free_bytes, record, warn))
         return made[-1]
 
     set_attribute("kg_dist.training.loop.choose_epochs", choose)

@@ -20,7 +20,7 @@ from kg_dist.core.paths import locate
 from kg_dist.distributed import vectors
 from kg_dist.extend import register
 from kg_dist.graph.blocks import build_block
-from kg_dist.graph.options import settle_for_graph
+from kg_dist.graph.options import resolve_for_graph
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER
@@ -98,9 +98,9 @@ def labelled(graph, *splits, true=True):
     return sorted((entities[h], relations[r], entities[t]) for part in parts for h, r, t in part)
 
 
-def settled(graph, options):
+def resolved(graph, options):
     config = build_config(options)
-    return settle_for_graph(config, graph)
+    return resolve_for_graph(config, graph)
 
 
 def build_scorer(config, relation_counts, kernels=EAGER):

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from formulas import expected_score
-from helpers import against_all, build_scorer, entity_labels, history, labelled, settled
+from helpers import against_all, build_scorer, entity_labels, history, labelled, resolved
 
 import kg_dist
 from kg_dist.config.parsing import choices
 from kg_dist.config.registry import SCORERS
 from kg_dist.distributed.group import Group
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 
 class PairSuite:
@@ -33,7 +33,7 @@ class PairSuite:
         return kg_dist.train(graph.folder, out=tmp_path_factory.mktemp("run"), options=options)
 
     def random_scorer(self, graph, more):
-        config = settled(graph, self.options({"model.scale": 1.5, **more}))
+        config = resolved(graph, self.options({"model.scale": 1.5, **more}))
         scorer = build_scorer(config, graph.relation_counts()).eval().requires_grad_(False)
         torch.manual_seed(0)
         for parameter in scorer.parameters():
@@ -76,13 +76,13 @@ class PairSuite:
     @pytest.mark.parametrize("loss", choices("train.loss"))
     def test_every_loss_and_corruption_descends_and_moves_every_parameter(self, graph, loss, corruption):
         more = {"train.loss": loss, "train.corruption": corruption, "transparse.warm_epochs": 0}
-        learner = Learner(settled(graph, self.options(more)), graph, Group())
-        learner.initialise()
-        learner.begin_epoch(1)
-        parameters = [learner.table.rows, *learner.model.parameters()]
+        trainer = Trainer(resolved(graph, self.options(more)), graph, Group())
+        trainer.initialise()
+        trainer.begin_epoch(1)
+        parameters = [trainer.table.rows, *trainer.model.parameters()]
         before = [parameter.clone() for parameter in parameters]
         losses = [
-            learner.step(learner.loader.batch(graph.triple_part("train", 0)[:32], 0), 0.005).item() for _ in range(4)
+            trainer.step(trainer.loader.batch(graph.triple_part("train", 0)[:32], 0), 0.005).item() for _ in range(4)
         ]
         assert losses[-1] < losses[0]
         assert not any(map(torch.equal, before, parameters))

@@ -8,7 +8,7 @@ import typer
 
 from kg_dist.cli import querying, training
 from kg_dist.cli.messages import show_messages
-from kg_dist.core.errors import UserError, as_obstacle
+from kg_dist.core.errors import UserError, as_infrastructure_error
 
 log = logging.getLogger(__name__)
 
@@ -28,5 +28,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(args=arguments, prog_name="kg-dist")
     except (UserError, OSError) as error:
-        log.error("%s", as_obstacle(error) if isinstance(error, OSError) else error)
+        log.error("%s", as_infrastructure_error(error) if isinstance(error, OSError) else error)
         sys.exit(2)

@@ -159,7 +159,7 @@ def self_check(
     graphs, options = split_arguments(arguments, None)
     if len(graphs) > 1:
         raise UserError(f"Give one prepared graph or none, not {len(graphs)}.")
-    from kg_dist.training.self_check import Finding, check_device
+    from kg_dist.training.diagnostics.self_check import Finding, check_device
 
     findings = check_device(graphs[0] if graphs else None, options)
     print_records([finding._asdict() for finding in findings], Finding._fields, form)
@@ -191,7 +191,7 @@ def _print_run(finished: "Run", form: Format) -> None:
         log.info("No triples were held out, so there are no metrics.")
     _print_metrics(results, form, detailed=False)
     if form == Format.TABLE:
-        from kg_dist.inference.examples import example_predictions
+        from kg_dist.inference.answers.examples import example_predictions
         from kg_dist.inference.loaded import LoadedModel
 
         if (examples := example_predictions(LoadedModel(finished.folder))) is not None:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kg_dist.config.schema import ClusterOptions, Config
-from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.errors import InfrastructureError, UserError
 
 _MOST_THREADS = 8
 
@@ -31,7 +31,7 @@ def refuse_unusable_gpus(where: str) -> None:
     import torch
 
     if torch.cuda.device_count() and not torch.cuda.is_available():
-        raise Obstacle(
+        raise InfrastructureError(
             f"torch cannot use the GPUs of {where}. It needs an NVIDIA driver for CUDA {torch.version.cuda}, which "
             "`nvidia-smi` shows. Upgrade the driver, or install a torch that was built for its CUDA version."
         )

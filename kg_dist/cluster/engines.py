@@ -19,12 +19,12 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.preparation.tasks import Item, Result, Tasks
 from kg_dist.store.run import RunFolder
+from kg_dist.training.diagnostics.memory import estimate
 from kg_dist.training.job import Stopped, TrainingJob
-from kg_dist.training.memory import estimate
 
 if TYPE_CHECKING:
     from kg_dist.inference.loaded import LoadedModel
-    from kg_dist.tuning.ledger import Ledger
+    from kg_dist.tuning.trial_store import TrialStore
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Engine:
         report: Report,
         is_stopping: Callable[[], bool],
     ) -> None:
-        """config: with every default settled. threads: from `place_workers`."""
+        """config: with every default resolved. threads: from `place_workers`."""
         job = TrainingJob(config, graph, run.folder, self._kind)
         if job.engine == "local":
             from kg_dist.training.worker import work_alone
@@ -115,22 +115,22 @@ class Engine:
             tasks.begin(folder)
             yield from tasks.each(None, task, items)
 
-    def place_trials(self, ledger: "Ledger") -> tuple[int, int]:
+    def place_trials(self, trial_store: "TrialStore") -> tuple[int, int]:
         """How many trials run at once, and each worker's threads."""
-        config, most = ledger.shared, defaults.most_trials(ledger.shared)
+        config, most = trial_store.shared, defaults.most_trials(trial_store.shared)
         if self._on_cluster:
             return place_trials(config, machines(), "the cluster", True, most)
         if not self._options.gpu:
             workers = self._options.workers
-            largest = max(estimate(ledger.graph, each).peak(workers) for each in ledger.sample_configs())
+            largest = max(estimate(trial_store.graph, each).peak(workers) for each in trial_store.sample_configs())
             most = min(most, machine_memory() // (workers * largest))
         return place_trials(config, [this_machine(self._options.gpu)], "this machine", False, most)
 
-    def sweep(self, ledger: "Ledger", at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
+    def sweep(self, trial_store: "TrialStore", at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
         from kg_dist.cluster.ray_tune import tune_on_ray
 
         log.info("Running trials under Ray Tune, %d at a time.", at_once)
-        tune_on_ray(ledger, at_once, threads, is_stopping)
+        tune_on_ray(trial_store, at_once, threads, is_stopping)
 
 
 def map_batches(

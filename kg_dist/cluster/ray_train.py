@@ -12,7 +12,7 @@ from kg_dist.cluster.restarts import UNEXPLAINED, Restarts
 from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.cluster.visibility import leave_proof, require_here
 from kg_dist.config.registry import register_all, registered
-from kg_dist.core.errors import Outage, UserError, as_obstacle
+from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
 from kg_dist.core.events import Event, Note, Report, Steps
 from kg_dist.core.paths import AnyPath, ObjectPath
 from kg_dist.store.files import MANIFEST
@@ -125,7 +125,7 @@ class _Supervisor:
             RunFolder(job.run).scratch,
         )
 
-        class TellOfLosses(UserCallback):
+        class LossReporter(UserCallback):
             def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
                 # The others fail only because they lose their peer.
                 errors = sorted(worker_exceptions.values(), key=lambda error: "died" not in str(error))
@@ -149,7 +149,7 @@ class _Supervisor:
             run_config=RunConfig(
                 **storage_in(scratch),
                 failure_config=FailureConfig(max_failures=options.restarts, max_preemption_failures=options.restarts),
-                callbacks=[TellOfLosses()],
+                callbacks=[LossReporter()],
             ),
         )
         try:
@@ -177,22 +177,22 @@ def _worker(arguments: dict[str, Any]) -> None:
     import torch
 
     from kg_dist.distributed.group import Group
-    from kg_dist.distributed.scheduling import settle_on_cpus
+    from kg_dist.distributed.scheduling import pin_to_cpus
     from kg_dist.training.worker import work
 
     torch.set_num_threads(arguments["threads"])
     register_all(arguments["models"])
     supervisor, group = arguments["supervisor"], Group.from_torch_distributed(ray.train.torch.get_device())
-    is_time_to_tell, is_time_to_ask = _now_and_then(), _now_and_then()
+    is_time_to_report, is_time_to_ask = _now_and_then(), _now_and_then()
 
     def post(message: Message) -> None:
-        if not isinstance(message, Steps) or is_time_to_tell():
+        if not isinstance(message, Steps) or is_time_to_report():
             ray.get(supervisor.post.remote(message))
 
     def is_stopping() -> bool:
         return group.is_rank_zero and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
 
-    settle_on_cpus(group, arguments["threads"])
+    pin_to_cpus(group, arguments["threads"])
     if group.is_rank_zero:
         post(_Started())
     try:
@@ -203,7 +203,7 @@ def _worker(arguments: dict[str, Any]) -> None:
     except Stopped:
         pass
     except (UserError, OSError) as error:
-        refusal = error if isinstance(error, UserError) else as_obstacle(error)
+        refusal = error if isinstance(error, UserError) else as_infrastructure_error(error)
         # No restart would mend the others, so the watcher ends the run when it reads one.
         post(_Lost(str(refusal).partition(". ")[0]) if isinstance(refusal, Outage) else refusal)
         raise

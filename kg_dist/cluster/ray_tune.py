@@ -20,32 +20,36 @@ from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
 from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import Obstacle, UserError, as_obstacle
+from kg_dist.core.errors import InfrastructureError, UserError, as_infrastructure_error
 from kg_dist.core.events import Report
 from kg_dist.core.paths import AnyPath, remove_folder
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.training.job import TrainingJob
-from kg_dist.tuning.ledger import Ledger
 from kg_dist.tuning.trial import train_trial
+from kg_dist.tuning.trial_store import TrialStore
 
 _ONE_IN = 4
 _QUIET = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "TUNE_WARN_THRESHOLD_S": "1e9"}
 
 
-def tune_on_ray(ledger: Ledger, at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
+def tune_on_ray(trial_store: TrialStore, at_once: int, threads: int, is_stopping: Callable[[], bool]) -> None:
     """Ctrl-C must come through `is_stopping`: Tune would leave its actors running if an exception passed through it."""
-    options, scratch = ledger.shared.cluster, ledger.folder.scratch
+    options, scratch = trial_store.shared.cluster, trial_store.folder.scratch
     if options.workers == 1:
-        resources = {"CPU": threads, "GPU": options.gpu / ledger.shared.tune.trials_per_gpu}
+        resources = {"CPU": threads, "GPU": options.gpu / trial_store.shared.tune.trials_per_gpu}
     else:
         # Ray Train places the workers, for which a CPU held here might leave no room. Tune insists on some resource.
         resources = {"memory": 2**20}
     trainable = partial(
-        _trial, ledger.folder.folder, ledger.graph.folder, threads, registered(ledger.space.model_names())
+        _trial,
+        trial_store.folder.folder,
+        trial_store.graph.folder,
+        threads,
+        registered(trial_store.space.model_names()),
     )
-    keeper = _Keeper(ledger, is_stopping)
+    keeper = _Keeper(trial_store, is_stopping)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     try:
         with (
@@ -56,8 +60,8 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int, is_stopping: Callabl
             tune.Tuner(
                 tune.with_resources(lambda config: trainable(config), tune.PlacementGroupFactory([resources])),
                 tune_config=tune.TuneConfig(
-                    search_alg=ConcurrencyLimiter(_FromLedger(ledger), at_once),
-                    scheduler=_Halving(ledger),
+                    search_alg=ConcurrencyLimiter(_FromTrialStore(trial_store), at_once),
+                    scheduler=_Halving(trial_store),
                     num_samples=-1,
                     reuse_actors=True,
                 ),
@@ -71,23 +75,23 @@ def tune_on_ray(ledger: Ledger, at_once: int, threads: int, is_stopping: Callabl
             ).fit()
     finally:
         remove_folder(scratch)
-    if keeper.obstacle:
-        raise keeper.obstacle
-    ledger.note_time()
+    if keeper.infrastructure_error:
+        raise keeper.infrastructure_error
+    trial_store.note_time()
     if is_stopping():
         raise KeyboardInterrupt
     if keeper.is_stalled():
         raise unplaced(f"a trial with {threads} CPUs{' and a GPU' * options.gpu}", options)
 
 
-class _FromLedger(Searcher):
-    def __init__(self, ledger: Ledger) -> None:
+class _FromTrialStore(Searcher):
+    def __init__(self, trial_store: TrialStore) -> None:
         super().__init__(metric="mrr", mode="max")
-        self._ledger = ledger
+        self._trial_store = trial_store
 
     def suggest(self, trial_id: str) -> Any:
-        if trial := self._ledger.next_trial():
-            return {"number": trial.number, "options": self._ledger.config(trial).model_dump_json()}
+        if trial := self._trial_store.next_trial():
+            return {"number": trial.number, "options": self._trial_store.config(trial).model_dump_json()}
         return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -97,17 +101,17 @@ class _FromLedger(Searcher):
 class _Halving(ASHAScheduler):
     """ASHA over the share of training done, which knows the trials from before a resumption and spares the defaults."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, trial_store: TrialStore) -> None:
         # Tune may report a share of 1 a second time, so the limit lies beyond it.
-        limits: Any = {"max_t": 1.001, "grace_period": ledger.shared.tune.grace, "reduction_factor": _ONE_IN}
+        limits: Any = {"max_t": 1.001, "grace_period": trial_store.shared.tune.grace, "reduction_factor": _ONE_IN}
         super().__init__("done_share", "mrr", "max", **limits)
-        self._ledger = ledger
-        for trial in ledger.trials:
+        self._trial_store = trial_store
+        for trial in trial_store.trials:
             for done, mrr in trial.curve:
                 self._judge(trial, {"done_share": done, "mrr": mrr})
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        ours = self._ledger.trials[trial.config["number"]]
+        ours = self._trial_store.trials[trial.config["number"]]
         decision = self._judge(ours, result)
         return self.CONTINUE if ours.is_default else decision
 
@@ -121,9 +125,9 @@ class _Halving(ASHAScheduler):
 class _Keeper(tune.Callback, tune.Stopper):
     """Passes what happens on to the ledger, and ends a sweep that is out of time or cannot go on."""
 
-    def __init__(self, ledger: Ledger, is_stopping: Callable[[], bool]) -> None:
-        self._ledger, self._is_stopping, self._last_busy = ledger, is_stopping, time.monotonic()
-        self.obstacle: Obstacle | None = None
+    def __init__(self, trial_store: TrialStore, is_stopping: Callable[[], bool]) -> None:
+        self._trial_store, self._is_stopping, self._last_busy = trial_store, is_stopping, time.monotonic()
+        self.infrastructure_error: InfrastructureError | None = None
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
         if any(trial.status == trial.RUNNING for trial in trials):
@@ -131,36 +135,43 @@ class _Keeper(tune.Callback, tune.Stopper):
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
         if "obstacle" in result:
-            self.obstacle = Obstacle(result["obstacle"])
+            self.infrastructure_error = InfrastructureError(result["obstacle"])
         elif "failure" in result:
-            self._tell(self._ledger.end, trial, result["failure"])
+            self._on_progress(self._trial_store.end, trial, result["failure"])
         else:
-            self._tell(
-                self._ledger.validated, trial, *map(result.get, ("epoch", "done_share", "mrr", "time_this_iter_s"))
+            self._on_progress(
+                self._trial_store.validated, trial, *map(result.get, ("epoch", "done_share", "mrr", "time_this_iter_s"))
             )
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._tell(self._ledger.end, trial)
+        self._on_progress(self._trial_store.end, trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        self._tell(self._ledger.end, trial, "Its process or its node died, and cluster.restarts are used up.")
+        self._on_progress(
+            self._trial_store.end, trial, "Its process or its node died, and cluster.restarts are used up."
+        )
 
     def is_stalled(self) -> bool:
-        return time.monotonic() - self._last_busy > 60 * self._ledger.shared.cluster.wait_minutes
+        return time.monotonic() - self._last_busy > 60 * self._trial_store.shared.cluster.wait_minutes
 
     def stop_all(self) -> bool:
-        return bool(self.obstacle) or self._is_stopping() or self._ledger.is_out_of_time() or self.is_stalled()
+        return (
+            bool(self.infrastructure_error)
+            or self._is_stopping()
+            or self._trial_store.is_out_of_time()
+            or self.is_stalled()
+        )
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
-    def _tell(self, record: Callable[..., None], trial: Any, *news: Any) -> None:
+    def _on_progress(self, record: Callable[..., None], trial: Any, *news: Any) -> None:
         """After an obstacle the trials stay unfinished, for the repeated command to take up."""
-        if not self.obstacle and not (ours := self._ledger.trials[trial.config["number"]]).has_ended:
+        if not self.infrastructure_error and not (ours := self._trial_store.trials[trial.config["number"]]).has_ended:
             try:
                 record(ours, *news)
-            except Obstacle as obstacle:
-                self.obstacle = obstacle
+            except InfrastructureError as infrastructure_error:
+                self.infrastructure_error = infrastructure_error
 
 
 def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], given: dict[str, Any]) -> None:
@@ -168,7 +179,7 @@ def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], give
     folder = SweepFolder(sweep)
     run = folder.trial_run(given["number"]).folder
 
-    def tell(epoch: int, done: float, mrr: float) -> None:
+    def on_progress(epoch: int, done: float, mrr: float) -> None:
         tune.report({"epoch": epoch, "done_share": done, "mrr": mrr})
 
     def give_up(**cause: str) -> None:
@@ -180,9 +191,9 @@ def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], give
         register_all(models)
         config = Config.model_validate_json(given["options"])
         engine = "ray" if config.cluster.workers > 1 else "local"
-        train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), tell)
-    except (Obstacle, OSError) as error:
-        give_up(obstacle=str(as_obstacle(error) if isinstance(error, OSError) else error))
+        train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), on_progress)
+    except (InfrastructureError, OSError) as error:
+        give_up(infrastructure_error=str(as_infrastructure_error(error) if isinstance(error, OSError) else error))
     except Exception as error:  # Whatever it is, it ends this trial only.
         give_up(failure=str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {in_short(error)}.")
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from kg_dist.cluster.capacity import Machine
 from kg_dist.cluster.environment import quiet_settings, variables_set
 from kg_dist.config.schema import ClusterOptions
-from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.errors import InfrastructureError, UserError
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +87,7 @@ def unplaced(what: str, options: ClusterOptions) -> UserError:
     free, total = ray.available_resources(), ray.cluster_resources()
     kinds = ("CPU", "GPU") if options.gpu else ("CPU",)
     state = " and ".join(f"{free.get(kind, 0):g} of {total.get(kind, 0):g} {kind}s" for kind in kinds)
-    return Obstacle(
+    return InfrastructureError(
         f"Ray did not start {what} within cluster.wait_minutes={options.wait_minutes:g}; the cluster has {state} free. "
         "Add nodes, end other jobs or lower cluster.workers. The same command then resumes."
     )

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from kg_dist.cluster.capacity import refuse_unusable_gpus
-from kg_dist.core.errors import Obstacle, UserError
+from kg_dist.core.errors import InfrastructureError, UserError
 from kg_dist.core.paths import AnyPath, size_of
 from kg_dist.store.files import PROOF, write_text
 
@@ -32,7 +32,7 @@ def require_here(path: AnyPath, size: int | None = None) -> None:
     # kg-dist's own hidden entries would mean nothing to the user.
     while path.name.startswith((PROOF, ".scratch")) or ".partial-" in path.name:
         path = path.parent
-    raise Obstacle(f"The node {get_node_ip_address()} cannot see {path}{cause}. {_FIX}")
+    raise InfrastructureError(f"The node {get_node_ip_address()} cannot see {path}{cause}. {_FIX}")
 
 
 def require_everywhere(paths: Sequence[AnyPath]) -> None:

@@ -32,7 +32,7 @@ _SCORES_PER_VALIDATION, _FEWEST_SCORES_PER_EVALUATION = 1_000_000_000, 2_000_000
 
 
 def for_preparation(config: Config) -> Config:
-    """Settle the options that reading and preparing need, except the partition count."""
+    """Resolve the options that reading and preparing need, except the partition count."""
     return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": fanout_for(config.router.neighbours)})
 
 
@@ -41,7 +41,7 @@ def fanout_for(neighbours: int) -> int:
 
 
 def for_training(config: Config, entities: int, train_triples: int, leakage: float = 0.0) -> Config:
-    """Settle every remaining option. Each rule may use the results of those before it.
+    """Resolve every remaining option. Each rule may use the results of those before it.
 
     leakage: the share of the validation triples that repeat or reverse a link of train.
     """

@@ -133,7 +133,7 @@ class InputOptions(OptionGroup):
     _paths = field_validator("entities", mode="before")(_path_as_text)
 
     @property
-    def attributes(self) -> dict[str, int | str]:
+    def extra_columns(self) -> dict[str, int | str]:
         """The columns that were named for a row's truth, weight and time."""
         return {name: column for name in ("truth", "weight", "time") if (column := getattr(self, name)) is not None}
 

@@ -15,11 +15,11 @@ class UserError(Exception):
     """A fault that the user can mend. Its message names the cause and the fix."""
 
 
-class Obstacle(UserError):
+class InfrastructureError(UserError):
     """A fault of the machines, the disk or the cluster, and not of the data or the options."""
 
 
-class Outage(Obstacle):
+class Outage(InfrastructureError):
     """An object store has been failing for longer than a request is retried. A later attempt may work."""
 
 
@@ -43,14 +43,14 @@ def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float =
     return difflib.get_close_matches(word, list(choices), n=count, cutoff=likeness)
 
 
-def as_obstacle(error: OSError, writing: object = None) -> Obstacle:
+def as_infrastructure_error(error: OSError, writing: object = None) -> InfrastructureError:
     """writing: the file, if it was being written."""
     if passing := _PASSING.search(str(error)):
         return Outage(f"The object store keeps failing ({passing[1]}). Repeat the command when it has recovered.")
     cause = error.strerror or error
     if writing is not None:
-        return Obstacle(
+        return InfrastructureError(
             f"Cannot write {writing}: {cause}. Check the free space and the permissions, then repeat the command."
         )
     where = f": {error.filename}" if error.filename else ""
-    return Obstacle(f"{cause}{where}. Check the path, its permissions and the free space.")
+    return InfrastructureError(f"{cause}{where}. Check the path, its permissions and the free space.")

@@ -46,14 +46,14 @@ Event = Stage | Steps | Note | Unsaved | Validated | EpochEnded
 Report = Callable[[Event], None]
 
 
-def shares_as_stage(report: Report, title: str) -> Callable[[float], None]:
+def stage_progress(report: Report, title: str) -> Callable[[float], None]:
     """Takes the share of the stage that is done. It reports the start, and then each whole percent."""
     told = 0
     report(Stage(title, told, 100))
 
-    def tell(share: float) -> None:
+    def on_progress(fraction: float) -> None:
         nonlocal told
-        if int(100 * share) > told:
-            report(Stage(title, told := int(100 * share), 100))
+        if int(100 * fraction) > told:
+            report(Stage(title, told := int(100 * fraction), 100))
 
-    return tell
+    return on_progress

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
-from kg_dist.core.errors import Outage, UserError, as_obstacle
+from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
 
 if TYPE_CHECKING:
     from pyarrow import NativeFile
@@ -36,13 +36,13 @@ def _store(bucket: str) -> "FileSystem":
             found = quick.get_file_info(bucket)
         except OSError as error:
             # An address at which nothing has ever answered is more likely wrong than down.
-            if not isinstance(as_obstacle(error), Outage) or "NETWORK_CONNECTION" in str(error):
+            if not isinstance(as_infrastructure_error(error), Outage) or "NETWORK_CONNECTION" in str(error):
                 raise ValueError(error) from None
             found = store.get_file_info(bucket)
         if found.type.name == "NotFound":
             raise ValueError("It does not exist.")
     except (OSError, ValueError) as error:
-        if isinstance(error, OSError) and isinstance(outage := as_obstacle(error), Outage):
+        if isinstance(error, OSError) and isinstance(outage := as_infrastructure_error(error), Outage):
             raise outage from None
         raise UserError(
             f"Cannot open the bucket {SCHEME}{bucket}: {error} Check its name, AWS_ACCESS_KEY_ID and "

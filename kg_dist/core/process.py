@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import ParamSpec, TypeVar
 
-from kg_dist.core.errors import Outage, UserError, as_obstacle
+from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -88,7 +88,7 @@ def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
             with own_settings():
                 return function(*arguments, **named)
         except OSError as error:
-            if isinstance(outage := as_obstacle(error), Outage):
+            if isinstance(outage := as_infrastructure_error(error), Outage):
                 raise outage from None
             raise
 

@@ -28,7 +28,7 @@ class FixedExchange:
         self.capacity = 1
         """The rows that one worker can ask of another."""
 
-    def make_room(self, largest: int) -> None:
+    def grow_capacity(self, largest: int) -> None:
         self.capacity = min(int(_HEADROOM * largest) + _SPARE_ROWS, -(-self._table.count // self._group.size))
 
     def fetch(self, ids: Tensor, count: Tensor) -> tuple[Tensor, Route]:

@@ -8,12 +8,12 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from kg_dist.distributed.group import Group
-from kg_dist.store.graph import even_share
+from kg_dist.store.graph import shard_range
 
 
 class PooledNegatives:
     def __init__(self, group: Group, count: int) -> None:
-        ranges = [even_share(count, rank, group.size) for rank in range(group.size)]
+        ranges = [shard_range(count, rank, group.size) for rank in range(group.size)]
         self.mine = slice(*ranges[group.rank])
         self._group, self._sizes = group, [stop - start for start, stop in ranges]
         self._copies = [self._sizes[group.rank]] * group.size

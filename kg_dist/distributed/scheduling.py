@@ -9,7 +9,7 @@ from pathlib import Path
 from kg_dist.distributed.group import Group
 
 
-def settle_on_cpus(group: Group, threads: int) -> None:
+def pin_to_cpus(group: Group, threads: int) -> None:
     """Collective, and for a process that is a worker and nothing else.
 
     When gloo's polling thread wakes, it displaces the sender and then spins on the sender's lock for a time slice.

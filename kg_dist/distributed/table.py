@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.store.graph import even_share
+from kg_dist.store.graph import shard_range
 
 
 class Request(NamedTuple):
@@ -24,7 +24,7 @@ class Request(NamedTuple):
 
 def shard_bounds(group: Group, count: int) -> Tensor:
     """[workers + 1]: the first id of each worker's range, and then `count`."""
-    starts = [even_share(count, rank, group.size)[0] for rank in range(group.size)]
+    starts = [shard_range(count, rank, group.size)[0] for rank in range(group.size)]
     return torch.tensor([*starts, count], device=group.device)
 
 
@@ -58,7 +58,7 @@ class ShardedTable(Vectors):
 
     @classmethod
     def empty(cls, group: Group, count: int, width: int) -> Self:
-        start, stop = even_share(count, group.rank, group.size)
+        start, stop = shard_range(count, group.rank, group.size)
         return cls(group, count, torch.empty(stop - start, width, device=group.device))
 
     @classmethod

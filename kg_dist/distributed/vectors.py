@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kg_dist.core import memory
 from kg_dist.distributed.group import Group
-from kg_dist.store.graph import even_share
+from kg_dist.store.graph import shard_range
 
 BLOCK_BYTES = 32 * 2**20
 
@@ -20,7 +20,7 @@ class Vectors(ABC):
 
     def __init__(self, group: Group, count: int, width: int) -> None:
         self.group, self.count, self.width = group, count, width
-        self.start, self.stop = even_share(count, group.rank, group.size)
+        self.start, self.stop = shard_range(count, group.rank, group.size)
 
     @abstractmethod
     def take(self, ids: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
-from kg_dist.evaluation.odds import logistic
+from kg_dist.evaluation.logistic import logistic
 from kg_dist.graph.queries import Ids
 
 Floats = NDArray[np.float64]
@@ -32,7 +32,7 @@ class Calibration(NamedTuple):
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.from_numpy(values) for name, values in self._asdict().items()}
 
-    def chances(self, relations: Ids, scores: Floats) -> Floats:
+    def probabilities(self, relations: Ids, scores: Floats) -> Floats:
         return logistic(self.slopes[relations] * scores + self.intercepts[relations])
 
 
@@ -59,9 +59,9 @@ def _fit(features: Floats, truths: NDArray[np.bool_], prior: Floats) -> Floats:
     """Logistic regression on [n, 2], under a normal prior of variance 1. The slope is never negative."""
     weights = prior.copy()
     for _ in range(_NEWTON_STEPS):
-        chances = logistic(features @ weights)
-        gradient = features.T @ (chances - truths) + weights - prior
-        step = np.linalg.solve((features.T * (chances * (1 - chances))) @ features + np.eye(2), gradient)
+        probabilities = logistic(features @ weights)
+        gradient = features.T @ (probabilities - truths) + weights - prior
+        step = np.linalg.solve((features.T * (probabilities * (1 - probabilities))) @ features + np.eye(2), gradient)
         weights -= step / max(1.0, np.abs(step).max())  # A full step can overshoot.
         if np.abs(step).max() < _SETTLED:
             break

@@ -17,7 +17,7 @@ from kg_dist.evaluation.samples import sample_split, sample_triples
 from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.ranking.top import Tell, untold
+from kg_dist.ranking.top import OnProgress, ignore_progress
 from kg_dist.store.graph import PreparedGraph, Triples, join_triples
 
 _NO_TRIPLES = join_triples([])
@@ -54,7 +54,7 @@ class Evaluator:
         self._scope = EvaluationScope(graph, config.eval)
         self._validation_scores: NDArray[np.float64] | None = None
 
-    def split(self, split: str, tell: Tell = untold) -> Evaluation | None:
+    def split(self, split: str, on_progress: OnProgress = ignore_progress) -> Evaluation | None:
         """None if the split has nothing within the evaluation scope."""
         graph, among = self._graph, self._scope.among
         is_limited, available = bool(self._scope.described()), graph.triple_count(split)
@@ -64,17 +64,21 @@ class Evaluator:
             return None
         true, false = self._sample(*(graph.triple_parts(split, true=truth) for truth in (True, False)))
         if split != "valid":
-            return self._rank(self._predictor, true, available, self._examples(true, false, KnownTriples(graph)), tell)
+            return self._rank(
+                self._predictor, true, available, self._examples(true, false, KnownTriples(graph)), on_progress
+            )
         examples = self._examples(true, false, KnownTriples(graph, WITHOUT_TEST)) if is_limited else self._validation
-        return self._rank(self._predictor.held_out(), true, available, examples, tell)
+        return self._rank(self._predictor.held_out(), true, available, examples, on_progress)
 
-    def other_triples(self, true: Triples, false: Triples, tell: Tell = untold) -> Evaluation | None:
+    def other_triples(
+        self, true: Triples, false: Triples, on_progress: OnProgress = ignore_progress
+    ) -> Evaluation | None:
         """Triples from outside the graph's splits. The true ones join the filter."""
         if not (available := len(self._scope.among(true))):
             return None
         (sample, false), also_true = self._sample([true], [false]), self._graph.with_mirrors(true)
         examples = self._examples(sample, false, KnownTriples(self._graph, added=also_true))
-        return self._rank(self._predictor, sample, available, examples, tell, also_true)
+        return self._rank(self._predictor, sample, available, examples, on_progress, also_true)
 
     def calibration(self) -> Calibration:
         return self._calibrate(self._scored_validation(), self._predictor.held_out().score_triples)
@@ -118,13 +122,13 @@ class Evaluator:
         triples: Triples,
         available: int,
         examples: _Examples,
-        tell: Tell,
+        on_progress: OnProgress,
         also_true: Triples = _NO_TRIPLES,
     ) -> Evaluation:
         graph = self._graph
         task = RankingTask(graph, triples, predictor.first.vectors.group, also_true, self._scope)
         (ranks, by_stage, scores), popular = (
-            task.rank_and_score(predictor, examples.triples, tell),
+            task.rank_and_score(predictor, examples.triples, on_progress),
             task.by_popularity(),
         )
         if predictor.is_held_out and not self._scope.described():

@@ -13,8 +13,8 @@ from kg_dist.graph.known import WITHOUT_TEST, KnownAnswers, KnownTriples
 from kg_dist.graph.queries import Queries
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.ranking.top import Tell, untold
-from kg_dist.store.graph import PreparedGraph, Triples, even_share, join_triples
+from kg_dist.ranking.top import OnProgress, ignore_progress
+from kg_dist.store.graph import PreparedGraph, Triples, join_triples, shard_range
 
 
 class Ranks(NamedTuple):
@@ -46,23 +46,27 @@ class RankingTask:
         self._graph, self._group, scope = graph, group, scope or EvaluationScope(graph)
         self._is_asked, self._allowed = scope.asked(triples), scope.candidates
         self._queries = Queries.both_sides(triples, graph.relation_count).take(np.flatnonzero(self._is_asked))
-        self._shard = even_share(graph.entity_count, group.rank, group.size)
+        self._shard = shard_range(graph.entity_count, group.rank, group.size)
         self._known = KnownTriples(graph, added=also_true).answers(self._queries, self._shard)
 
     def rank(self, predictor: Predictor) -> Ranks:
         """Collective."""
         return self.rank_and_score(predictor, join_triples([])).ranks
 
-    def rank_and_score(self, predictor: Predictor, triples: Triples, tell: Tell = untold) -> Outcome:
+    def rank_and_score(
+        self, predictor: Predictor, triples: Triples, on_progress: OnProgress = ignore_progress
+    ) -> Outcome:
         """Collective. Also scores those triples."""
-        found = predictor.rank(self._queries, self._known, self._allowed, triples, tell)
+        found = predictor.rank(self._queries, self._known, self._allowed, triples, on_progress)
         by_stage = {stage: self._by_triple(ranks) for stage, ranks in found.by_stage.items()}
         return Outcome(Ranks(self._by_triple(found.raw), self._by_triple(found.filtered)), by_stage, found.scores)
 
-    def with_and_without_test(self, predictor: Predictor, tell: Tell = untold) -> NDArray[np.float64]:
+    def with_and_without_test(
+        self, predictor: Predictor, on_progress: OnProgress = ignore_progress
+    ) -> NDArray[np.float64]:
         """Collective. [2, triples, 2]: the embedding's filtered ranks, and those that leave the test triples in."""
         filters = [self._known, self._known_without_test]
-        return self._by_triple(predictor.first.ranks(self._queries, filters, self._allowed, tell)[1:])
+        return self._by_triple(predictor.first.ranks(self._queries, filters, self._allowed, on_progress)[1:])
 
     def by_popularity(self) -> Ranks:
         """Collective. The ranks of a guess by popularity."""

@@ -21,7 +21,7 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
     return with_defaults(config, graph.options)
 
 
-def settle_for_graph(config: Config, graph: PreparedGraph) -> Config:
+def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
     lists = graph.manifest["neighbour_lists"]
     branching = sum(length**2 * count for length, count in lists) / max(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from kg_dist.core import memory
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.text import require_decoded
-from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, even_share
+from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, shard_range
 
 _MOST_COMPARED = 50_000
 _BYTES_PER_LABEL = 100
@@ -29,7 +29,7 @@ class Labels:
 
     @classmethod
     def of_entities(cls, graph: PreparedGraph) -> Self:
-        bounds = [even_share(graph.entity_count, part, graph.partitions)[0] for part in range(graph.partitions + 1)]
+        bounds = [shard_range(graph.entity_count, part, graph.partitions)[0] for part in range(graph.partitions + 1)]
         has_names = bool(graph.manifest["entities"]["named"])
         return cls("entity", bounds, lambda n: pl.DataFrame(graph.entity_part(n)).select("label", "name"), has_names)
 

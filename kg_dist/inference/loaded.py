@@ -29,9 +29,9 @@ from kg_dist.inference.labels import Labels
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
-from kg_dist.ranking.embedding import EmbeddingRanker
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.store.graph import COLUMNS, PreparedGraph, even_share, join_triples
+from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
+from kg_dist.store.graph import COLUMNS, PreparedGraph, join_triples, shard_range
 from kg_dist.store.model import (
     CALIBRATION,
     MINED_RULES,
@@ -45,8 +45,8 @@ from kg_dist.store.model import (
 )
 
 if TYPE_CHECKING:
-    from kg_dist.ranking.shortlists import SecondStage
-    from kg_dist.rules.evidence import Reasoner
+    from kg_dist.ranking.features.rule_features import RuleFeatures
+    from kg_dist.ranking.tiers import SecondStage
 
 log = logging.getLogger(__name__)
 
@@ -106,31 +106,33 @@ class LoadedModel:
         return self.config.rules.enabled
 
     @cached_property
-    def reasoner(self) -> "Reasoner":
+    def rule_features(self) -> "RuleFeatures":
         if not self.has_rules:
             raise UserError("This model has no rules. Repeat its run's command with rules.enabled=true to add them.")
-        from kg_dist.rules.evidence import Reasoner
+        from kg_dist.ranking.features.rule_features import RuleFeatures
         from kg_dist.rules.graph import PathGraph
         from kg_dist.rules.table import Rules
 
         rules = Rules.from_tensors(self.stored.part(MINED_RULES))
-        return Reasoner(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
+        return RuleFeatures(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
 
     @property
     def stage_with_rules(self) -> "SecondStage":
         """Its second stage. A model without rules gets one that knows the graph, and keeps the embedding's order."""
         if stage := self.predictor().second or self._plain_stage:
             return stage
-        from kg_dist.ranking.shortlists import SecondStage
-        from kg_dist.rules.evidence import Reasoner
+        from kg_dist.ranking.features.rule_features import RuleFeatures
+        from kg_dist.ranking.reranker import Reranker
+        from kg_dist.ranking.tiers import SecondStage
         from kg_dist.rules.graph import PathGraph, inverse_ids
         from kg_dist.rules.mining import mine_rules
-        from kg_dist.rules.reranker import Reranker
 
         triples, options = join_triples(list(self.facts.triple_parts("train"))), RulesOptions(length=1)
         paths = PathGraph.of_triples(triples, self.entities.count, inverse_ids(self.graph))
-        reasoner = Reasoner(paths, mine_rules(paths, 1, options.budget, Group(), lambda *progress: None), options)
-        self._plain_stage = SecondStage(self.predictor().first, reasoner, Reranker.unfitted(len(paths.inverses)))
+        rule_features = RuleFeatures(
+            paths, mine_rules(paths, 1, options.budget, Group(), lambda *progress: None), options
+        )
+        self._plain_stage = SecondStage(self.predictor().first, rule_features, Reranker.unfitted(len(paths.inverses)))
         return self._plain_stage
 
     @cached_property
@@ -171,7 +173,7 @@ class LoadedModel:
             return self.added_links[entity]
         graph, fanout = self.graph, self.config.router.neighbours
         part = ((entity + 1) * graph.partitions - 1) // graph.entity_count
-        first = even_share(graph.entity_count, part, graph.partitions)[0]
+        first = shard_range(graph.entity_count, part, graph.partitions)[0]
         (lists,) = graph.neighbour_part(part).slice(entity - first, 1).to_pylist()
         return Links(*(np.array(lists[name][:fanout], dtype=np.int64) for name in Links._fields))
 
@@ -191,14 +193,14 @@ class LoadedModel:
         )
         if not self.has_rules:
             return Predictor(first)
-        from kg_dist.ranking.shortlists import SecondStage
-        from kg_dist.rules.reranker import Reranker
+        from kg_dist.ranking.reranker import Reranker
+        from kg_dist.ranking.tiers import SecondStage
 
         reranker, scope = (
             Reranker.from_tensors(self.stored.part(RERANKER)),
             EvaluationScope(self.facts, self.config.eval),
         )
-        return Predictor(first, SecondStage(first, self.reasoner, reranker, scope))
+        return Predictor(first, SecondStage(first, self.rule_features, reranker, scope))
 
     def _link_model(self, kernels: Kernels) -> LinkModel:
         model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels, will_load=True))

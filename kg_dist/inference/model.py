@@ -15,9 +15,10 @@ from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
-from kg_dist.inference import explanations, predictions, scoring
-from kg_dist.inference.exporting import export_model
+from kg_dist.inference.answers import predictions, scoring
+from kg_dist.inference.explain import explanations
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.outputs.exporting import export_model
 from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_facts, read_queries, read_triples
 from kg_dist.store.model import StoredModel
@@ -42,7 +43,7 @@ class Host(NamedTuple):
     """Gives a task's result for the model and each batch, in order."""
 
 
-class Recipe(NamedTuple):
+class ModelSource(NamedTuple):
     """All that another process needs to load the same model."""
 
     stored: StoredModel
@@ -55,20 +56,20 @@ class Model:
     Where the graph has display names, every table ends with columns of them. Pickling it sends the folder's address.
     """
 
-    def __init__(self, recipe: Recipe, host: Host, own_classes: Sequence[Any] = ()) -> None:
+    def __init__(self, source: ModelSource, host: Host, own_classes: Sequence[Any] = ()) -> None:
         """Reads nothing yet: a process pool would hang on a refusal that came while it was unpickling."""
-        self._recipe, self._host, self._own_classes = recipe, host, own_classes
+        self._source, self._host, self._own_classes = source, host, own_classes
 
     @classmethod
-    def _made(cls, recipe: Recipe, host: Host, loaded: LoadedModel | None = None) -> Self:
-        model = cls(recipe, host)
-        model._loaded = loaded or LoadedModel(recipe.stored)
+    def _made(cls, source: ModelSource, host: Host, loaded: LoadedModel | None = None) -> Self:
+        model = cls(source, host)
+        model._loaded = loaded or LoadedModel(source.stored)
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = self._recipe.stored.config.model
+        options = self._source.stored.config.model
         return type(self), (
-            self._recipe,
+            self._source,
             self._host,
             self._own_classes or registered({options.scorer, options.encoder}),
         )
@@ -76,8 +77,8 @@ class Model:
     @cached_property
     def _loaded(self) -> LoadedModel:
         register_all(list(self._own_classes))
-        loaded = LoadedModel(self._recipe.stored)
-        for change, facts in self._recipe.changes:
+        loaded = LoadedModel(self._source.stored)
+        for change, facts in self._source.changes:
             loaded = change(loaded, facts)
         return loaded
 
@@ -104,8 +105,10 @@ class Model:
         candidate_type, candidates: only entities of that type, or with those labels, may be answers.
         why: add the columns embedding_score and reason, which is the answer's best path in words, or null.
         """
-        wanted = predictions.wanted_answers(self._loaded, k, include_known, candidate_type, candidates, why)
-        return predictions.predict_one(self._loaded, (head, relation, tail), wanted)
+        answer_options = predictions.checked_answer_options(
+            self._loaded, k, include_known, candidate_type, candidates, why
+        )
+        return predictions.predict_one(self._loaded, (head, relation, tail), answer_options)
 
     def predict_many(self, queries: Any, **arguments: Any) -> pl.DataFrame:
         """All of `predict_batches` in one frame."""
@@ -129,10 +132,10 @@ class Model:
         """
         model = self._loaded
         config = only_these(options, "input.", *_CLUSTER_KEYS)
-        wanted = predictions.wanted_answers(model, k, include_known, candidate_type, candidates, why)
-        batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), wanted)
+        answer_options = predictions.checked_answer_options(model, k, include_known, candidate_type, candidates, why)
+        batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), answer_options)
         return public_steps(
-            self._host.map_batches(config.cluster, model, partial(predictions.predict_batch, wanted), batches)
+            self._host.map_batches(config.cluster, model, partial(predictions.predict_batch, answer_options), batches)
         )
 
     @public
@@ -142,7 +145,7 @@ class Model:
         Columns: head, relation, tail, probability, reason. The probability is that of being true, if the graph lacks
         a tenth of its facts at random. options: `cluster.address` for Ray tasks.
         """
-        from kg_dist.inference.discovery import discover
+        from kg_dist.inference.curation.discovery import discover
 
         predictions.require_answers(k)
         model, cluster = self._loaded, only_these(options, *_CLUSTER_KEYS).cluster
@@ -164,14 +167,14 @@ class Model:
 
         Columns: rule, confidence, support, and facts: a list of head, relation and tail, in the path's order.
         """
-        from kg_dist.inference import reasons
+        from kg_dist.inference.explain import reasons
 
         return reasons.paths_table(self._loaded, self._reasons(head, relation, tail, k))
 
     @public
     def rules(self, relation: str | None = None) -> pl.DataFrame:
         """Columns: relation, rule, confidence, support, and body: a list of relation and inverse."""
-        from kg_dist.inference import reasons
+        from kg_dist.inference.explain import reasons
 
         return reasons.rules_table(self._loaded, None if relation is None else self._loaded.relations.id_of(relation))
 
@@ -180,8 +183,8 @@ class Model:
         self, entity: str, k: int = 10, *, candidate_type: str | None = None, candidates: Iterable[str] | None = None
     ) -> pl.DataFrame:
         """The `k` other entities whose vectors have the highest cosine with its own. Columns: entity, similarity."""
-        wanted = predictions.wanted_answers(self._loaded, k, True, candidate_type, candidates)
-        return scoring.similar_entities(self._loaded, entity, wanted)
+        answer_options = predictions.checked_answer_options(self._loaded, k, True, candidate_type, candidates)
+        return scoring.similar_entities(self._loaded, entity, answer_options)
 
     @public
     def explain(
@@ -238,14 +241,14 @@ class Model:
         return self._changed(on_unseen_graph, triples)
 
     def _changed(self, change: Change, facts: pl.DataFrame) -> Self:
-        recipe = self._recipe._replace(changes=(*self._recipe.changes, (change, facts)))
-        return self._made(recipe, self._host, change(self._loaded, facts))
+        source = self._source._replace(changes=(*self._source.changes, (change, facts)))
+        return self._made(source, self._host, change(self._loaded, facts))
 
     def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
         """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""
         if not self._loaded.has_rules:
             return None
-        from kg_dist.inference import reasons
+        from kg_dist.inference.explain import reasons
 
         found = self._reasons(head, relation, tail, k)
         words = pl.Series(reasons.in_words(self._loaded, found), dtype=pl.String)
@@ -254,7 +257,7 @@ class Model:
         )
 
     def _reasons(self, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
-        from kg_dist.inference.reasons import reasons_for
+        from kg_dist.inference.explain.reasons import reasons_for
 
         predictions.require_answers(k)
         model = self._loaded

@@ -35,7 +35,7 @@ def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel
     grown = model.changed(ExtendedGraph(model.facts, triples, false_ids, types, keeps_triples=True), entities)
     grown.waiting_false = waiting
     if model.has_rules and len(triples):
-        grown.reasoner = model.reasoner.on(model.reasoner.graph.with_triples(triples, entities.count))
+        grown.rule_features = model.rule_features.on(model.rule_features.graph.with_triples(triples, entities.count))
     if not len(labels) or not model.has_vectors:
         return grown
     model.require_neighbours("give a new entity a vector")

@@ -8,25 +8,25 @@ import polars as pl
 from kg_dist.core.errors import UserError
 from kg_dist.evaluation.calibration import Calibration
 from kg_dist.graph.extended import ExtendedGraph
+from kg_dist.inference.answers.predictions import known_rows
 from kg_dist.inference.labels import Labels, ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.inference.predictions import known_rows
 from kg_dist.inference.unseen_entities import true_and_false, usable_and_waiting, with_types_of
 from kg_dist.ops.catalogue import Kernels
 from kg_dist.preparation.ids import hash_labels
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.ranking.shortlists import SecondStage
-from kg_dist.ranking.type_prior import type_prior
+from kg_dist.ranking.reranker import Reranker
+from kg_dist.ranking.retrievers.type_prior import type_prior
+from kg_dist.ranking.tiers import SecondStage
 from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Floats
-from kg_dist.rules.reranker import Reranker
 from kg_dist.store.graph import join_triples
 from kg_dist.store.model import PRIOR_RERANKER
 
 
 def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     """rows: triples by label, and `true`. Those of a relation that the model lacks are left out, with a warning."""
-    reasoner, (facts, false) = model.reasoner, true_and_false(model, rows)
+    rule_features, (facts, false) = model.rule_features, true_and_false(model, rows)
     if not len(facts):
         raise UserError("The graph has no true triple. Give the facts to answer on.")
     only_relations = facts.with_columns(
@@ -44,7 +44,7 @@ def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     graph = ExtendedGraph(model.graph, triples, false_ids, types, keeps_triples=False)
     moved = _WithoutVectors(model).changed(graph, entities)
     moved.waiting_false = waiting
-    moved.reasoner = reasoner.on(PathGraph.of_triples(triples, entities.count, reasoner.graph.inverses))
+    moved.rule_features = rule_features.on(PathGraph.of_triples(triples, entities.count, rule_features.graph.inverses))
     return moved
 
 
@@ -68,5 +68,5 @@ class _WithoutVectors(LoadedModel):
         return self.calibration().thresholds
 
     def _predictor(self, kernels: Kernels) -> Predictor:
-        first, reranker = type_prior(self.reasoner), Reranker.from_tensors(self.stored.part(PRIOR_RERANKER))
-        return Predictor(first, SecondStage(first, self.reasoner, reranker, has_vectors=False))
+        first, reranker = type_prior(self.rule_features), Reranker.from_tensors(self.stored.part(PRIOR_RERANKER))
+        return Predictor(first, SecondStage(first, self.rule_features, reranker, has_vectors=False))

@@ -22,7 +22,7 @@ class JsonLinesReader(JsonReader):
         self._file = TextFile(source.file, options.encoding)
         records = self._first_records("")
         # An export may have its nodes first, so a field that the user names is looked for further down.
-        for name in (*(options.columns or ()), *options.attributes.values()):
+        for name in (*(options.columns or ()), *options.extra_columns.values()):
             if isinstance(name, str) and find_name(name, field_names(records)) is None:
                 records = self._first_records(f'"{name.partition(".")[0]}"') + records
         self._select_among(records)

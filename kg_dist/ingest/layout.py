@@ -132,7 +132,7 @@ class _Survey:
         if "\t" in present and self._evenness("\t") >= 0.5:
             return "\t"
         # Two columns are a fault to report, and not a reason to cut labels at their spaces.
-        common = [mark for mark in present if self._share(mark, filled=2) >= 0.5]
+        common = [mark for mark in present if self._fraction(mark, filled=2) >= 0.5]
         if "\t" in common and not any(self._evenness(mark) >= 0.5 for mark in common):
             return "\t"
         candidates = [mark for mark in present if self._evenness(mark) or mark in common]
@@ -155,7 +155,7 @@ class _Survey:
         rows = self._rows(delimiter)
         return [row for row in rows if not row.is_hash_line] or rows
 
-    def _share(self, delimiter: str, filled: int) -> float:
+    def _fraction(self, delimiter: str, filled: int) -> float:
         rows = self._content(delimiter)
         return sum(row.filled >= filled for row in rows) / max(1, len(rows))
 
@@ -185,14 +185,14 @@ class _Survey:
         if self._options.header is False:
             return None
         names = [column for column in self._options.columns or () if isinstance(column, str) and column]
-        attributes = [column for column in self._options.attributes.values() if isinstance(column, str)]
+        extra_columns = [column for column in self._options.extra_columns.values() if isinstance(column, str)]
         rows, titles = self._rows(delimiter), 0
         for place, row in enumerate(rows):
             has_names = all(find_name(name, row.fields) is not None for name in names)
             # `# subject predicate object` may head a file, but `# from a list, by type, to date` is a remark.
             is_remark = row.is_hash_line and len(row.fields) != self._usual_width(delimiter)
-            has_attribute = any(find_name(name, row.fields) is not None for name in attributes)
-            if (has_names if names else has_attribute or self._roles.recognise(row.fields)) and not is_remark:
+            has_extra_column = any(find_name(name, row.fields) is not None for name in extra_columns)
+            if (has_names if names else has_extra_column or self._roles.recognise(row.fields)) and not is_remark:
                 above = self._rows_above(row, rows)
                 labels_below = {field for later in rows[place + 1 :] for field in later.fields[:3]}
                 are_triples = any(title.fields[1] in labels_below for title in above)

@@ -42,7 +42,7 @@ def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation` and `tail`, with one null in each row."""
     # These describe the facts that may come with the queries.
     only_for_facts = dict.fromkeys(
-        (*options.attributes, "relation", "typed_ids", *["columns"] * bool(options.relation))
+        (*options.extra_columns, "relation", "typed_ids", *["columns"] * bool(options.relation))
     )
     options = options.model_copy(update=only_for_facts)
     findings: Findings = {}

@@ -8,7 +8,7 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest import attributes
+from kg_dist.ingest import extra_columns as extra_columns
 from kg_dist.ingest.columns import ENTITIES, TRIPLES, Roles, id_space
 from kg_dist.ingest.descriptions import described_by_type
 from kg_dist.ingest.pieces import WHOLE, Piece, Tally
@@ -34,7 +34,7 @@ class Reader(ABC):
         self._header_is_row = False
         if not self.has_columns:
             for key in options.model_dump(
-                include={*options.attributes, "relation", "typed_ids"}, exclude_defaults=True
+                include={*options.extra_columns, "relation", "typed_ids"}, exclude_defaults=True
             ):
                 raise UserError(f"{source.name} has no columns to choose from. Drop input.{key}, or give a table.")
 
@@ -53,7 +53,7 @@ class Reader(ABC):
                 continue
             self._note_values(rows, tally)
             rows = self._with_types(rows.with_columns(self._labels()), tally)
-            rows = rows.select(*(COLUMNS if self.roles.are_triples else self.roles.names), **self._attributes(rows))
+            rows = rows.select(*(COLUMNS if self.roles.are_triples else self.roles.names), **self._extra_columns(rows))
             if is_first and self.roles.are_triples and len(rows):
                 tally.first_triple, is_first = rows.row(0)[:3], False
                 tally.doubts.update(self._doubts_about(rows))
@@ -63,7 +63,7 @@ class Reader(ABC):
     def fourth(self) -> int | None:
         """The column that may mark false triples: the first that is not one of a triple's, if it has no other part."""
         position = min(set(range(4)) - set(self.selection.positions))
-        is_free = position not in self.selection.used and "truth" not in self.selection.attributes
+        is_free = position not in self.selection.used and "truth" not in self.selection.extra_columns
         return position if self.roles == TRIPLES and is_free else None
 
     @property
@@ -71,7 +71,7 @@ class Reader(ABC):
         """The position of the column that plays each part: the roles, the attributes, and the ends' types."""
         selection = self.selection
         types = {f"{end}'s type": at for end, at in selection.end_types.items() if isinstance(at, int)}
-        return dict(zip(self.roles.names, selection.positions, strict=True)) | selection.attributes | types
+        return dict(zip(self.roles.names, selection.positions, strict=True)) | selection.extra_columns | types
 
     def column_name(self, position: int) -> str:
         """As an option takes it."""
@@ -127,13 +127,15 @@ class Reader(ABC):
         """Adds each attribute's value, and `whole`: whether a row has all that it needs."""
         filled = (pl.col(self._required).str.strip_chars().str.len_bytes() > 0).fill_null(False)
         is_whole = pl.sum_horizontal(filled) >= len(self._required) - self.roles.gaps
-        for name, position in self.selection.attributes.items():
+        for name, position in self.selection.extra_columns.items():
             texts = rows[name].str.strip_chars()
             if name == "truth":
-                values = attributes.truths(texts, attributes.is_negation(self.column_name(position)))
+                values = extra_columns.truths(texts, extra_columns.is_negation(self.column_name(position)))
             else:
                 values = (
-                    attributes.times(texts, self.options.time_format) if name == "time" else attributes.weights(texts)
+                    extra_columns.times(texts, self.options.time_format)
+                    if name == "time"
+                    else extra_columns.weights(texts)
                 )
             rows = rows.with_columns(values.alias(f"{name} value"))
             is_whole &= pl.col(f"{name} value").is_not_null()
@@ -143,8 +145,8 @@ class Reader(ABC):
         """What a row that is not whole lacks."""
         if name := next((name for name in self._required if not (row[name] or "").strip()), None):
             return f"the {name} is missing"
-        name = next(name for name in self.selection.attributes if row[f"{name} value"] is None)
-        return attributes.describe_fault(name, row[name], self.options.time_format)
+        name = next(name for name in self.selection.extra_columns if row[f"{name} value"] is None)
+        return extra_columns.describe_fault(name, row[name], self.options.time_format)
 
     def _bad_rows(self, tally: Tally, count: int, first_fault: Callable[[], str], hint: str = "") -> None:
         """first_fault: gives the first one's place and what is wrong with it. Finding a line's number takes time."""
@@ -156,9 +158,9 @@ class Reader(ABC):
         for position, name in self._flags.items():
             if name in rows.columns and len(seen := tally.flag_values.setdefault(position, set())) < _FLAG_VALUES_KEPT:
                 seen.update(rows[name].unique().head(_FLAG_VALUES_KEPT).fill_null("").str.strip_chars())
-        if "time" in self.selection.attributes:
+        if "time" in self.selection.extra_columns:
             texts = rows["time"].str.strip_chars()
-            is_number = attributes.numbers(texts).is_not_null() & (not self.options.time_format)
+            is_number = extra_columns.numbers(texts).is_not_null() & (not self.options.time_format)
             for kind, examples in (("numbers", texts.filter(is_number)), ("dates", texts.filter(~is_number))):
                 if len(examples):
                     tally.time_examples.setdefault(kind, examples[0])
@@ -194,12 +196,12 @@ class Reader(ABC):
             tally.descriptions.append(described_by_type(ends))
         return rows
 
-    def _attributes(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
-        present, minus = self.selection.attributes, pl.lit(False)
+    def _extra_columns(self, rows: pl.DataFrame) -> dict[str, pl.Expr]:
+        present, minus = self.selection.extra_columns, pl.lit(False)
         if "truth" in present:
             minus = ~pl.col("truth value")
         elif "fourth" in rows.columns:
             minus = pl.col("fourth").fill_null("").str.strip_chars().is_in(["-1", "-1.0"])
         absent = {"weight": pl.lit(1, pl.Float32), "time": pl.lit(None, pl.Float64)}
-        named = (name for name in absent if name in self.options.attributes)
+        named = (name for name in absent if name in self.options.extra_columns)
         return {"minus": minus} | {name: pl.col(f"{name} value") if name in present else absent[name] for name in named}

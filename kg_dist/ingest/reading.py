@@ -9,9 +9,9 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.attributes import is_negation
 from kg_dist.ingest.columns import EDGES, ENTITIES, quoted
 from kg_dist.ingest.delimited import DelimitedReader
+from kg_dist.ingest.extra_columns import is_negation
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.pieces import Tally
 from kg_dist.ingest.reader import Reader
@@ -43,10 +43,10 @@ def open_readers(sources: Sequence[Source], options: InputOptions) -> list[Reade
             readers.append(_unless_entity_table(source, options))
         else:
             readers.append(open_reader(source, options))
-    for attribute, column in options.attributes.items():
-        if not any(attribute in reader.selection.attributes for reader in readers):
+    for extra_column, column in options.extra_columns.items():
+        if not any(extra_column in reader.selection.extra_columns for reader in readers):
             listed = f" {readers[0].source.name} has {quoted(readers[0].header, 20)}." if readers[0].header else ""
-            raise UserError(f"No file has the column {column!r}. Check input.{attribute}.{listed}")
+            raise UserError(f"No file has the column {column!r}. Check input.{extra_column}.{listed}")
     return readers
 
 
@@ -81,7 +81,7 @@ def open_entity_readers(sources: Sequence[Source], options: InputOptions) -> lis
 
 def is_marked(reader: Reader, tallies: list[Tally]) -> bool:
     """Whether a column tells the source's true triples from false ones: the one that was named, or the fourth."""
-    if "truth" in reader.selection.attributes:
+    if "truth" in reader.selection.extra_columns:
         return True
     may_mark = reader.options.marks and not is_negation(reader.column_name(reader.fourth or 0))
     return may_mark and marks_truth(_flag_values(tallies).get(reader.fourth, set()))
@@ -156,7 +156,7 @@ def read_whole(sources: Sequence[Source], options: InputOptions, trusted: bool =
         frames = [rows for pair in zip(reader.pieces(), tallies, strict=True) for rows in reader.read(*pair)]
         true = ~(pl.col("minus") & is_marked(reader, tallies)) & reader.source.true
         split = pl.lit(reader.source.split, pl.String)
-        weight = pl.col("weight") if "weight" in options.attributes else pl.lit(1, pl.Float32)
+        weight = pl.col("weight") if "weight" in options.extra_columns else pl.lit(1, pl.Float32)
         parts += [rows.select(*COLUMNS, true=true, split=split, weight=weight) for rows in frames]
     if not any(map(len, parts)):
         raise no_triples(findings)

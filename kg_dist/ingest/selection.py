@@ -9,7 +9,6 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.attributes import NO, YES, is_negation
 from kg_dist.ingest.columns import (
     EDGES,
     TRIPLES,
@@ -22,6 +21,7 @@ from kg_dist.ingest.columns import (
     relation_columns,
     type_of_end,
 )
+from kg_dist.ingest.extra_columns import NO, YES, is_negation
 from kg_dist.ingest.guesses import refuse_unlikely_guess
 from kg_dist.ingest.sources import Source
 from kg_dist.ingest.suspicions import are_a_period, are_truth_values
@@ -39,7 +39,7 @@ Sampler = Callable[[int], pl.DataFrame]
 @dataclass
 class Selection:
     positions: Positions
-    attributes: dict[str, int] = field(default_factory=dict)
+    extra_columns: dict[str, int] = field(default_factory=dict)
     """Those of `truth`, `weight` and `time` that the table has."""
     end_types: dict[str, int | str] = field(default_factory=dict)
     """For `head` and `tail`, or for neither: the position of its type, or the type that all have."""
@@ -52,7 +52,7 @@ class Selection:
 
     @property
     def used(self) -> set[int]:
-        parts = (*self.positions, *self.attributes.values(), *self.end_types.values())
+        parts = (*self.positions, *self.extra_columns.values(), *self.end_types.values())
         return {position for position in parts if isinstance(position, int)}
 
 
@@ -64,7 +64,7 @@ def is_header(row: Sequence[str], options: InputOptions, roles: Roles) -> bool:
     """row: the first of an array. Single letters may well be a small example's labels."""
     if options.header is not None:
         return options.header
-    chosen = [name for name in (*(options.columns or ()), *options.attributes.values()) if isinstance(name, str)]
+    chosen = [name for name in (*(options.columns or ()), *options.extra_columns.values()) if isinstance(name, str)]
     is_recognised = roles.recognise(row) or (roles == TRIPLES and EDGES.recognise(row))
     return any(find_name(name, row) is not None for name in chosen if name) or bool(
         is_recognised and min(map(len, row)) > 1
@@ -91,8 +91,8 @@ class _Selector:
         found = Selection(tuple(range(len(roles.names))), width=len(names))
         if not names:
             return found
-        found.attributes = self._attributes(names)
-        free = ["" if position in found.attributes.values() else name for position, name in enumerate(names)]
+        found.extra_columns = self._extra_columns(names)
+        free = ["" if position in found.extra_columns.values() else name for position, name in enumerate(names)]
         if self.options.columns:
             found.positions = roles.choose(self.source.name, self.options.columns, names)
         elif header and (recognised := roles.recognise(free)) and not self._are_a_period(names, recognised):
@@ -101,8 +101,8 @@ class _Selector:
                 self._check_relation(found, free)
         else:
             self._guess(found, names)
-        if len(found.used) < len(found.attributes) + sum(position is not None for position in found.positions):
-            keys = ", ".join(f"input.{name}" for name in found.attributes)
+        if len(found.used) < len(found.extra_columns) + sum(position is not None for position in found.positions):
+            keys = ", ".join(f"input.{name}" for name in found.extra_columns)
             raise UserError(f"{self.source.name}: one column has two parts. Check {keys} and input.columns.")
         if roles.are_triples:
             found.end_types = self._end_types(found)
@@ -115,14 +115,14 @@ class _Selector:
     def _are_a_period(self, names: Sequence[str], positions: Positions) -> bool:
         return self.roles.are_triples and len(names) > 3 and are_a_period(self.sampler(SAMPLED_ROWS), names, positions)
 
-    def _attributes(self, names: Sequence[str]) -> dict[str, int]:
+    def _extra_columns(self, names: Sequence[str]) -> dict[str, int]:
         """In a given split, only what training needs must be in every file."""
         positions = {}
-        for attribute, column in self.options.attributes.items():
+        for extra_column, column in self.options.extra_columns.items():
             is_absent = column >= len(names) if isinstance(column, int) else find_name(column, names) is None
-            is_needed = self.source.true and self.source.given_split == "train" and attribute != "truth"
+            is_needed = self.source.true and self.source.given_split == "train" and extra_column != "truth"
             if not is_absent or is_needed or self.source.given_split is None:
-                positions[attribute] = position_of(self.source.name, f"input.{attribute}", column, names)
+                positions[extra_column] = position_of(self.source.name, f"input.{extra_column}", column, names)
         return positions
 
     def _check_relation(self, found: Selection, names: list[str]) -> None:
@@ -148,7 +148,7 @@ class _Selector:
 
     def _guess(self, found: Selection, names: list[str]) -> None:
         roles, name = self.roles, self.source.name
-        free = [position for position in range(len(names)) if position not in found.attributes.values()]
+        free = [position for position in range(len(names)) if position not in found.extra_columns.values()]
         is_named = not is_unnamed(self.header)
         if roles.are_triples:
             may_be_header = not self.header and self.options.header is None

@@ -29,7 +29,7 @@ class SparqlReader(DelimitedReader):
         super().__init__(source, options.model_copy(update=layout), roles)
 
     def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return super()._checked(rows.with_columns(_texts(rows[name]) for name in self.selection.attributes))
+        return super()._checked(rows.with_columns(_texts(rows[name]) for name in self.selection.extra_columns))
 
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         for rows in super()._rows(piece, tally):

@@ -5,7 +5,7 @@ from torch import Tensor
 from kg_dist.graph.blocks import Block
 from kg_dist.models.base import ModelContext
 from kg_dist.models.encoder import Encoder
-from kg_dist.ops.reference.routing import route_and_shares
+from kg_dist.ops.reference.routing import route_with_weights
 
 
 class Router(Encoder):
@@ -31,4 +31,4 @@ class Router(Encoder):
 
     def component_weights(self, rows: Tensor, block: Block) -> Tensor:
         embeddings = rows.unflatten(1, self._row_shape)
-        return route_and_shares(embeddings, block.seed_nodes, block.neighbours, *self._settings)[1]
+        return route_with_weights(embeddings, block.seed_nodes, block.neighbours, *self._settings)[1]

@@ -71,7 +71,7 @@ class Problems:
         left_out, weights = self._normal(_QUERIES, 1 + count) > 0.5, self._normal(_QUERIES).abs()
         train = self._config.train
         # A GPU compiles each form by itself, so this is the one that the run will use.
-        has_weights = train.question_weight != 1 or "weight" in self._config.input.attributes
+        has_weights = train.question_weight != 1 or "weight" in self._config.input.extra_columns
         candidates = candidates._replace(
             weights=weights if has_weights else None,
             left_out=left_out if train.typed_negatives or train.filtered_negatives else None,

@@ -42,9 +42,9 @@ def sums_by_products(weigh: Weigh, queries: Tensor, vectors: Tensor, candidates:
     rounded_queries = queries.to(precision)
     scores = (rounded_queries @ negatives.T).float()
     weigh(scores, queries, vectors, candidates, sums)
-    shares = scores.to(precision)
-    sums.query_gradients.add_(shares @ negatives)
-    on_negatives = (rounded_queries.T @ shares).T[:count]  # BLAS is faster this way round.
+    probabilities = scores.to(precision)
+    sums.query_gradients.add_(probabilities @ negatives)
+    on_negatives = (rounded_queries.T @ probabilities).T[:count]  # BLAS is faster this way round.
     sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
     return sums
 

@@ -21,7 +21,7 @@ from kg_dist.preparation.scratch import Column, Scratch, arrays
 
 CODES, LABELS, DESCRIPTIONS, ENTITIES = "codes", "labels", "descriptions", "entities"
 RELATIONS, LOCAL_RELATIONS, TAGS = "relations", "local relations", "tags"
-ATTRIBUTES = {"weight": pa.float32(), "time": pa.float64()}
+EXTRA_COLUMNS = {"weight": pa.float32(), "time": pa.float64()}
 _TEXT = pa.large_string()
 _LABELS_AT_ONCE = 2**15
 
@@ -47,7 +47,7 @@ def hash_labels(labels: pa.Array, seed: int) -> NDArray[np.uint64]:
 
 
 def encode_labels(
-    scratch: Scratch, seed: int, attributes: Sequence[str], group: tuple[int, Sequence[Block]]
+    scratch: Scratch, seed: int, extra_columns: Sequence[str], group: tuple[int, Sequence[Block]]
 ) -> pa.Array:
     """Number a run of blocks' labels among themselves, and ask for the entities' ids. Returns the relations."""
     bucket, blocks = group
@@ -61,7 +61,8 @@ def encode_labels(
     heads, tails = np.split(ends, 2)
     kind = np.concatenate([np.empty(0, np.uint8), *kinds])
     values = {
-        name: pa.chunked_array([c for t in tables for c in t[name].chunks], ATTRIBUTES[name]) for name in attributes
+        name: pa.chunked_array([c for t in tables for c in t[name].chunks], EXTRA_COLUMNS[name])
+        for name in extra_columns
     }
     scratch.save(CODES, bucket, {"head": heads, "relation": codes, "tail": tails, "kind": kind, **values})
     scratch.save(LOCAL_RELATIONS, bucket, {"label": relations})

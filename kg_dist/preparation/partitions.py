@@ -14,7 +14,7 @@ from kg_dist.preparation.kinds import KINDS
 from kg_dist.preparation.neighbours import NEIGHBOURS
 from kg_dist.preparation.pairs import Rows
 from kg_dist.preparation.scratch import Column, Scratch
-from kg_dist.store.graph import COLUMNS, GraphWriter, even_share
+from kg_dist.store.graph import COLUMNS, GraphWriter, shard_range
 
 ROW_GROUP = 2**17
 
@@ -65,7 +65,7 @@ def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
 def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partitions: int, part: int) -> None:
     def row_groups(name: str, bucket_sizes: Sequence[int], number: str | None = None) -> Iterator[pa.Table]:
         """This partition's equal share of the rows. number: a column to add, which counts them over all partitions."""
-        first, last = even_share(sum(bucket_sizes), part, partitions)
+        first, last = shard_range(sum(bucket_sizes), part, partitions)
         for start in range(first, last, ROW_GROUP):
             stop = min(start + ROW_GROUP, last)
             table = read_rows(scratch, name, bucket_sizes, start, stop)

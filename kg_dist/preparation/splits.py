@@ -114,8 +114,8 @@ class Splitter:
             ranks = ranks[np.unique(self._orders(rows.take(true)), return_inverse=True)[1]]
         kinds[true] = _split_at(ranks, quota.test, quota.held_out)
         # False triples are never trained on, so none is pinned, and their shares need not be exact.
-        shares = self._orders(rows.take(false)) / 2.0**64
-        kinds[false] = FALSE + _split_at(shares, self.options.test, self.options.test + self.options.valid)
+        fractions = self._orders(rows.take(false)) / 2.0**64
+        kinds[false] = FALSE + _split_at(fractions, self.options.test, self.options.test + self.options.valid)
         return rows._replace(kind=kinds)
 
     def _orders(self, rows: Rows) -> Orders:

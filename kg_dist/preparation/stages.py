@@ -26,7 +26,7 @@ from kg_dist.ingest.suspicions import look_alikes
 from kg_dist.preparation import blocks, buckets, ids, leaks, neighbours, pairs, partitions, splits, time_splits
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
-from kg_dist.preparation.statistics import attribute_statistics, degree_statistics, relation_table
+from kg_dist.preparation.statistics import degree_statistics, relation_table, weight_and_time_statistics
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.files import staged_folder
@@ -84,7 +84,7 @@ class _Stages:
     def write(self, folder: AnyPath) -> dict[str, Any]:
         """Returns the manifest."""
         triple_blocks, entity_blocks = self._read()
-        writer = GraphWriter(folder, "weight" in self._config.input.attributes, self._times)
+        writer = GraphWriter(folder, "weight" in self._config.input.extra_columns, self._times)
         relations = self._encode(triple_blocks, entity_blocks)
         is_chosen, is_symmetric = self._named_relations(relations)
         numbered = self._number(is_described=bool(entity_blocks))
@@ -104,8 +104,8 @@ class _Stages:
         checksums = [total.checksum, *map(sum, zip(*(bucket.checksums for bucket in stored), strict=True))]
         content = [[checksum % 2**64 for checksum in checksums], relations.to_list(), is_symmetric.tolist()]
         fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([content, self._config.prepare.model_dump()]).encode())
-        attributes = attribute_statistics(stored, self._times)
-        return self._manifest(settings, total, sizes, linked) | attributes | {"fingerprint": fingerprint}
+        extra_columns = weight_and_time_statistics(stored, self._times)
+        return self._manifest(settings, total, sizes, linked) | extra_columns | {"fingerprint": fingerprint}
 
     @property
     def _buckets(self) -> range:
@@ -147,8 +147,8 @@ class _Stages:
         """Returns the relations' labels, in the order of their ids."""
         scratch, relations = self._scratch, pl.Series("label", dtype=pl.String)
         groups = list(enumerate(blocks.deal_blocks(triple_blocks, scratch.buckets)))
-        attributes = [name for name in ids.ATTRIBUTES if name in self._config.input.attributes]
-        task = partial(ids.encode_labels, scratch, self._seed, attributes)
+        extra_columns = [name for name in ids.EXTRA_COLUMNS if name in self._config.input.extra_columns]
+        task = partial(ids.encode_labels, scratch, self._seed, extra_columns)
         for found in self._tasks.each("Collecting labels", task, groups):
             relations = pl.concat([relations, pl.Series("label", found)]).unique().sort()
         scratch.save(ids.RELATIONS, 0, relations.to_frame().to_arrow())

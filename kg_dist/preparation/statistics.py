@@ -41,7 +41,7 @@ def degree_statistics(histogram: Counter[int]) -> dict[str, Any]:
     }
 
 
-def attribute_statistics(stored: Sequence[Stored], times: str | None) -> dict[str, Any]:
+def weight_and_time_statistics(stored: Sequence[Stored], times: str | None) -> dict[str, Any]:
     """For the manifest: train's mean weight, and each split's first and last time. times: `numbers` or `dates`."""
     mean = math.fsum(bucket.weights[TRAIN] for bucket in stored) / sum(bucket.sizes[TRAIN] for bucket in stored)
     periods = {}

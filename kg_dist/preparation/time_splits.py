@@ -55,9 +55,9 @@ class TimeSplitter:
 
         starts, start = {}, 2**64 - 1
         total = left = int(count_before(np.array([start], np.uint64))[0])
-        for split, share in (("test", self.options.test), ("valid", self.options.valid)):
-            if share and left:
-                wanted = max(0, left - max(1, round(total * share)))
+        for split, fraction in (("test", self.options.test), ("valid", self.options.valid)):
+            if fraction and left:
+                wanted = max(0, left - max(1, round(total * fraction)))
                 fitting = [cut for cut in _cuts_around(wanted, count_before) if 0 < cut[0] < left]
                 if fitting:
                     left, start = min(fitting, key=lambda cut: abs(cut[0] - wanted))

@@ -1,11 +1,11 @@
-"""The whole model's top answers: the tiers of `shortlists.py`, one after the other."""
+"""The whole model's top answers: the tiers of `tiers.py`, one after the other."""
 
 import numpy as np
 
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import matches
-from kg_dist.ranking.shortlists import SecondStage, Shortlists
+from kg_dist.ranking.tiers import SecondStage, Shortlists
 from kg_dist.ranking.top import Allowed, Top, best_of_each
 from kg_dist.rules.kernels import Floats
 
@@ -66,7 +66,7 @@ def _with_best_known(
     stage: SecondStage, queries: Queries, rows: Ids, ids: Ids, k: int, allowed: Allowed
 ) -> tuple[Ids, Ids]:
     """Adds the first stage's best among each query's known answers, however low it ranks them."""
-    top = stage.first.top_answers(queries, k, None, allowed, stage.reasoner.graph.known_answers(queries))
+    top = stage.first.top_answers(queries, k, None, allowed, stage.rule_features.graph.known_answers(queries))
     keys = np.union1d(rows << 32 | ids, top.queries << 32 | top.ids)
     return keys >> 32, keys & (2**32 - 1)
 
@@ -79,6 +79,6 @@ def _unlisted(stage: SecondStage, queries: Queries, shortlists: Shortlists, rows
     is_other = ~np.isin(rows << 32 | ids, listing << 32 | shortlists.candidates[listing, columns])
     rows, ids = rows[is_other], ids[is_other]
     asked = queries.take(rows + span.start)._replace(answers=ids)
-    is_known, values = stage.reasoner.graph.known_answers(asked).contains(ids), stage.first.score_answers(asked)
+    is_known, values = stage.rule_features.graph.known_answers(asked).contains(ids), stage.first.score_answers(asked)
     tiers = np.select([is_known, shortlists.is_anchor_last[rows] & (ids == asked.anchors)], [_KNOWN, _ANCHOR], _OTHER)
     return rows + span.start, ids, shortlists.other_scores(rows, ids, values, is_known), tiers, values

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from kg_dist.distributed.group import Group
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.embedding import EmbeddingRanker
-from kg_dist.ranking.top import Allowed, Tell, Top, best_of_each, untold
+from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
+from kg_dist.ranking.top import Allowed, OnProgress, Top, best_of_each, ignore_progress
 from kg_dist.store.graph import Triples, join_triples
 
 # The second stage is imported only where there is one, so that a model without rules answers without Numba.
 if TYPE_CHECKING:
-    from kg_dist.ranking.shortlists import SecondStage
+    from kg_dist.ranking.tiers import SecondStage
 
 Floats = NDArray[np.float64]
 
@@ -61,7 +61,7 @@ class Predictor:
 
     def score_answers(self, queries: Queries) -> Floats:
         """[queries]: each answer's score, from its query's side alone."""
-        return self.first.score_answers(queries) if self.second is None else self._assess(queries, None, None)[0]
+        return self.first.score_answers(queries) if self.second is None else self._compute(queries, None, None)[0]
 
     def rank(
         self,
@@ -69,15 +69,15 @@ class Predictor:
         known: KnownAnswers,
         allowed: Allowed = None,
         triples: Triples = _NO_TRIPLES,
-        tell: Tell = untold,
+        on_progress: OnProgress = ignore_progress,
     ) -> Ranked:
         """triples: to score as well. Their queries are mostly the same, so that then costs little."""
         if self.second is None:
-            raw, filtered = self.first.ranks(queries, [known], allowed, tell)
+            raw, filtered = self.first.ranks(queries, [known], allowed, on_progress)
             scores = self.first.score_triples(triples) if len(triples) else np.empty(0)
             return Ranked(raw, filtered, {"embedding": filtered}, scores)
         count, everything = len(queries.answers), Queries(*np.hstack([queries, self._both_sides(triples)]))
-        scores, *ranks = self._assess(everything, known, allowed, tell)
+        scores, *ranks = self._compute(everything, known, allowed, on_progress)
         raw, filtered, by_first_stage, by_rules = (each[:count] for each in ranks)
         by_stage = {"embedding": by_first_stage, "rules": by_rules} if self.second.has_vectors else {"rules": by_rules}
         return Ranked(raw, filtered, by_stage, scores[count:].reshape(-1, 2).mean(axis=1))
@@ -101,15 +101,17 @@ class Predictor:
     def _both_sides(self, triples: Triples) -> Queries:
         return Queries.both_sides(triples, self.first.scorer.relation_count)
 
-    def _assess(self, queries: Queries, known: KnownAnswers | None, allowed: Allowed, tell: Tell = untold) -> Floats:
-        """As `Assessment.run`. known: of the first queries, which are the ones to rank."""
-        from kg_dist.ranking.assessment import Assessment, Ranking
+    def _compute(
+        self, queries: Queries, known: KnownAnswers | None, allowed: Allowed, on_progress: OnProgress = ignore_progress
+    ) -> Floats:
+        """As `RankComputation.run`. known: of the first queries, which are the ones to rank."""
+        from kg_dist.ranking.rank_computation import RankComputation, Ranking
 
         assert self.second is not None
         mine = np.flatnonzero(queries.anchors % self.workers.size == self.workers.rank)
         ranking = None if known is None else Ranking(known.take(mine[mine < len(known.lists)]), allowed)
         own = (
-            Assessment(self.second, queries.take(mine), ranking, self.is_held_out).run(tell)
+            RankComputation(self.second, queries.take(mine), ranking, self.is_held_out).run(on_progress)
             if len(mine)
             else np.empty((5, 0))
         )

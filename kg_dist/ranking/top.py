@@ -15,7 +15,7 @@ from kg_dist.graph.queries import Ids
 
 Allowed = NDArray[np.bool_] | None
 """[entities]: those that may be answers. None for all."""
-Tell = Callable[[float], None]
+OnProgress = Callable[[float], None]
 """Takes the share of some work that is done."""
 
 NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
@@ -30,7 +30,7 @@ class Top(NamedTuple):
     ranks: Ids
 
 
-class Leaders(NamedTuple):
+class TopCandidates(NamedTuple):
     """What a pass over all candidates finds among those that are neither known answers nor the anchor."""
 
     ids: Ids
@@ -55,8 +55,8 @@ def strike_out(scores: Tensor, known: KnownAnswers, first: int) -> None:
     scores.view(-1).index_fill_(0, cells, -np.inf)
 
 
-def untold(share: float) -> None:
-    """The `Tell` for work that nobody watches."""
+def ignore_progress(fraction: float) -> None:
+    """The `OnProgress` for work that nobody watches."""
 
 
 class TopK:

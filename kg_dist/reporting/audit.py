@@ -3,7 +3,7 @@
 import polars as pl
 
 from kg_dist.core.paths import AnyPath
-from kg_dist.inference.suspicion import MOST_EXPLAINED
+from kg_dist.inference.curation.suspicion import MOST_EXPLAINED
 from kg_dist.reporting.templates import write_page
 
 _HIGH, _MOST_RELATIONS = 0.9, 20

@@ -5,8 +5,8 @@ from typing import Any
 import polars as pl
 
 from kg_dist.core.errors import UserError
-from kg_dist.inference.examples import example_answers, example_triples
-from kg_dist.inference.explanations import are_nearly_uniform, remarks, routing_weights
+from kg_dist.inference.answers.examples import example_answers, example_triples
+from kg_dist.inference.explain.explanations import are_nearly_uniform, remarks, routing_weights
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.preparation.summary import describe_data
 from kg_dist.reporting import charts

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kg_dist.inference.answers import Answers
+from kg_dist.inference.answers.best import Answers
 from kg_dist.inference.loaded import LoadedModel
 
 _MOST_RULES, _MOST_PER_RELATION = 15, 2
@@ -25,14 +25,14 @@ def predictions_with_paths(model: LoadedModel, answers: Answers) -> dict[str, An
 
 def strongest_rules(model: LoadedModel) -> list[dict[str, Any]]:
     """Of the relations in the evaluation scope. Where those are many, no one of them fills the list."""
-    from kg_dist.inference.reasons import describe_rule
+    from kg_dist.inference.explain.reasons import describe_rule
 
-    rules, labels = model.reasoner.rules, model.relations.shown(np.arange(model.relations.count))
+    rules, labels = model.rule_features.rules, model.relations.shown(np.arange(model.relations.count))
     asked = model.config.eval.relations
     relations = range(len(labels)) if asked is None else [labels.index(label) for label in asked]
     each, best = max(_MOST_PER_RELATION, _MOST_RULES // len(relations)), []
     for span in map(rules.span, relations):
-        own = span.start + np.flatnonzero(rules.bodies[span] >= model.reasoner.shortest_code)
+        own = span.start + np.flatnonzero(rules.bodies[span] >= model.rule_features.shortest_code)
         best += own[np.argsort(-rules.confidences(own), kind="stable")[:each]].tolist()
     best.sort(key=lambda rule: -rules.confidences(rule))
     return [describe_rule(model, labels, rule) for rule in best[:_MOST_RULES]]
@@ -41,9 +41,9 @@ def strongest_rules(model: LoadedModel) -> list[dict[str, Any]]:
 def _paths(model: LoadedModel, answers: Answers) -> list[dict[str, Any] | None]:
     if not model.has_rules:
         return [None] * len(answers.triples)
-    from kg_dist.inference.reasons import reasons_for
+    from kg_dist.inference.explain.reasons import reasons_for
 
-    rules, paths = model.reasoner.rules, []
+    rules, paths = model.rule_features.rules, []
     for found in reasons_for(model, answers.triples, 1):
         paths.append(
             {

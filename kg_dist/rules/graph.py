@@ -18,7 +18,7 @@ from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph, Triples
 
 FILES = ("offsets.npy", "edges.npy")
-SHARES = "shares.npy"
+RELATIVE_WEIGHTS = "shares.npy"
 _NONE = np.empty(0, np.int64)
 
 
@@ -30,7 +30,7 @@ class PathGraph:
     entity_count: int
     inverses: Ids
     """[2 * relations]: R + r for r, and the reverse. Both ids of a symmetric relation give r."""
-    shares: NDArray[np.float32] | None = None
+    relative_weights: NDArray[np.float32] | None = None
     """[stored edges], if triples have weights: each one's weight over the mean weight, and at most 1."""
 
     @classmethod
@@ -42,8 +42,8 @@ class PathGraph:
     def mapped(cls, files: CheckedFiles, graph: PreparedGraph) -> Self:
         """files: what `write_path_graph` wrote. The mapping outlives them."""
         offsets, keys = (_mapped(files, name) for name in FILES)
-        shares = _mapped(files, SHARES) if graph.mean_weight else None
-        return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph), shares)
+        relative_weights = _mapped(files, RELATIVE_WEIGHTS) if graph.mean_weight else None
+        return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph), relative_weights)
 
     def with_triples(self, triples: Triples, entity_count: int) -> Self:
         """Only the rows of their ends are copied. Every entity beyond the present ones must be such an end."""
@@ -68,10 +68,10 @@ class PathGraph:
             self.edges.keys[start:stop] if stop <= stored else self.edges.changed_keys[start - stored : stop - stored]
         )
 
-    def row_shares(self, entity: int) -> Features:
+    def row_relative_weights(self, entity: int) -> Features:
         """Of its stored edges, in the order of `row`."""
         start, stop = self.edges.offsets[entity : entity + 2]
-        return np.ones(stop - start, np.float32) if self.shares is None else self.shares[start:stop]
+        return np.ones(stop - start, np.float32) if self.relative_weights is None else self.relative_weights[start:stop]
 
     def known_answers(self, queries: Queries) -> KnownAnswers:
         keys, lists = np.unique(queries.keys(), return_inverse=True)
@@ -105,14 +105,14 @@ def write_path_graph(graph: PreparedGraph, folder: Path) -> None:
     )
     np.save(folder / FILES[0], offsets)
     if graph.mean_weight:
-        shares = _reserved(folder / SHARES, len(keys), np.float32)
+        relative_weights = _reserved(folder / RELATIVE_WEIGHTS, len(keys), np.float32)
         for triples, weights in map(graph.training_part, range(graph.partitions)):
             given = np.tile(weights / np.float32(graph.mean_weight), 2)  # type: ignore[operator]  # It has weights.
-            _add_shares(*_edges(triples, inverse_ids(graph)), given, offsets, keys, shares)
+            _add_relative_weights(*_edges(triples, inverse_ids(graph)), given, offsets, keys, relative_weights)
 
 
 def path_files(graph: PreparedGraph) -> list[str]:
-    return [*FILES, *[SHARES] * bool(graph.mean_weight)]
+    return [*FILES, *[RELATIVE_WEIGHTS] * bool(graph.mean_weight)]
 
 
 def _reserved(file: Path, size: int, kind: type[np.generic]) -> np.ndarray:
@@ -168,10 +168,12 @@ def _scatter(owners: Ids, given: Ids, cursors: Ids, keys: Ids) -> None:
 
 
 @kernel
-def _add_shares(owners: Ids, edges: Ids, given: Features, offsets: Ids, keys: Ids, shares: Features) -> None:
+def _add_relative_weights(
+    owners: Ids, edges: Ids, given: Features, offsets: Ids, keys: Ids, relative_weights: Features
+) -> None:
     for at in range(len(owners)):
         edge = lower_bound(keys, offsets[owners[at]], offsets[owners[at] + 1], edges[at] >> 1 << 1)
-        shares[edge] = min(1.0, shares[edge] + given[at])
+        relative_weights[edge] = min(1.0, relative_weights[edge] + given[at])
 
 
 @compiled(nogil=True)

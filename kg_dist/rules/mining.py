@@ -31,9 +31,9 @@ from kg_dist.rules.kernels import (
     row_of,
     run_end,
 )
-from kg_dist.rules.sharing import on_threads
 from kg_dist.rules.table import UNSEEN_PAIRS, Rules
-from kg_dist.rules.walks import Reach, Walker
+from kg_dist.rules.threads import on_threads
+from kg_dist.rules.walks import ReachedEntities, Walker
 
 LEAST_SUPPORT = 2
 MOST_ANCHORS, MOST_CANDIDATE_RULES = 100_000, 8_000_000
@@ -54,8 +54,10 @@ class _Tally(NamedTuple):
     cut: int
 
 
-def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: Callable[[int, int], None]) -> Rules:
-    """Collective. tell: takes the steps done and the most there can be."""
+def mine_rules(
+    graph: PathGraph, length: int, budget: int, group: Group, on_progress: Callable[[int, int], None]
+) -> Rules:
+    """Collective. on_progress: takes the steps done and the most there can be."""
     anchors, linked, has_loops = _choose_anchors(graph)
     most_paths = SAMPLED_PATHS * max(1, budget / _USUAL_BUDGET)
     if len(anchors) == linked and _can_walk_everything(graph, length, anchors):
@@ -66,7 +68,7 @@ def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: C
         tallies = on_threads(partial(_count_supports, graph, length, budget, mine), len(mine))
         total = _merged([total, *group.gather(_merged(tallies))])
         rounds.append(these)
-        tell(sum(map(len, rounds)), 2 * len(anchors))
+        on_progress(sum(map(len, rounds)), 2 * len(anchors))
         if total.paths > most_paths or total.supports.shape[1] > MOST_CANDIDATE_RULES:
             break
 
@@ -75,7 +77,7 @@ def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: C
     for these in rounds:
         mine = these[group.rank :: group.size]
         pairs += sum(on_threads(partial(_count_pairs, graph, length, budget, keys, mine), len(mine)))
-        tell(walked + (done := done + len(these)), 2 * walked)
+        on_progress(walked + (done := done + len(these)), 2 * walked)
     pairs = sum(group.gather(pairs), np.zeros_like(pairs))
 
     bodies, relation_ids = np.divmod(keys, code_base(graph.inverses))
@@ -89,7 +91,7 @@ def mine_rules(graph: PathGraph, length: int, budget: int, group: Group, tell: C
 
 
 def _unit(graph: PathGraph) -> int:
-    return 1 if graph.shares is None else _UNITS_PER_PAIR
+    return 1 if graph.relative_weights is None else _UNITS_PER_PAIR
 
 
 def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
@@ -142,14 +144,17 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
     supports, cooccurrences, paths_walked, cut = [], [], 0, 0
     for anchor in anchors[positions].tolist():
         paths, is_whole = walker.walk(anchor)
-        reach, row = walker.reach(paths), graph.row(anchor)
-        units, links = graph.row_shares(anchor) * _unit(graph), (np.full(len(reach.entities), -1), np.empty_like(row))
-        count, has_room = _supports(reach, row, units, *links, counters, found)
+        reached, row = walker.reached(paths), graph.row(anchor)
+        units, links = (
+            graph.row_relative_weights(anchor) * _unit(graph),
+            (np.full(len(reached.entities), -1), np.empty_like(row)),
+        )
+        count, has_capacity = _supports(reached, row, units, *links, counters, found)
         supports.append(found[:, :count].copy())
         own = np.unique(row >> 32)
         given = own if len(own) <= _RELATIONS_PER_ANCHOR else np.roll(own, anchor)[:_RELATIONS_PER_ANCHOR]
         cooccurrences.append((own[:, None] << 32 | given).ravel())
-        paths_walked, cut = paths_walked + int(paths.starts[-1]), cut + (not (is_whole and has_room))
+        paths_walked, cut = paths_walked + int(paths.starts[-1]), cut + (not (is_whole and has_capacity))
     both = np.unique(np.concatenate([np.empty(0, np.int64), *cooccurrences]), return_counts=True)
     return _Tally(_summed(supports), np.stack(both), paths_walked, cut)
 
@@ -160,8 +165,8 @@ def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors:
     answered = np.zeros(len(graph.inverses), np.float32)
     for anchor in anchors[positions].tolist():
         relation_ids = graph.row(anchor) >> 32
-        np.maximum.at(answered, relation_ids, graph.row_shares(anchor))
-        _add_pairs(walker.reach(walker.walk(anchor)[0]), keys, answered, _unit(graph), pairs)
+        np.maximum.at(answered, relation_ids, graph.row_relative_weights(anchor))
+        _add_pairs(walker.reached(walker.walk(anchor)[0]), keys, answered, _unit(graph), pairs)
         answered[relation_ids] = 0
     return pairs
 
@@ -189,7 +194,7 @@ def _take_turns(edges: Edges, turns: Ids, seen: Ids, has_loops: Ids) -> None:
 
 @kernel
 def _supports(
-    reach: Reach, row: Ids, units: Features, first_link: Ids, next_link: Ids, counters: Ids, found: Ids
+    reached: ReachedEntities, row: Ids, units: Features, first_link: Ids, next_link: Ids, counters: Ids, found: Ids
 ) -> tuple[int, bool]:
     """Fills `found` with keys and their supports from this anchor. Returns how many, and whether all had room.
 
@@ -197,17 +202,21 @@ def _supports(
     """
     base, count = len(counters) + 1, 0
     for edge in range(len(row)):
-        slot = reach.table[cell_of(reach.table, len(reach.table) - 1, reach.entities, end_of(row[edge]))]
+        slot = reached.table[cell_of(reached.table, len(reached.table) - 1, reached.entities, end_of(row[edge]))]
         if slot >= 0:
             next_link[edge], first_link[slot] = first_link[slot], edge
-    for body in range(1, len(reach.codes)):
+    for body in range(1, len(reached.codes)):
         if count + len(counters) > found.shape[1]:
             return count, False
-        first, code = count, reach.codes[body]
-        for entry in range(reach.starts[body], reach.starts[body + 1]):
-            edge = first_link[reach.slots[entry]]
+        first, code = count, reached.codes[body]
+        for entry in range(reached.starts[body], reached.starts[body + 1]):
+            edge = first_link[reached.slots[entry]]
             while edge >= 0:
-                relation_id, added, edge = row[edge] >> 32, int(units[edge] * reach.shares[entry]), next_link[edge]
+                relation_id, added, edge = (
+                    row[edge] >> 32,
+                    int(units[edge] * reached.relative_weights[entry]),
+                    next_link[edge],
+                )
                 if added and code != relation_id + 1:  # A relation is no rule for itself.
                     if not counters[relation_id]:
                         found[0, count] = code * base + relation_id
@@ -220,13 +229,13 @@ def _supports(
 
 
 @kernel
-def _add_pairs(reach: Reach, keys: Ids, answered: Features, unit: int, pairs: Ids) -> None:
+def _add_pairs(reached: ReachedEntities, keys: Ids, answered: Features, unit: int, pairs: Ids) -> None:
     """answered: [relation ids], the share of the anchor's heaviest answer, or 0 without one."""
     base = len(answered) + 1
-    for body in range(1, len(reach.codes)):
-        lowest, ends = reach.codes[body] * base, 0.0
-        for entry in range(reach.starts[body], reach.starts[body + 1]):
-            ends += unit * reach.shares[entry]
+    for body in range(1, len(reached.codes)):
+        lowest, ends = reached.codes[body] * base, 0.0
+        for entry in range(reached.starts[body], reached.starts[body + 1]):
+            ends += unit * reached.relative_weights[entry]
         rule = lower_bound(keys, 0, len(keys), lowest)
         while rule < len(keys) and keys[rule] < lowest + base:
             pairs[0, rule] += math.ceil(ends * answered[keys[rule] - lowest])

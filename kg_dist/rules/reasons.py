@@ -6,8 +6,8 @@ import numpy as np
 
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import find
+from kg_dist.rules.applied import AppliedRules
 from kg_dist.rules.bodies import code_base, steps_of, walked_backwards, with_prefixes
-from kg_dist.rules.evidence import Reasoner
 from kg_dist.rules.walks import Paths, Walker
 
 
@@ -23,7 +23,7 @@ class Reason(NamedTuple):
     entities: tuple[int, ...]
     """From the head to the tail."""
     steps: tuple[Step, ...]
-    share: float = 1.0
+    relative_weight: float = 1.0
     """Less than 1 if it passes triples that weigh less than the mean."""
 
     def facts(self) -> list[tuple[int, int, int]]:
@@ -34,49 +34,53 @@ class Reason(NamedTuple):
         ]
 
 
-def body_of(reasoner: Reasoner, rule: int) -> list[Step]:
-    count = len(reasoner.graph.inverses) // 2
-    relation_ids = steps_of(int(reasoner.rules.bodies[rule]), code_base(reasoner.graph.inverses))
+def body_of(applied: AppliedRules, rule: int) -> list[Step]:
+    count = len(applied.graph.inverses) // 2
+    relation_ids = steps_of(int(applied.rules.bodies[rule]), code_base(applied.graph.inverses))
     return [Step(relation_id % count, relation_id >= count) for relation_id in relation_ids]
 
 
-def find_reasons(reasoner: Reasoner, walker: Walker, head: int, relation: int, tail: int, k: int) -> list[Reason]:
+def find_reasons(applied: AppliedRules, walker: Walker, head: int, relation: int, tail: int, k: int) -> list[Reason]:
     """The best `k`, by their rule's confidence times their share, then the shorter, and those that pass fewer hubs.
 
     No path returns to an entity, and a relation is no rule for itself, so none of them uses the triple.
     """
-    rules, inverses = reasoner.rules, reasoner.graph.inverses
+    rules, inverses = applied.rules, applied.graph.inverses
     span = rules.span(relation)
     paths, is_whole = walker.walk(head, rules.of_relation(relation, inverses).bodies, 0, tail)
-    found = _best(reasoner, span, paths, paths.codes, tail, k, from_tail=False)
+    found = _best(applied, span, paths, paths.codes, tail, k, from_tail=False)
     if not is_whole:
         # The budget may have run out at a hub, which the tail need not be.
         bodies = with_prefixes(walked_backwards(rules.bodies[span], inverses), code_base(inverses))
         paths, _ = walker.walk(tail, bodies, 0, head)
-        found += _best(reasoner, span, paths, walked_backwards(paths.codes, inverses), head, k, from_tail=True)
+        found += _best(applied, span, paths, walked_backwards(paths.codes, inverses), head, k, from_tail=True)
     distinct = {reason[:3]: reason for reason in found}.values()
-    return sorted(distinct, key=lambda each: (-rules.confidences(each.rule) * each.share, len(each.steps)))[:k]
+    return sorted(distinct, key=lambda each: (-rules.confidences(each.rule) * each.relative_weight, len(each.steps)))[
+        :k
+    ]
 
 
 def _best(
-    reasoner: Reasoner, span: slice, paths: Paths, bodies: Ids, end: int, k: int, from_tail: bool
+    applied: AppliedRules, span: slice, paths: Paths, bodies: Ids, end: int, k: int, from_tail: bool
 ) -> list[Reason]:
     """bodies: of the paths, as read from the head."""
     arrived = 1 + np.flatnonzero((paths.keys[1 : paths.starts[-1]] & (2**32 - 1)) >> 1 == end)
     codes = bodies[paths.starts.searchsorted(arrived, side="right") - 1]
-    places, is_rule = find(reasoner.rules.bodies[span], codes)
-    is_rule &= codes >= reasoner.shortest_code
+    places, is_rule = find(applied.rules.bodies[span], codes)
+    is_rule &= codes >= applied.shortest_code
     arrived, codes, rules = arrived[is_rule], codes[is_rule], span.start + places[is_rule]
-    order = np.lexsort([-paths.weights[arrived], codes, -reasoner.rules.confidences(rules) * paths.shares[arrived]])[:k]
-    return [_traced(reasoner, paths, int(arrived[at]), int(rules[at]), from_tail) for at in order]
+    order = np.lexsort(
+        [-paths.weights[arrived], codes, -applied.rules.confidences(rules) * paths.relative_weights[arrived]]
+    )[:k]
+    return [_traced(applied, paths, int(arrived[at]), int(rules[at]), from_tail) for at in order]
 
 
-def _traced(reasoner: Reasoner, paths: Paths, path: int, rule: int, from_tail: bool) -> Reason:
-    keys, count, share = [], len(reasoner.graph.inverses) // 2, float(paths.shares[path])
+def _traced(applied: AppliedRules, paths: Paths, path: int, rule: int, from_tail: bool) -> Reason:
+    keys, count, relative_weight = [], len(applied.graph.inverses) // 2, float(paths.relative_weights[path])
     while path >= 0:
         keys.append(int(paths.keys[path]))
         path = paths.parents[path]
     entities = [(key & (2**32 - 1)) >> 1 for key in keys]
     steps = [Step((key >> 32) % count, ((key >> 32) >= count or bool(key & 1)) != from_tail) for key in keys[:-1]]
     direction = 1 if from_tail else -1
-    return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]), share)
+    return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]), relative_weight)

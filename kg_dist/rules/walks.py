@@ -48,11 +48,11 @@ class Paths(NamedTuple):
     """[bodies]"""
     starts: Ids
     """[bodies + 1]: each body's first path."""
-    shares: Floats
+    relative_weights: Floats
     """[paths]"""
 
 
-class Reach(NamedTuple):
+class ReachedEntities(NamedTuple):
     """An entry for each pair of a body and an entity that it reaches."""
 
     codes: Ids
@@ -68,7 +68,7 @@ class Reach(NamedTuple):
     entities: Ids
     table: Ids
     """The hash table of `entities`."""
-    shares: Floats
+    relative_weights: Floats
     """[entries]: the largest of the paths'."""
 
 
@@ -83,7 +83,7 @@ class Walker:
         self._runs, self._by_relation = np.empty((6, budget + 1), np.int64), np.full((2, self._base), -1)
         self._totals = _ids(_WEIGHT_CLASSES)
         most = min(size, graph.entity_count)
-        self._reach = Reach(
+        self._reached = ReachedEntities(
             _NO_BODIES, _ids(size), _ids(size), _ids(size), np.empty(size), _ids(most), new_table(most), np.empty(size)
         )
         self._latest = _ids(most)
@@ -99,15 +99,15 @@ class Walker:
         limits = self.length, self.length if free_length is None else free_length, target
         buffers = self._paths, self._runs, self._by_relation, self._totals
         count, is_whole = _walk(self.graph.edges, anchor, bodies, *limits, *buffers)
-        keys, parents, weights, codes, starts, shares = self._paths
-        if self.graph.shares is None:
-            shares[: starts[count]] = 1
+        keys, parents, weights, codes, starts, relative_weights = self._paths
+        if self.graph.relative_weights is None:
+            relative_weights[: starts[count]] = 1
         else:
-            _scale_by_shares(self.graph.edges, self.graph.shares, self._paths, starts[count])
-        return Paths(keys, parents, weights, codes[:count], starts[: count + 1], shares), is_whole
+            _scale_by_relative_weights(self.graph.edges, self.graph.relative_weights, self._paths, starts[count])
+        return Paths(keys, parents, weights, codes[:count], starts[: count + 1], relative_weights), is_whole
 
-    def reach(self, paths: Paths) -> Reach:
-        found = self._reach
+    def reached(self, paths: Paths) -> ReachedEntities:
+        found = self._reached
         count, mask = _group_by_end(paths, found, self._latest)
         starts, table = found.starts[: len(paths.starts)], found.table[: mask + 1]
         return found._replace(codes=paths.codes, starts=starts, entities=found.entities[:count], table=table)
@@ -256,9 +256,9 @@ def _walk(
 
 
 @kernel
-def _scale_by_shares(edges: Edges, shares: Features, paths: Paths, count: int) -> None:
+def _scale_by_relative_weights(edges: Edges, relative_weights: Features, paths: Paths, count: int) -> None:
     """An edge that was added after training has a share of 1."""
-    paths.shares[0], edge, stop = 1.0, 0, 0
+    paths.relative_weights[0], edge, stop = 1.0, 0, 0
     for path in range(1, count):
         parent, wanted = paths.parents[path], paths.keys[path] >> 1
         # A path usually takes the edge after that of the one before it.
@@ -269,29 +269,36 @@ def _scale_by_shares(edges: Edges, shares: Features, paths: Paths, count: int) -
                 stop = edges.offsets[owner + 1]
                 edge = lower_bound(edges.keys, edges.offsets[owner], stop, wanted << 1)
         is_stored = edge < stop and edges.keys[edge] >> 1 == wanted
-        paths.shares[path] = paths.shares[parent] * (shares[edge] if is_stored else 1.0)
-        paths.weights[path] *= paths.shares[path]
+        paths.relative_weights[path] = paths.relative_weights[parent] * (relative_weights[edge] if is_stored else 1.0)
+        paths.weights[path] *= paths.relative_weights[path]
 
 
 @kernel
-def _group_by_end(paths: Paths, reach: Reach, latest: Ids) -> tuple[int, int]:
+def _group_by_end(paths: Paths, reached: ReachedEntities, latest: Ids) -> tuple[int, int]:
     """Returns the number of entities, and the mask of their table. latest: for each entity's last entry."""
-    mask = emptied(reach.table, min(paths.starts[-1], len(reach.entities)))
-    entities = entries = reach.starts[0] = reach.starts[1] = 0
+    mask = emptied(reached.table, min(paths.starts[-1], len(reached.entities)))
+    entities = entries = reached.starts[0] = reached.starts[1] = 0
     for body in range(1, len(paths.codes)):
         for path in range(paths.starts[body], paths.starts[body + 1]):
             entity = end_of(paths.keys[path])
-            cell = cell_of(reach.table, mask, reach.entities, entity)
-            if reach.table[cell] < 0:
-                reach.table[cell], reach.entities[entities], latest[entities] = entities, entity, -1
+            cell = cell_of(reached.table, mask, reached.entities, entity)
+            if reached.table[cell] < 0:
+                reached.table[cell], reached.entities[entities], latest[entities] = entities, entity, -1
                 entities += 1
-            slot = reach.table[cell]
-            if latest[slot] < reach.starts[body]:
-                latest[slot], reach.slots[entries], reach.counts[entries], reach.weights[entries] = entries, slot, 0, 0
-                reach.shares[entries] = 0
+            slot = reached.table[cell]
+            if latest[slot] < reached.starts[body]:
+                latest[slot], reached.slots[entries], reached.counts[entries], reached.weights[entries] = (
+                    entries,
+                    slot,
+                    0,
+                    0,
+                )
+                reached.relative_weights[entries] = 0
                 entries += 1
-            reach.counts[latest[slot]] += 1
-            reach.shares[latest[slot]] = max(reach.shares[latest[slot]], paths.shares[path])
-            reach.weights[latest[slot]] += paths.weights[path]
-        reach.starts[body + 1] = entries
+            reached.counts[latest[slot]] += 1
+            reached.relative_weights[latest[slot]] = max(
+                reached.relative_weights[latest[slot]], paths.relative_weights[path]
+            )
+            reached.weights[latest[slot]] += paths.weights[path]
+        reached.starts[body + 1] = entries
     return entities, mask

@@ -19,7 +19,7 @@ from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.core.process import own_settings
-from kg_dist.graph.options import adopt_graph_options, settle_for_graph
+from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.inference.labels import Labels, labels_of_triples
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.sources import Source
@@ -35,11 +35,11 @@ log = logging.getLogger(__name__)
 
 _MOST_FOLDS = 100
 # A small graph gives up a larger share, or its folds would have too few to fit a re-ranker.
-_VALID_TRIPLES, _VALID_SHARES = 300, (0.05, 0.2)
+_VALID_TRIPLES, _VALID_FRACTIONS = 300, (0.05, 0.2)
 # A fold's own figures matter little, so few triples are ranked for them.
 _FOLD_DEFAULTS = {"eval.max_triples": 3000}
 _FREE_ON_RESUME = ("train.checkpoint_minutes", "train.tensorboard")
-_EVIDENCE = ("reason", "suggestion_reason")
+_REASONS = ("reason", "suggestion_reason")
 
 
 class _Plan(NamedTuple):
@@ -77,10 +77,10 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
         judged = pl.concat([table for table in tables.values() if table is not None and len(table)])
         judged = judged.sort("suspicion", "head", "relation", "tail", descending=[True, False, False, False])
         with replacing(audit.table) as stream:
-            judged.drop(_EVIDENCE).write_parquet(stream)
+            judged.drop(_REASONS).write_parquet(stream)
         write_audit_report(audit.report, graph.manifest["name"], judged, folds)
     log.info("The audit is in %s, and its report is %s", audit.table, audit.report)
-    return judged.drop(_EVIDENCE)
+    return judged.drop(_REASONS)
 
 
 def _refuse_unfit(settings: Config, folds: int) -> None:
@@ -136,8 +136,8 @@ def _stored_table(audit: AuditFolder, fold: int) -> pl.DataFrame | None:
 
 def _judge_fold(plan: _Plan, fold: int) -> str:
     """Returns the checksum of its table. It may be repeated at any point, and resumes."""
+    from kg_dist.inference.curation.suspicion import judge_test_triples
     from kg_dist.inference.loaded import LoadedModel
-    from kg_dist.inference.suspicion import judge_test_triples
 
     register_all(plan.models)
     audit, settings = AuditFolder(plan.folder), build_config(plan.options)
@@ -153,7 +153,7 @@ def _judge_fold(plan: _Plan, fold: int) -> str:
         if is_prepared_graph(run.prepared):
             graph = PreparedGraph(run.prepared)
             # Telling wrong from right needs less training than ranking does.
-            epochs = max(settle_for_graph(settings, graph).train.epochs // 2, 3 * settings.transparse.warm_epochs, 1)
+            epochs = max(resolve_for_graph(settings, graph).train.epochs // 2, 3 * settings.transparse.warm_epochs, 1)
             stages.train_to_the_end(engine, with_defaults(settings, {"train.epochs": epochs}), graph, run, audit.folder)
             table = judge_test_triples(LoadedModel(run.folder))
     table.write_parquet(content := io.BytesIO())
@@ -200,6 +200,6 @@ def _deal(graph: PreparedGraph, triples: Triples, seed: int, folds: int, fold: i
     is_reversed = graph.is_symmetric()[triples[:, 1]] & (triples[:, 0] > triples[:, 2])
     columns = np.where(is_reversed[:, None], triples[:, ::-1], triples).T
     is_test = hash_ids(seed, Purpose.AUDIT, *columns) % np.uint64(folds) == fold
-    share = np.clip(_VALID_TRIPLES / sum(map(graph.triple_count, SPLITS)), *_VALID_SHARES)
-    is_valid = ~is_test & (hash_ids(seed, Purpose.AUDIT, *columns, fold) / 2.0**64 < share)
+    fraction = np.clip(_VALID_TRIPLES / sum(map(graph.triple_count, SPLITS)), *_VALID_FRACTIONS)
+    is_valid = ~is_test & (hash_ids(seed, Purpose.AUDIT, *columns, fold) / 2.0**64 < fraction)
     return {"train": ~is_test & ~is_valid, "valid": is_valid, "test": is_test}

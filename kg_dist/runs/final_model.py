@@ -31,7 +31,7 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
                 name: values[ids].where(torch.from_numpy(ids >= 0), np.nan) for name, values in tensors.items()
             }
         else:
-            from kg_dist.rules.reranker import Reranker
+            from kg_dist.ranking.reranker import Reranker
 
             parts[part] = Reranker.from_tensors(tensors).for_relations(relation_ids).tensors()
     flat = {f"{part}:{name}": values for part, named in parts.items() for name, values in named.items()}

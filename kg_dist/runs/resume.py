@@ -6,7 +6,7 @@ from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import FIELDS, Config
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
-from kg_dist.graph.options import settle_for_graph, with_former_defaults
+from kg_dist.graph.options import resolve_for_graph, with_former_defaults
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
@@ -36,20 +36,20 @@ def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) 
         raise UserError(f"{graph.folder} was prepared with {changes}. Repeat those options, or choose another --out.")
 
 
-def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:
-    """Settle every default. Once a run has a checkpoint, only the same data and options may continue it."""
+def resolve_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:
+    """Resolve every default. Once a run has a checkpoint, only the same data and options may continue it."""
     trained_epochs = run.config().train.epochs if run.is_finished() else None
     if step := run.checkpoints.latest():
         trained_epochs = run.checkpoints.state(step)["progress"]["epoch"]
     if trained_epochs is None:
-        return settle_for_graph(config, graph)
+        return resolve_for_graph(config, graph)
     run.refuse_other_graph(graph.fingerprint)
     before = run.config()
     # Its default follows the number of epochs, which may grow.
     config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
     config = with_former_defaults(config, graph, before)
     config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
-    config = settle_for_graph(config, graph)
+    config = resolve_for_graph(config, graph)
     fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
     if changes := describe_changes(before.flat(), config.flat(), fixed):
         raise UserError(f"The run in {run.folder} has {changes}. Repeat its options, or choose another --out.")
@@ -62,7 +62,7 @@ def settle_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Conf
 
 
 def is_finished_with(config: Config, run: RunFolder) -> bool:
-    """config: from `settle_for_run`. Other `rules.` options are applied to the embedding that the run has."""
+    """config: from `resolve_for_run`. Other `rules.` options are applied to the embedding that the run has."""
     if not run.is_finished():
         return False
     before = run.config()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import defaults
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import Damaged, Obstacle, UserError
+from kg_dist.core.errors import Damaged, InfrastructureError, UserError
 from kg_dist.core.events import EpochEnded, Event, Unsaved
 from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.graph.options import adopt_graph_options
@@ -27,10 +27,10 @@ from kg_dist.store.graph import PreparedGraph, is_prepared_graph
 from kg_dist.store.results import ResultsFolder
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensorboard import write_events
-from kg_dist.training.memory import describe_memory
+from kg_dist.training.diagnostics.memory import describe_memory
 
 if TYPE_CHECKING:
-    from kg_dist.tuning.ledger import Ledger
+    from kg_dist.tuning.trial_store import TrialStore
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def _own_graph(raw: RawInput, settings: Config, results: Folder, engine: Engine)
         try:
             return prepared(raw, settings, folder, engine)
         except UserError as refusal:
-            if trained_on or isinstance(refusal, Obstacle):
+            if trained_on or isinstance(refusal, InfrastructureError):
                 raise
         log.info("Nothing was trained on %s, so this input takes its place.", folder)
         withdraw(folder)
@@ -104,7 +104,7 @@ def train_to_the_end(
             from kg_dist.runs.final_model import inherit_fitted_parts
 
             settings = inherit_fitted_parts(settings, graph, folder)
-    settings = resume.settle_for_run(adopt_graph_options(settings, graph), graph, folder)
+    settings = resume.resolve_for_run(adopt_graph_options(settings, graph), graph, folder)
     if settings.train.tensorboard and folder.checkpoints.latest():
         with suppress(Damaged):  # Training writes the history again.
             write_events(folder.tensorboard, folder.history(), replace=False)
@@ -141,21 +141,21 @@ def train_to_the_end(
         remove_folder(folder.scratch)
 
 
-def run_trials(engine: Engine, settings: Config, ledger: "Ledger") -> None:
+def run_trials(engine: Engine, settings: Config, trial_store: "TrialStore") -> None:
     """Those that the sweep still lacks."""
     try:
-        if not ledger.has_work():
+        if not trial_store.has_work():
             return
         if settings.train.init_from:
-            _warn_of_leaks(ledger.sample_configs()[-1], ledger.graph)
-        ledger.graph.verify()
-        at_once, threads = engine.place_trials(ledger)
+            _warn_of_leaks(trial_store.sample_configs()[-1], trial_store.graph)
+        trial_store.graph.verify()
+        at_once, threads = engine.place_trials(trial_store)
         interruption = Interruption(lambda event: None, "Stopping the trials.")
         interruption.report(Unsaved(True))
         with engine.started(is_sweep=True), interruption.handled():
-            engine.sweep(ledger, at_once, threads, interruption.is_asked)
+            engine.sweep(trial_store, at_once, threads, interruption.is_asked)
     except KeyboardInterrupt:
-        log.info("Stopped. The same command with --out %s resumes.", ledger.folder.folder)
+        log.info("Stopped. The same command with --out %s resumes.", trial_store.folder.folder)
         raise
 
 

@@ -22,7 +22,7 @@ from kg_dist.sampling.negatives import Corrupted, negative_sampler
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.prefetch import made_in_chunks, prefetched
 from kg_dist.sampling.true_negatives import known_among
-from kg_dist.store.graph import PreparedGraph, Triples, WeightedTriples, even_share
+from kg_dist.store.graph import PreparedGraph, Triples, WeightedTriples, shard_range
 
 _NONE = np.empty(0, np.int64)
 
@@ -87,7 +87,7 @@ class BatchLoader:
 
     def on_host(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
         whole = self.negatives.corrupt(triples, step)
-        mine = whole.share(self._group.rank, self._group.size)
+        mine = whole.shard(self._group.rank, self._group.size)
         encoded = mine._replace(negatives=mine.negatives[self.pool.mine]) if self.pool else mine
         refuted, false_ids = self._false_answers(mine.queries, step)
         entities, positions = map(torch.from_numpy, compact(np.append(encoded.entities(), false_ids)))
@@ -126,7 +126,7 @@ class BatchLoader:
             return of_relations
         count = len(whole.queries.anchors)
         mine = of_triples.repeat(count // len(of_triples))[
-            slice(*even_share(count, self._group.rank, self._group.size))
+            slice(*shard_range(count, self._group.rank, self._group.size))
         ]
         return mine if of_relations is None else mine * of_relations
 

@@ -11,7 +11,7 @@ from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, generator
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.sampling.unigram import StratifiedUnigramSampler
-from kg_dist.store.graph import PreparedGraph, Triples, even_share
+from kg_dist.store.graph import PreparedGraph, Triples, shard_range
 
 
 class Corrupted(NamedTuple):
@@ -23,9 +23,9 @@ class Corrupted(NamedTuple):
     types: Ids | None = None
     """[queries]: the type that each one's negatives must have, or -1 for any. None if no query has one."""
 
-    def share(self, rank: int, workers: int) -> "Corrupted":
+    def shard(self, rank: int, workers: int) -> "Corrupted":
         """One worker's part. It may be empty."""
-        mine = slice(*even_share(len(self.queries.anchors), rank, workers))
+        mine = slice(*shard_range(len(self.queries.anchors), rank, workers))
         negatives = self.negatives if self.negatives.ndim == 1 else self.negatives[mine]
         return Corrupted(self.queries.take(mine), negatives, None if self.types is None else self.types[mine])
 
@@ -34,7 +34,7 @@ class Corrupted(NamedTuple):
         return np.concatenate([self.queries.anchors, self.queries.answers, self.negatives.ravel()])
 
 
-def bern_head_chances(relation_counts: NDArray[np.int64]) -> NDArray[np.float64]:
+def bern_head_probabilities(relation_counts: NDArray[np.int64]) -> NDArray[np.float64]:
     """Per relation, tph / (tph + hpt). With tph = pairs / heads and hpt = pairs / tails, the pairs cancel."""
     _, heads, tails = relation_counts.T
     return tails / np.maximum(heads + tails, 1)
@@ -49,14 +49,16 @@ class NegativeSampler:
         self._shared = config.train.corruption == "shared"
         self.count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
         bern = config.train.corruption == "bern"
-        self.head_chances = bern_head_chances(relation_counts) if bern else np.full(self._relation_count, 0.5)
+        self.head_probabilities = (
+            bern_head_probabilities(relation_counts) if bern else np.full(self._relation_count, 0.5)
+        )
         self._logq_corrections = torch.full([self.count], np.log(entity_count / self.count), dtype=torch.float32)
 
     def corrupt(self, triples: Triples, step: int) -> Corrupted:
         random = generator(self._seed, Purpose.NEGATIVES, step)
         if self._shared:
             return Corrupted(Queries.both_sides(triples, self._relation_count), self._draw(random))
-        ask_head = random.random(len(triples)) < self.head_chances[triples[:, 1]]
+        ask_head = random.random(len(triples)) < self.head_probabilities[triples[:, 1]]
         return Corrupted(Queries.one_side(triples, self._relation_count, ask_head), self._draw(random, len(triples)))
 
     def logq_corrections(self, drawn: Corrupted) -> Tensor:
@@ -97,7 +99,7 @@ class TypedNegativeSampler(NegativeSampler):
 
     def __init__(self, config: Config, types: NDArray[np.int32], relation_counts: NDArray[np.int64]) -> None:
         super().__init__(config, len(types), relation_counts)
-        self._share, self._types, self._sizes = config.train.typed_negatives, types, np.bincount(types)
+        self._shard, self._types, self._sizes = config.train.typed_negatives, types, np.bincount(types)
         self._members, self._starts = np.argsort(types, kind="stable"), self._sizes.cumsum() - self._sizes
 
     def corrupt(self, triples: Triples, step: int) -> Corrupted:
@@ -106,7 +108,7 @@ class TypedNegativeSampler(NegativeSampler):
             generator(self._seed, Purpose.NEGATIVES, step, 1),
         )
         types = self.types_of(queries.answers)
-        is_typed = random.random(len(types)) < self._share
+        is_typed = random.random(len(types)) < self._shard
         if not self._shared:
             typed = self._members[
                 self._starts[types, None] + random.integers(self._sizes[types, None], size=untyped.shape)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from kg_dist.core.hashing import Purpose, generator
-from kg_dist.store.graph import PreparedGraph, WeightedTriples, even_share
+from kg_dist.store.graph import PreparedGraph, WeightedTriples, shard_range
 
 
 def steps_per_epoch(graph: PreparedGraph, batch_size: int) -> int:
@@ -27,7 +27,7 @@ def shuffled_batches(
     """
     waiting, to_pass = None, skip * batch_size
     for part in partition_order(graph, seed, epoch):
-        first, stop = even_share(graph.triple_count("train"), part, graph.partitions)
+        first, stop = shard_range(graph.triple_count("train"), part, graph.partitions)
         if to_pass >= stop - first:
             to_pass -= stop - first
             continue

@@ -17,9 +17,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 
-from kg_dist.core.errors import Damaged, Obstacle, UserError
+from kg_dist.core.errors import Damaged, InfrastructureError, UserError
 from kg_dist.core.text import for_spreadsheet, inert, require_decoded
-from kg_dist.inference import browsing, scoring
+from kg_dist.inference.answers import browsing, scoring
 from kg_dist.inference.model import Model
 from kg_dist.serving import requests
 from kg_dist.serving.current import CurrentModel, version_of
@@ -165,4 +165,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
             message = f"Send a JSON list of 1 to {requests.MOST_TRIPLES} [head, relation, tail] in text,"
             message += f" with Content-Type: application/json.{where}"
         return JSONResponse({"detail": inert(message)}, 422, _HEADERS)
-    return JSONResponse({"detail": inert(str(error))}, 503 if isinstance(error, Obstacle | Damaged) else 400, _HEADERS)
+    return JSONResponse(
+        {"detail": inert(str(error))}, 503 if isinstance(error, InfrastructureError | Damaged) else 400, _HEADERS
+    )

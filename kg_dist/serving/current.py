@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 import kg_dist
-from kg_dist.core.errors import Obstacle, Replaced, UserError
+from kg_dist.core.errors import InfrastructureError, Replaced, UserError
 from kg_dist.core.paths import Location
-from kg_dist.inference.browsing import known_facts
+from kg_dist.inference.answers.browsing import known_facts
 from kg_dist.inference.model import Model
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class CurrentModel:
             except Replaced:
                 # It is too large to keep in memory, and its files are gone.
                 if time.monotonic() > deadline:
-                    raise Obstacle("The model is being replaced. Ask again in a moment.") from None
+                    raise InfrastructureError("The model is being replaced. Ask again in a moment.") from None
                 self.refresh()
                 time.sleep(0.05 * (self.model is model))
 

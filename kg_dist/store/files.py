@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from kg_dist.core.errors import UserError, as_obstacle
+from kg_dist.core.errors import UserError, as_infrastructure_error
 from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
 from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.locks import LOCK, locked, taken
@@ -35,7 +35,7 @@ def durable(file: AnyPath) -> Iterator[IO[bytes]]:
                 stream.flush()
                 os.fsync(stream.fileno())
     except OSError as error:
-        raise as_obstacle(error, writing=file) from None
+        raise as_infrastructure_error(error, writing=file) from None
 
 
 @contextmanager

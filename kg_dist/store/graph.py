@@ -84,9 +84,9 @@ def join_triples(parts: list[Triples]) -> Triples:
     return np.concatenate([np.empty((0, 3), dtype=np.int64), *parts])
 
 
-def even_share(count: int, index: int, shares: int) -> tuple[int, int]:
+def shard_range(count: int, index: int, shards: int) -> tuple[int, int]:
     """The range of a table's rows that one partition holds, or that one worker owns."""
-    return count * index // shares, count * (index + 1) // shares
+    return count * index // shards, count * (index + 1) // shards
 
 
 class GraphWriter:

@@ -1,4 +1,4 @@
-"""Saves a learner at any step, and restores it on any number of workers."""
+"""Saves a trainer at any step, and restores it on any number of workers."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -14,7 +14,7 @@ from kg_dist.store.checksums import Checksums
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensors import RowFiles, read_tensors, write_rows, write_tensors
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 
 @dataclass
@@ -34,15 +34,15 @@ class Progress:
     best_step: int | None = None
 
 
-def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progress) -> None:
+def save_checkpoint(trainer: Trainer, checkpoints: Checkpoints, progress: Progress) -> None:
     """Collective. If any worker cannot write, all raise its error, and the earlier checkpoints stay as they were."""
-    group, step = learner.group, progress.step
+    group, step = trainer.group, progress.step
     try:
-        shares = group.each_or_refusal(lambda: _write_share(learner, checkpoints, step))
+        shards = group.each_or_refusal(lambda: _write_shard(trainer, checkpoints, step))
         state = {
             "progress": asdict(progress),
-            "files": sorted(start for starts, _ in shares for start in starts),
-            "checksums": dict(sorted(entry for _, checksums in shares for entry in checksums.items())),
+            "files": sorted(start for starts, _ in shards for start in starts),
+            "checksums": dict(sorted(entry for _, checksums in shards for entry in checksums.items())),
         }
         group.each_or_refusal(lambda: checkpoints.commit(step, state) if group.is_rank_zero else None)
     except UserError:
@@ -55,13 +55,13 @@ def save_checkpoint(learner: Learner, checkpoints: Checkpoints, progress: Progre
     group.wait_for_all()
 
 
-def restore_latest(learner: Learner, run: RunFolder, warn: Callable[[str], None]) -> Progress | None:
+def restore_latest(trainer: Trainer, run: RunFolder, warn: Callable[[str], None]) -> Progress | None:
     """Collective. From the last checkpoint that is whole; later ones are then removed. None if there never was one."""
-    group, checkpoints = learner.group, run.checkpoints
+    group, checkpoints = trainer.group, run.checkpoints
     steps, faults = group.gather(checkpoints.committed() if group.is_rank_zero else [])[0], []
     for step in steps:
         try:
-            progress = group.each_or_refusal(partial(restore_checkpoint, learner, checkpoints, step))[0]
+            progress = group.each_or_refusal(partial(restore_checkpoint, trainer, checkpoints, step))[0]
             break
         except Damaged as fault:
             faults.append(fault)
@@ -71,7 +71,7 @@ def restore_latest(learner: Learner, run: RunFolder, warn: Callable[[str], None]
         return None
     if (best := progress.best_step) not in (None, step):
         try:
-            group.each_or_refusal(partial(_verify_share, checkpoints, best, group))
+            group.each_or_refusal(partial(_verify_shard, checkpoints, best, group))
         except Damaged as fault:
             if (run.model / MANIFEST).exists():  # A later epoch that is worse would replace it.
                 raise
@@ -84,11 +84,11 @@ def restore_latest(learner: Learner, run: RunFolder, warn: Callable[[str], None]
     return progress
 
 
-def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, is_pretrained: bool = False) -> Progress:
+def restore_checkpoint(trainer: Trainer, checkpoints: Checkpoints, step: int, is_pretrained: bool = False) -> Progress:
     """is_pretrained: it is another run's pre-training, and has only the weights that were trained in that."""
-    state, files, table = checkpoints.state(step), checkpoints.files(step), learner.table
+    state, files, table = checkpoints.state(step), checkpoints.files(step), trainer.table
     for first, stored in RowFiles(files, ENTITY_ROWS, state["files"]).blocks(table.start, table.stop):
-        for name, tensor in _row_tensors(learner).items():
+        for name, tensor in _row_tensors(trainer).items():
             tensor[table.span(first, first + len(stored[name]))] = stored[name]
 
     by_owner: dict[str, dict[str, Any]] = {}
@@ -97,24 +97,24 @@ def restore_checkpoint(learner: Learner, checkpoints: Checkpoints, step: int, is
         by_owner.setdefault(owner, {})[name] = tensor
     weights = {owner: by_owner.pop(owner) for owner in list(by_owner) if not owner.isdecimal()}
     if is_pretrained:
-        weights["scorer"] = learner.model.scorer.state_dict() | {"relations": weights["scorer"]["relations"]}
-    learner.model.load_weights(weights)
-    learner.dense_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
+        weights["scorer"] = trainer.model.scorer.state_dict() | {"relations": weights["scorer"]["relations"]}
+    trainer.model.load_weights(weights)
+    trainer.dense_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
     return Progress(**state["progress"])
 
 
-def _row_tensors(learner: Learner) -> dict[str, Tensor]:
-    rows, mean_squares, _ = learner.row_optimiser
+def _row_tensors(trainer: Trainer) -> dict[str, Tensor]:
+    rows, mean_squares, _ = trainer.row_optimiser
     return {"rows": rows} if mean_squares is None else {"rows": rows, "mean_squares": mean_squares}
 
 
-def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> tuple[list[int], Checksums]:
+def _write_shard(trainer: Trainer, checkpoints: Checkpoints, step: int) -> tuple[list[int], Checksums]:
     folder, checksums = checkpoints.folder(step), {}
-    if learner.group.is_rank_zero:
-        owners = [*learner.model.weights().items(), *learner.dense_optimiser.moments.items()]
+    if trainer.group.is_rank_zero:
+        owners = [*trainer.model.weights().items(), *trainer.dense_optimiser.moments.items()]
         tensors = {f"{owner}/{name}": tensor for owner, named in owners for name, tensor in named.items()}
         checksums = write_tensors(folder, WEIGHTS, tensors)
-    table, whole = learner.table, _row_tensors(learner)
+    table, whole = trainer.table, _row_tensors(trainer)
     blocks = (
         (first, {name: tensor[table.span(first, stop)] for name, tensor in whole.items()})
         for first, stop in table.block_ranges()
@@ -123,6 +123,6 @@ def _write_share(learner: Learner, checkpoints: Checkpoints, step: int) -> tuple
     return starts, checksums | of_rows
 
 
-def _verify_share(checkpoints: Checkpoints, step: int, group: Group) -> None:
+def _verify_shard(checkpoints: Checkpoints, step: int, group: Group) -> None:
     files = checkpoints.files(step)
     files.verify(list(files.checksums or ())[group.rank :: group.size])

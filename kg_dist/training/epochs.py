@@ -13,20 +13,20 @@ from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.distributed.transfer import copy_into, to_device
 from kg_dist.ops.randomness import seeded
 from kg_dist.sampling.batches import Batch
-from kg_dist.sampling.device_loader import DeviceLoader, can_draw_on_device
-from kg_dist.sampling.padding import Capacities, padded
 from kg_dist.sampling.prefetch import prefetched
 from kg_dist.sampling.triples import shuffled_batches, steps_per_epoch
 from kg_dist.store.graph import PreparedGraph, WeightedTriples
-from kg_dist.training.capture import Recorder, Work, checked_replay, recorder_for
-from kg_dist.training.fixed_step import FixedStep
-from kg_dist.training.learner import Learner
-from kg_dist.training.memory import estimate
+from kg_dist.training.diagnostics.memory import estimate
+from kg_dist.training.gpu.capture import Recorder, Work, checked_replay, recorder_for
+from kg_dist.training.gpu.device_loader import DeviceLoader, can_draw_on_device
+from kg_dist.training.gpu.fixed_step import FixedStep
+from kg_dist.training.gpu.padding import Capacities, padded
+from kg_dist.training.step import Trainer
 
 # Looking at the loss and the clock makes every worker and device wait, so it is not done at each step.
 STEPS_BETWEEN_CHECKS = 16
 # Of the GPU's memory that the model leaves, for the triples, and again for the neighbour lists.
-_SHARE_FOR_THE_GRAPH = 0.25
+_FRACTION_FOR_THE_GRAPH = 0.25
 
 Checks = Generator[tuple[int, Tensor], None, None]
 """After every few steps: the steps taken in the whole run, and this worker's share of those few's summed loss."""
@@ -34,20 +34,20 @@ _Feed = Generator[tuple[int, Callable[[], Batch]], None, None]
 """For each step: its number of triples, and what gives its batch. Steps of one size have it in the same memory."""
 
 
-def rate_factor(progress: float, decay_share: float) -> float:
+def rate_factor(progress: float, decay_fraction: float) -> float:
     """1, then falling in a line to 0 over the last `decay_share` of training. `progress` runs from 0 to 1."""
-    return min(1.0, (1 - progress) / decay_share) if decay_share else 1.0
+    return min(1.0, (1 - progress) / decay_fraction) if decay_fraction else 1.0
 
 
 class Epochs(ABC):
-    def __init__(self, config: Config, graph: PreparedGraph, learner: Learner) -> None:
-        self._config, self._graph, self._learner = config, graph, learner
+    def __init__(self, config: Config, graph: PreparedGraph, trainer: Trainer) -> None:
+        self._config, self._graph, self._trainer = config, graph, trainer
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
         self.total_steps = config.train.epochs * self._steps_per_epoch
 
     @abstractmethod
     def train(self, epoch: int, step: int) -> Checks:
-        """Collective. Trains the epoch, which the learner has begun, from that step of the run on."""
+        """Collective. Trains the epoch, which the trainer has begun, from that step of the run on."""
 
     def close(self) -> None:  # noqa: B027
         """Frees what only training needs."""
@@ -62,11 +62,11 @@ class Epochs(ABC):
 
 class PlannedEpochs(Epochs):
     def train(self, epoch: int, step: int) -> Checks:
-        options, learner = self._config.train, self._learner
-        loss = torch.zeros((), dtype=torch.float64, device=learner.group.device)
-        with closing(learner.loader.batches(self._triples(epoch, step), step)) as batches:
+        options, trainer = self._config.train, self._trainer
+        loss = torch.zeros((), dtype=torch.float64, device=trainer.group.device)
+        with closing(trainer.loader.batches(self._triples(epoch, step), step)) as batches:
             for batch in batches:
-                loss += learner.step(batch, options.lr * rate_factor(batch.step / self.total_steps, options.lr_decay))
+                loss += trainer.step(batch, options.lr * rate_factor(batch.step / self.total_steps, options.lr_decay))
                 if self._is_check(batch.step + 1):
                     yield batch.step + 1, loss
                     loss = torch.zeros_like(loss)
@@ -77,26 +77,26 @@ class FixedShapeEpochs(Epochs):
         self,
         config: Config,
         graph: PreparedGraph,
-        learner: Learner,
-        room: int,
+        trainer: Trainer,
+        free_bytes: int,
         record: Recorder | None,
         warn: Callable[[str], None],
     ) -> None:
-        """room: the bytes that the triples may take on the device, and the neighbour lists too. The same everywhere."""
-        super().__init__(config, graph, learner)
-        self.step, self._record, self._warn = FixedStep(config, learner, self.total_steps), record, warn
-        draws_itself = can_draw_on_device(config, graph, learner.loader, room)
-        self.loader = DeviceLoader(config, graph, learner.group, learner.loader, room) if draws_itself else None
+        """free_bytes: what the triples may take on the device, and the neighbour lists too. The same everywhere."""
+        super().__init__(config, graph, trainer)
+        self.step, self._record, self._warn = FixedStep(config, trainer, self.total_steps), record, warn
+        draws_itself = can_draw_on_device(config, graph, trainer.loader, free_bytes)
+        self.loader = DeviceLoader(config, graph, trainer.group, trainer.loader, free_bytes) if draws_itself else None
         self._buffers: dict[int, Batch] = {}
         self._replays: dict[int, Work] = {}
-        self._phase, self._has_room = -1, learner.group.size == 1
+        self._phase, self._has_capacity = -1, trainer.group.size == 1
 
     @property
     def is_captured(self) -> bool:
         return bool(self._record and self._replays)
 
     def train(self, epoch: int, step: int) -> Checks:
-        if (phase := self._learner.model.scorer.training_phase_of(epoch)) != self._phase:
+        if (phase := self._trainer.model.scorer.training_phase_of(epoch)) != self._phase:
             self._phase, self._replays = phase, {}
         while step < epoch * self._steps_per_epoch:
             self.step.number.fill_(step)
@@ -106,9 +106,9 @@ class FixedShapeEpochs(Epochs):
                     self._run(size, batch, step)
                     if not self._is_check(step := step + 1):
                         continue
-                    if self._learner.group.size > 1 and self.step.is_halted.item():
+                    if self._trainer.group.size > 1 and self.step.is_halted.item():
                         step = int(self.step.number)
-                        self._make_room()
+                        self._grow_capacity()
                         break
                     yield step, self.step.loss.clone()
                     self.step.loss.zero_()
@@ -130,44 +130,44 @@ class FixedShapeEpochs(Epochs):
                 yield size, partial(self._buffers.__getitem__, size)
 
     def _padded(self, step: int, given: WeightedTriples) -> tuple[int, Batch]:
-        batch = self._learner.loader.on_host(given.triples, step, given.weights)
+        batch = self._trainer.loader.on_host(given.triples, step, given.weights)
         capacities = Capacities.for_queries(len(batch.anchors), self._config, self._graph)
-        return len(given.triples), to_device(padded(batch, capacities), self._learner.group.device)
+        return len(given.triples), to_device(padded(batch, capacities), self._trainer.group.device)
 
     def _run(self, size: int, batch: Callable[[], Batch], step: int) -> None:
-        group = self._learner.group
-        if not self._has_room:
+        group = self._trainer.group
+        if not self._has_capacity:
             first = batch()
             assert first.row_count is not None
             self.step.largest_request.copy_(self.step.exchange.fetch(first.block.ids, first.row_count)[1].largest)
-            self._make_room()
+            self._grow_capacity()
         if size not in self._replays:
             self._replays[size] = self._replay_of(lambda: self.step(batch()))
         # A replay takes its dropout from the generator's state at that moment, so a resumed run draws the same.
         with seeded(derived_seed(self._config.seed, Purpose.DROPOUT, step, group.rank), group.device):
             self._replays[size]()
 
-    def _make_room(self) -> None:
-        self.step.exchange.make_room(int(self.step.largest_request))
-        self._replays, self._has_room = {}, True
+    def _grow_capacity(self) -> None:
+        self.step.exchange.grow_capacity(int(self.step.largest_request))
+        self._replays, self._has_capacity = {}, True
 
     def _replay_of(self, work: Callable[[], Tensor]) -> Work:
         if self._record is None:
             return work
-        if not isinstance(replay := checked_replay(work, self.step, self._learner, self._record), str):
+        if not isinstance(replay := checked_replay(work, self.step, self._trainer, self._record), str):
             return replay
         self._warn(f"The captured GPU step {replay}. Training goes on without capture, which is slower.")
         self._record, self._replays = None, {}
         return work
 
 
-def choose_epochs(config: Config, graph: PreparedGraph, learner: Learner, warn: Callable[[str], None]) -> Epochs:
+def choose_epochs(config: Config, graph: PreparedGraph, trainer: Trainer, warn: Callable[[str], None]) -> Epochs:
     """Collective."""
-    group = learner.group
+    group = trainer.group
     if group.device.type != "cuda" or config.cluster.kernels == "eager":
-        return PlannedEpochs(config, graph, learner)
+        return PlannedEpochs(config, graph, trainer)
     # Who draws must not depend on what else runs on the card, so this does not ask for the memory that is free now.
     whole = (config.cluster.memory_gb or 0) * 1e9 or torch.cuda.get_device_properties(group.device).total_memory
     spare = whole / config.tune.trials_per_gpu - estimate(graph, config).per_worker(group.size)
-    room = min(group.gather(int(_SHARE_FOR_THE_GRAPH * spare)))
-    return FixedShapeEpochs(config, graph, learner, room, recorder_for(group), warn)
+    free_bytes = min(group.gather(int(_FRACTION_FOR_THE_GRAPH * spare)))
+    return FixedShapeEpochs(config, graph, trainer, free_bytes, recorder_for(group), warn)

@@ -9,7 +9,7 @@ from kg_dist.core.paths import AnyPath
 @dataclass(frozen=True)
 class TrainingJob:
     config: Config
-    """With every default settled."""
+    """With every default resolved."""
     graph: AnyPath
     run: AnyPath
     engine: str

@@ -9,7 +9,7 @@ import torch
 
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.events import EpochEnded, Note, Report, Steps, Unsaved, Validated, shares_as_stage
+from kg_dist.core.events import EpochEnded, Note, Report, Steps, Unsaved, Validated, stage_progress
 from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.metrics import mean_reciprocal_rank
 from kg_dist.evaluation.ranks import RankingTask
@@ -22,7 +22,7 @@ from kg_dist.store.tensorboard import write_events
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
 from kg_dist.training.epochs import Epochs, choose_epochs
 from kg_dist.training.job import Stopped
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 from kg_dist.training.warm_start import warm_start
 
 
@@ -34,13 +34,13 @@ class TrainingLoop:
         config: Config,
         graph: PreparedGraph,
         run: RunFolder,
-        learner: Learner,
+        trainer: Trainer,
         report: Report,
         is_stopping: Callable[[], bool],
         pretrained: AnyPath | None = None,
     ) -> None:
-        self._config, self._graph, self._run, self._learner, self._report = config, graph, run, learner, report
-        self._group, self._is_stopping = learner.group, is_stopping
+        self._config, self._graph, self._run, self._trainer, self._report = config, graph, run, trainer, report
+        self._group, self._is_stopping = trainer.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
         scope = EvaluationScope(graph, config.eval)
         monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed, scope=scope)
@@ -56,7 +56,7 @@ class TrainingLoop:
         if self._config.train.patience and self._monitor is None:
             self._warn("There are no validation triples, so train.patience does nothing.")
         self._report_best()
-        with closing(choose_epochs(self._config, self._graph, self._learner, self._warn)) as epochs:
+        with closing(choose_epochs(self._config, self._graph, self._trainer, self._warn)) as epochs:
             self._train_until(last_epoch or self._config.train.epochs, epochs)
         self._report(Unsaved(False))
 
@@ -68,7 +68,7 @@ class TrainingLoop:
                 self._report(Note(f"Stopping after epoch {epoch - 1}: no gain in train.patience={count} validations."))
                 break
             progress.epoch = epoch
-            self._learner.begin_epoch(epoch)
+            self._trainer.begin_epoch(epoch)
             self._train_epoch(epochs)
             self._refuse_broken_parameters()
             self._close_epoch()
@@ -83,10 +83,10 @@ class TrainingLoop:
         self._report(Note(text, is_warning=True))
 
     def go_back_to_best(self) -> int:
-        """Leaves the learner at the best epoch, and returns that epoch."""
+        """Leaves the trainer at the best epoch, and returns that epoch."""
         progress = self.progress
         if progress.best_step not in (None, progress.step):
-            restore_checkpoint(self._learner, self._run.checkpoints, progress.best_step or 0)
+            restore_checkpoint(self._trainer, self._run.checkpoints, progress.best_step or 0)
         return progress.best_epoch or self._config.train.epochs
 
     def _is_out_of_patience(self) -> bool:
@@ -101,17 +101,17 @@ class TrainingLoop:
             self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
 
     def _start(self, pretrained: AnyPath | None) -> Progress:
-        progress = restore_latest(self._learner, self._run, self._warn)
+        progress = restore_latest(self._trainer, self._run, self._warn)
         if progress:
             where = "after" if progress.epoch == len(progress.history) else "in"
             self._report(Note(f"Resuming {where} epoch {progress.epoch}, at step {progress.step:,}."))
         elif pretrained:
             step = self._config.transparse.warm_epochs * self._steps_per_epoch
-            progress = restore_checkpoint(self._learner, RunFolder(pretrained).checkpoints, step, is_pretrained=True)
+            progress = restore_checkpoint(self._trainer, RunFolder(pretrained).checkpoints, step, is_pretrained=True)
         else:
-            self._learner.initialise()
+            self._trainer.initialise()
             if self._config.train.init_from:
-                self._report(Note(warm_start(self._learner, self._config, self._graph)))
+                self._report(Note(warm_start(self._trainer, self._config, self._graph)))
             progress = Progress()
         if self._group.is_rank_zero:
             self._run.checkpoints.tidy()
@@ -140,7 +140,7 @@ class TrainingLoop:
             raise Stopped
 
     def _save(self) -> None:
-        save_checkpoint(self._learner, self._run.checkpoints, self.progress)
+        save_checkpoint(self._trainer, self._run.checkpoints, self.progress)
         self._saved_at = time.monotonic()
 
     def _close_epoch(self) -> None:
@@ -151,11 +151,11 @@ class TrainingLoop:
         progress.loss = progress.seconds = 0.0
         if epoch % self._config.eval.every and epoch != epochs:
             return
-        simpler = self._learner.model.scorer.pretrains_as if epoch <= self._config.pretraining_epochs else None
+        simpler = self._trainer.model.scorer.pretrains_as if epoch <= self._config.pretraining_epochs else None
         line = f"Epoch {epoch}/{epochs}{f' (as {simpler.__name__})' if simpler else ''}: loss {loss:.4f}"
         if self._monitor is not None:
-            tell = shares_as_stage(self._report, f"Validating epoch {epoch}")
-            ranks = self._monitor.with_and_without_test(self._learner.predictor(), tell)
+            on_progress = stage_progress(self._report, f"Validating epoch {epoch}")
+            ranks = self._monitor.with_and_without_test(self._trainer.predictor(), on_progress)
             record["valid_mrr"], record["selection_mrr"] = map(mean_reciprocal_rank, ranks)
             line += f", validation MRR {record['valid_mrr']:.4f}"
             best = progress.history[progress.best_epoch - 1] if progress.best_epoch else record
@@ -170,7 +170,7 @@ class TrainingLoop:
 
     def _refuse_broken_parameters(self) -> None:
         """The last step's damage shows in no loss, and must not reach a checkpoint."""
-        parameters = (self._learner.table.rows, *self._learner.model.parameters())
+        parameters = (self._trainer.table.rows, *self._trainer.model.parameters())
         total = torch.stack([tensor.detach().sum() for tensor in parameters]).sum()
         self._finite(self._group.sum(total).item(), "A parameter")
 

@@ -23,26 +23,26 @@ from kg_dist.ops.reference.row_update import within_unit_length
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.model import StoredModel
 from kg_dist.store.origins import labelled_rows, open_origin
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 _UNSEEN_AT_ONCE, _NEIGHBOURS = 4096, 16
 _UNSEEN_ROW_FACTOR = 0.1
 """For an encoder that ignores a row's length: a step turns a short row further, so it learns faster."""
 
 
-def warm_start(learner: Learner, config: Config, graph: PreparedGraph) -> str:
+def warm_start(trainer: Trainer, config: Config, graph: PreparedGraph) -> str:
     """Collective. Overwrites the first values of whatever can be matched, and says how much that was."""
     assert config.train.init_from is not None
-    origin, table = open_origin(config.train.init_from), learner.table
+    origin, table = open_origin(config.train.init_from), trainer.table
     is_matched = _match_rows(table, graph, labelled_rows(origin, table.width))
-    if not (matched := sum(learner.group.gather(int(is_matched.sum())))):
+    if not (matched := sum(trainer.group.gather(int(is_matched.sum())))):
         raise UserError(f"train.init_from={config.train.init_from} shares no label with this graph. Check the labels.")
-    factor = _UNSEEN_ROW_FACTOR if learner.model.encoder.has_components else 1.0
-    placed = sum(learner.group.gather(_start_unseen(table, graph, is_matched, factor)))
-    if learner.row_optimiser.is_bounded:
+    factor = _UNSEEN_ROW_FACTOR if trainer.model.encoder.has_components else 1.0
+    placed = sum(trainer.group.gather(_start_unseen(table, graph, is_matched, factor)))
+    if trainer.row_optimiser.is_bounded:
         for _, rows in table.blocks():
             rows.copy_(within_unit_length(rows))
-    relations = _match_relations(learner.model, graph, origin) if isinstance(origin, StoredModel) else 0
+    relations = _match_relations(trainer.model, graph, origin) if isinstance(origin, StoredModel) else 0
     return (
         f"From {config.train.init_from}: {matched:,} of {graph.entity_count:,} entities and {relations:,} of "
         f"{graph.relation_count:,} relations. Another {placed:,} entities start from their neighbours."

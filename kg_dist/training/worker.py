@@ -13,11 +13,11 @@ from kg_dist.distributed.group import Group
 from kg_dist.sampling.neighbourhoods import sampler_name
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training.conclusion import conclude, describe_arithmetic
+from kg_dist.training.diagnostics.memory import estimate, refuse_unless_it_fits
+from kg_dist.training.finalisation import describe_arithmetic, finalise
 from kg_dist.training.job import TrainingJob
-from kg_dist.training.learner import Learner
 from kg_dist.training.loop import TrainingLoop
-from kg_dist.training.memory import estimate, refuse_unless_it_fits
+from kg_dist.training.step import Trainer
 
 
 def _never() -> bool:
@@ -28,17 +28,17 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
     """Collective. Only rank zero's `report` is called. Raises `Stopped` after a checkpoint if `is_stopping`."""
     config, graph, run = job.config, PreparedGraph(job.graph), RunFolder(job.run)
     report = report if group.is_rank_zero else lambda event: None
-    refuse_unless_it_fits(estimate(graph, config), config, group.size, _least_room(config, group))
-    learner = Learner(config, graph, group)
-    for warning in dict.fromkeys(chain(*group.gather(learner.warnings))):
+    refuse_unless_it_fits(estimate(graph, config), config, group.size, _least_free_bytes(config, group))
+    trainer = Trainer(config, graph, group)
+    for warning in dict.fromkeys(chain(*group.gather(trainer.warnings))):
         report(Note(warning, is_warning=True))
-    report(Note(_describe(job, learner)))
-    loop = TrainingLoop(config, graph, run, learner, report, is_stopping, job.pretrained)
+    report(Note(_describe(job, trainer)))
+    loop = TrainingLoop(config, graph, run, trainer, report, is_stopping, job.pretrained)
     if group.is_rank_zero:
         run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
     loop.run(job.last_epoch)
     if job.last_epoch is None:
-        conclude(job, graph, learner, loop, loop.go_back_to_best(), report)
+        finalise(job, graph, trainer, loop, loop.go_back_to_best(), report)
 
 
 def work_alone(
@@ -54,7 +54,7 @@ def work_alone(
         torch.set_num_threads(before)
 
 
-def _least_room(config: Config, group: Group) -> int:
+def _least_free_bytes(config: Config, group: Group) -> int:
     """The memory of the worker that has the least."""
     if config.cluster.memory_gb:
         return int(config.cluster.memory_gb * 1e9)
@@ -64,9 +64,9 @@ def _least_room(config: Config, group: Group) -> int:
     return min(group.gather(machine_memory() // sharing))
 
 
-def _describe(job: TrainingJob, learner: Learner) -> str:
-    model, group, arithmetic = job.config.model, learner.group, describe_arithmetic(learner)
+def _describe(job: TrainingJob, trainer: Trainer) -> str:
+    model, group, arithmetic = job.config.model, trainer.group, describe_arithmetic(trainer)
     where = f"on {group.size} Ray Train worker{'s' * (group.size > 1)}" if job.engine == "ray" else "in this process"
-    sampler = f"{sampler_name(job.config)} sampler, " if learner.loader.sampler else ""
+    sampler = f"{sampler_name(job.config)} sampler, " if trainer.loader.sampler else ""
     how = f"{group.device.type}, {sampler}{arithmetic['kernels']} kernels, {arithmetic['precision']}"
     return f"Training {model.encoder} + {model.scorer} {where} ({how})."

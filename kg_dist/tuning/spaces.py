@@ -32,8 +32,8 @@ class Choices(NamedTuple):
     values: list[Any]
     """Rising, if they are numbers."""
 
-    def draw(self, chance: random.Random) -> Any:
-        return chance.choice(self.values)
+    def draw(self, generator: random.Random) -> Any:
+        return generator.choice(self.values)
 
 
 class Range(NamedTuple):
@@ -41,10 +41,10 @@ class Range(NamedTuple):
     high: float
     log: bool
 
-    def draw(self, chance: random.Random) -> float:
+    def draw(self, generator: random.Random) -> float:
         if self.log:
-            return self.rounded(math.exp(chance.uniform(math.log(self.low), math.log(self.high))))
-        return self.rounded(chance.uniform(self.low, self.high))
+            return self.rounded(math.exp(generator.uniform(math.log(self.low), math.log(self.high))))
+        return self.rounded(generator.uniform(self.low, self.high))
 
     def rounded(self, value: float) -> float:
         """To a whole number or, for people to read and type, to three digits."""
@@ -69,8 +69,8 @@ class Space:
 
     def draws(self, seed: int) -> Iterator[Point]:
         """Enough random points to meet every one of a small space."""
-        chance = random.Random(seed)
-        return ({key: among.draw(chance) for key, among in self.searched.items()} for _ in range(_DRAWS))
+        generator = random.Random(seed)
+        return ({key: among.draw(generator) for key, among in self.searched.items()} for _ in range(_DRAWS))
 
     def any_config(self, build: Callable[[Point], Config] | None = None) -> Config:
         """For the options that all trials share. Refuses a space in which nothing fits together."""

@@ -24,13 +24,15 @@ Train = Callable[[TrainingJob, Report], None]
 _WITHOUT_MATRICES = {"theta_min": 1.0, "matrices": "share", "pattern": "structured", "penalty": 0.0}
 
 
-def train_trial(job: TrainingJob, sweep: SweepFolder, train: Train, tell: Callable[[int, float, float], None]) -> None:
-    """tell: takes the epoch, the share of training after pre-training that is done, and the best validation MRR."""
+def train_trial(
+    job: TrainingJob, sweep: SweepFolder, train: Train, on_progress: Callable[[int, float, float], None]
+) -> None:
+    """on_progress: takes the epoch, the fraction done since pre-training, and the best validation MRR."""
     skipped, epochs = job.config.pretraining_epochs, job.config.train.epochs
 
     def report(event: Event) -> None:
         if isinstance(event, Validated):
-            tell(event.epoch, (event.epoch - skipped) / (epochs - skipped), event.best_mrr)
+            on_progress(event.epoch, (event.epoch - skipped) / (epochs - skipped), event.best_mrr)
 
     pretrained = _pretrained(job, sweep, train).folder if skipped else None
     train(replace(job, last_epoch=epochs, pretrained=pretrained), report)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import prepare_splits, settled
+from helpers import prepare_splits, resolved
 
 import kg_dist
 from kg_dist.config import defaults
@@ -64,7 +64,7 @@ NOTHING_HELD_OUT = {"split.valid": 0, "split.test": 0, "input.duplicates": "keep
 )
 def test_without_validation_triples_train_shows_whether_links_are_recalled(prepare, more, weight):
     """Six pairs are 12 of 106 triples, and five are 10 of 105."""
-    assert settled(prepare(CHAIN + more, NOTHING_HELD_OUT), {}).router.neighbour_weight == weight
+    assert resolved(prepare(CHAIN + more, NOTHING_HELD_OUT), {}).router.neighbour_weight == weight
 
 
 def test_a_run_keeps_a_former_default_but_not_an_option_that_was_given(tmp_path):

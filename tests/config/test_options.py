@@ -6,7 +6,7 @@ from kg_dist.cluster.capacity import Machine, threads_per_worker
 from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, choices, describe_options, load_config, parse_assignments, shipped
 from kg_dist.config.schema import FIELDS, ClusterOptions
-from kg_dist.graph.options import settle_for_graph
+from kg_dist.graph.options import resolve_for_graph
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
 def test_neighbours_weigh_little_where_held_out_links_are_in_train_the_other_way(prepare, both_ways, weight):
     links = [(f"left {a}", "meets", f"right {b}") for a in range(20) for b in range(20)]
     graph = prepare(links + [link[::-1] for link in links if both_ways], {"split.symmetric": []})
-    assert settle_for_graph(build_config({}), graph).router.neighbour_weight == weight
+    assert resolve_for_graph(build_config({}), graph).router.neighbour_weight == weight
 
 
 def test_default_evaluation_takes_the_largest_benchmarks_whole_and_samples_huge_graphs():
@@ -170,4 +170,4 @@ def test_an_option_is_suggested_only_if_it_is_near(key, hint):
 @pytest.mark.parametrize(("classes", "length"), [(1000, 5), (1, 2)])
 def test_paths_are_short_where_all_of_them_would_meet_in_one_hub(prepare, classes, length):
     graph = prepare([(f"e{n}", "is a", f"class {n % classes}") for n in range(3000)])
-    assert settle_for_graph(build_config({}), graph).rules.length == length
+    assert resolve_for_graph(build_config({}), graph).rules.length == length

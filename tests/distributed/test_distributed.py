@@ -19,7 +19,7 @@ from helpers import (
     parameters,
     prepare_splits,
     registered,
-    settled,
+    resolved,
     stream_in_small_blocks,
     town_splits,
     town_triples,
@@ -31,7 +31,7 @@ from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.fixed_exchange import FixedExchange
 from kg_dist.distributed.group import Group
-from kg_dist.distributed.scheduling import settle_on_cpus
+from kg_dist.distributed.scheduling import pin_to_cpus
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.job import Stopped, TrainingJob
@@ -93,8 +93,8 @@ def no_space(descriptor):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def noted_room(exchange, file, largest, make_room=FixedExchange.make_room):
-    make_room(exchange, largest)
+def noted_room(exchange, file, largest, grow_capacity=FixedExchange.grow_capacity):
+    grow_capacity(exchange, largest)
     with file.open("a") as stream:
         print(exchange.capacity, file=stream)
 
@@ -105,7 +105,7 @@ def train_all(rank, workers, meeting, jobs):
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{meeting}", timeout, world_size=workers, rank=rank)
     group = Group.from_torch_distributed()
-    settle_on_cpus(group, threads=1)
+    pin_to_cpus(group, threads=1)
     for job in jobs:
         with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
             patch_for(job.run.name, patch.setattr)
@@ -113,7 +113,7 @@ def train_all(rank, workers, meeting, jobs):
             if job.run.name.startswith("streamed"):
                 stream_in_small_blocks(patch.setattr)
             if job.run.name.startswith("many relations"):
-                patch.setattr("kg_dist.training.learner.MANY_RELATIONS", 0)
+                patch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
             if job.run.name.startswith("full disk") and rank == workers - 1:
                 patch.setattr(os, "fsync", no_space)
             try:
@@ -153,7 +153,7 @@ def runs(graph, tmp_path_factory):
         folder = root / f"{case} {workers}"
         folder.mkdir(exist_ok=True)
         options = options | {key: root / name for key, name in options.items() if key == "train.init_from"}
-        return TrainingJob(settled(data, BASE | options), data.folder, folder, "local")
+        return TrainingJob(resolved(data, BASE | options), data.folder, folder, "local")
 
     for case, options in CASES.items():
         with pytest.MonkeyPatch.context() as patch:

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 from fixed_shapes import use_fixed_shapes
-from helpers import history, parameters, settled
+from helpers import history, parameters, resolved
 from kernel_cases import assert_all
 
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
@@ -21,7 +21,7 @@ from kg_dist.distributed.group import Group
 from kg_dist.ops.catalogue import gpu_kernels
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
-from kg_dist.training import self_check
+from kg_dist.training.diagnostics import self_check
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work, work_alone
 
@@ -42,7 +42,7 @@ def small(request):
 
 def job(graph, folder, options):
     folder.mkdir(exist_ok=True)
-    return TrainingJob(settled(graph, options), graph.folder, folder, "local")
+    return TrainingJob(resolved(graph, options), graph.folder, folder, "local")
 
 
 def trained(graph, folder, options):
@@ -82,7 +82,7 @@ def test_a_run_equals_that_of_plain_torch_on_the_cpu(small, tmp_path, monkeypatc
 def test_a_captured_run_equals_an_uncaptured_one_under_dropout_and_adam(small, tmp_path, monkeypatch, more):
     options = COMPARABLE | {"cluster.gpu": True, "model.dropout": 0.3, "train.optimiser": "adaptive"} | more
     captured = trained(small, tmp_path / "captured", options)
-    use_fixed_shapes(monkeypatch.setattr, room=2**20)
+    use_fixed_shapes(monkeypatch.setattr, free_bytes=2**20)
     assert_alike(trained(small, tmp_path / "uncaptured", options), captured)
 
 

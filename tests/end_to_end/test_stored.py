@@ -11,9 +11,9 @@ from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work_alone
-from kg_dist.tuning.ledger import Ledger
 from kg_dist.tuning.spaces import load_space
 from kg_dist.tuning.trial import train_trial
+from kg_dist.tuning.trial_store import TrialStore
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -38,13 +38,13 @@ def test_its_sweep_answers_and_takes_another_trial_without_pretraining_again(run
     sweep = SweepFolder(shutil.copytree(STORED / f"{run.name}-sweep", tmp_path / "sweep"))
     assert kg_dist.evaluate(sweep.folder)["filtered"] == pytest.approx(sweep.best.metrics()["test"]["filtered"])
     graph, trained = PreparedGraph(run / "prepared"), []
-    ledger = Ledger(sweep, graph, load_space(STORED / f"{run.name}-space.yaml", None, {"tune.trials": 3}))
-    trial = ledger.next_trial()
-    job = TrainingJob(ledger.config(trial), graph.folder, sweep.trial_run(trial.number).folder, "local")
+    trial_store = TrialStore(sweep, graph, load_space(STORED / f"{run.name}-space.yaml", None, {"tune.trials": 3}))
+    trial = trial_store.next_trial()
+    job = TrainingJob(trial_store.config(trial), graph.folder, sweep.trial_run(trial.number).folder, "local")
 
     def train(job, report):
         trained.append(job.run.name)
         work_alone(job, report)
 
-    train_trial(job, sweep, train, lambda *figures: ledger.validated(trial, *figures, 0.0))
+    train_trial(job, sweep, train, lambda *figures: trial_store.validated(trial, *figures, 0.0))
     assert (trained, trial.epochs) == (["0002"], 3)

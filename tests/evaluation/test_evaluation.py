@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import build_scorer, clustered_triples, entity_labels, labelled, prepare_splits, settled, write_tsv
+from helpers import build_scorer, clustered_triples, entity_labels, labelled, prepare_splits, resolved, write_tsv
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,8 +22,8 @@ from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split, sample_triples
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.ranking import embedding
 from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.retrievers import embedding
 from kg_dist.store.graph import SPLITS, join_triples
 
 
@@ -39,7 +39,7 @@ def predictor_of(scorer, vectors):
 
 def evaluator(graph, vectors, options=None):
     """DistMult with every relation vector at 1, so a score is the product of head and tail."""
-    config = settled(
+    config = resolved(
         graph, {"model.encoder": "plain", "model.dim": vectors.shape[1], "model.scale": 1} | (options or {})
     )
     scorer = build_scorer(config, graph.relation_counts()).eval()
@@ -78,7 +78,7 @@ def test_ranks_equal_those_found_by_sorting(prepare, small_blocks, scope):
     # Small whole numbers give exact scores and many ties.
     torch.manual_seed(0)
     vectors, labels = torch.randint(-2, 3, (graph.entity_count, 3)).float(), entity_labels(graph)
-    scorer = build_scorer(settled(graph, {"model.encoder": "plain", "model.dim": 3}), graph.relation_counts()).eval()
+    scorer = build_scorer(resolved(graph, {"model.encoder": "plain", "model.dim": 3}), graph.relation_counts()).eval()
     scorer.relations.data = torch.randint(-2, 3, scorer.relations.shape).float()
     triples, true = sample_split(graph, "test", 1000, 0), all_triples(graph)
     task = RankingTask(graph, triples, Group(), scope=EvaluationScope(graph, EvalOptions(**scope)))
@@ -119,14 +119,14 @@ def test_calibration_finds_each_relations_curve_and_none_for_a_thin_one():
     relations, scores = np.repeat([0, 1, 2], [20_000, 20_000, 9]), random.normal(10, 2, 40_009)
     odds = np.where(relations == 0, 2 * (scores - 10), 0.5 * (scores - 12))
     fitted = calibrate(LabelledScores(relations, scores, random.random(len(scores)) < 1 / (1 + np.exp(-odds))), 4)
-    chances = fitted.chances(np.array([0, 0, 1, 1, 2, 3]), np.array([10.0, 11, 12, 10, 10, 10]))
-    assert chances == pytest.approx([0.5, 0.881, 0.5, 0.269, np.nan, np.nan], abs=0.02, nan_ok=True)
+    probabilities = fitted.probabilities(np.array([0, 0, 1, 1, 2, 3]), np.array([10.0, 11, 12, 10, 10, 10]))
+    assert probabilities == pytest.approx([0.5, 0.881, 0.5, 0.269, np.nan, np.nan], abs=0.02, nan_ok=True)
 
 
 @pytest.mark.parametrize("norm", [1, 2])
 @pytest.mark.parametrize("scorer", choices("model.scorer"))
 def test_a_constant_model_scores_chance(graph, small_blocks, scorer, norm):
-    config = settled(graph, {"model.scorer": scorer, "transparse.norm": norm})
+    config = resolved(graph, {"model.scorer": scorer, "transparse.norm": norm})
     model = build_scorer(config, graph.relation_counts()).eval()
     vectors = torch.randn(model.width, generator=torch.Generator().manual_seed(0)).repeat(graph.entity_count, 1)
     task = RankingTask(graph, sample_split(graph, "test", 20, 0), Group())
@@ -138,7 +138,7 @@ def test_a_score_that_is_not_finite_is_an_error(graph, value):
     vectors = torch.ones(graph.entity_count, 2)
     vectors[-1, 0] = value
     triples = np.array([[0, 0, 1]])
-    scorer = build_scorer(settled(graph, {"model.encoder": "plain", "model.dim": 2}), graph.relation_counts())
+    scorer = build_scorer(resolved(graph, {"model.encoder": "plain", "model.dim": 2}), graph.relation_counts())
     with pytest.raises(kg_dist.UserError, match="NaN"):
         RankingTask(graph, triples, Group()).rank(predictor_of(scorer, vectors))
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import history, loss_of_one_query, settled
+from helpers import history, loss_of_one_query, resolved
 
 import kg_dist
 from kg_dist.config.parsing import build_config
@@ -50,7 +50,7 @@ def test_a_question_without_answers_is_refused_before_training(graph, tmp_path, 
 
 @pytest.mark.parametrize("corruption", ["shared", "unif"])
 def test_typed_negatives_have_the_answers_type(graph, corruption):
-    config = settled(graph, {"train.typed_negatives": 0.5, "train.corruption": corruption, "train.negatives": 12})
+    config = resolved(graph, {"train.typed_negatives": 0.5, "train.corruption": corruption, "train.negatives": 12})
     types = graph.entity_types[1]
     batch = TypedNegativeSampler(config, types, graph.relation_counts()).corrupt(graph.triple_part("train", 0), 0)
     is_typed = batch.types >= 0
@@ -84,7 +84,7 @@ def test_a_typed_softmax_stands_for_all_of_the_type_and_a_chosen_relation_weighs
 
 def test_both_queries_of_a_chosen_relation_get_its_weight(graph):
     config, triples = (
-        settled(graph, {"eval.relations": "in", "train.question_weight": 3}),
+        resolved(graph, {"eval.relations": "in", "train.question_weight": 3}),
         graph.triple_part("train", 0),
     )
     labels = graph.relations["label"].take(triples[:, 1].repeat(2)).to_pylist()

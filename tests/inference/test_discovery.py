@@ -9,8 +9,8 @@ from helpers import TOWN_OPTIONS, town_triples
 
 import kg_dist
 from kg_dist.graph.queries import Queries
-from kg_dist.inference import discovery
-from kg_dist.inference.gaps import gaps_of
+from kg_dist.inference.curation import discovery
+from kg_dist.probability.gaps import gaps_of
 
 ALL = town_triples(400)
 TAKEN = set(random.Random(0).sample(ALL, len(ALL) // 10))
@@ -54,7 +54,7 @@ def test_only_those_whom_a_relation_applies_to_and_who_lack_an_answer_have_a_gap
     model = kg_dist.load(run)._loaded
     has_one = {head for head, relation, _ in KEPT if relation == "lives in"}
     everyone, asked = np.arange(model.entities.count), np.full(model.entities.count, model.relations.id_of("lives in"))
-    gaps = gaps_of(model.reasoner, Queries(everyone, asked, everyone))
+    gaps = gaps_of(model.rule_features, Queries(everyone, asked, everyone))
     for label, missing, answers in zip(model.entities.of(everyone), gaps.missing, gaps.answers, strict=True):
         if answers or not label.startswith("Person"):
             assert missing < 0.01

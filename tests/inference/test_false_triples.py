@@ -9,7 +9,7 @@ from helpers import TOWN_OPTIONS, town_triples
 
 import kg_dist
 from kg_dist.graph.known import KnownAnswers
-from kg_dist.inference.examples import example_predictions
+from kg_dist.inference.answers.examples import example_predictions
 
 TRUE = town_triples()
 # Those who share a town but do not know each other: just what a model would recommend.

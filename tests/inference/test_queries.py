@@ -11,8 +11,8 @@ from helpers import clustered_triples, entity_labels, labelled, stream_in_small_
 from polars.testing import assert_frame_equal
 
 import kg_dist
-from kg_dist.inference import predictions
-from kg_dist.ranking import embedding
+from kg_dist.inference.answers import predictions
+from kg_dist.ranking.retrievers import embedding
 
 QUERIES = [("thing 0.0", "before", None), (None, "in", "cluster 3"), ("thing 2.1", None, "thing 3.0")]
 QUERIES += [("thing 5.0", "in", None), ("thing 0.0", "before", None)]

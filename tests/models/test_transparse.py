@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from formulas import dense_matrix, expected_score
-from helpers import against_all, build_scorer, history, settled
+from helpers import against_all, build_scorer, history, resolved
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +13,7 @@ from kg_dist.config.parsing import build_config
 from kg_dist.distributed.group import Group
 from kg_dist.models.sparse_matrices import SparseMatrices
 from kg_dist.ops.sparsity import band_pattern, non_zero_count, scattered_pattern
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 COUNTS = np.array([[8, 2, 4], [2, 1, 2]])
 VARIANTS = list(itertools.product(["share", "separate"], ["structured", "unstructured"], [1, 2]))
@@ -97,15 +97,15 @@ def test_only_projections_longer_than_one_are_penalised():
 
 
 def test_pretraining_is_transe_and_lengths_stay_within_one(graph):
-    learners = []
+    trainers = []
     for scorer in ("transe", "transparse"):
         options = {"model.encoder": "plain", "model.scorer": scorer, "model.dim": 8, "transparse.warm_epochs": 1}
-        learners.append(learner := Learner(settled(graph, options), graph, Group()))
-        learner.initialise()
-        learner.begin_epoch(1)
+        trainers.append(trainer := Trainer(resolved(graph, options), graph, Group()))
+        trainer.initialise()
+        trainer.begin_epoch(1)
         for step in range(5):
-            learner.step(learner.loader.batch(graph.triple_part("train", 0), step), rate=0.5)
-    transe, transparse = learners
+            trainer.step(trainer.loader.batch(graph.triple_part("train", 0), step), rate=0.5)
+    transe, transparse = trainers
     assert torch.equal(transe.table.rows, transparse.table.rows)
     assert np.array_equal(dense_matrix(transparse.model.scorer, 0), np.eye(8))
     for vectors in (transparse.table.rows, transparse.model.scorer.relations):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from helpers import run_script, settled
+from helpers import resolved, run_script
 from kernel_cases import config_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -15,9 +15,9 @@ from kg_dist.config.parsing import choices
 from kg_dist.distributed.group import Group
 from kg_dist.ops import catalogue, checks, choice
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
-from kg_dist.training import self_check
+from kg_dist.training.diagnostics import self_check
 from kg_dist.training.epochs import FixedShapeEpochs
-from kg_dist.training.learner import Learner
+from kg_dist.training.step import Trainer
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 CPU = torch.device("cpu")
@@ -46,10 +46,10 @@ def on_meta(graph, monkeypatch):
     monkeypatch.setattr("torch.distributed.all_to_all_single", lambda *arguments: None)
 
     def build(options, workers=1):
-        config = settled(graph, {"model.dim": 8, "cluster.precision": "bfloat16", "cluster.gpu": True} | options)
-        learner = Learner(config, graph, Group(0, workers, torch.device("meta")))
-        learner.begin_epoch(1000)
-        return config, learner
+        config = resolved(graph, {"model.dim": 8, "cluster.precision": "bfloat16", "cluster.gpu": True} | options)
+        trainer = Trainer(config, graph, Group(0, workers, torch.device("meta")))
+        trainer.begin_epoch(1000)
+        return config, trainer
 
     return build
 
@@ -68,9 +68,9 @@ class HostTensors(TorchDispatchMode):
         return None if is_without_meta_kernel else function(*arguments, **(named or {}))
 
 
-def assert_needs_no_host(graph, config, learner):
-    epochs = FixedShapeEpochs(config, graph, learner, 2**30, None, pytest.fail)
-    epochs.step.exchange.make_room(10)
+def assert_needs_no_host(graph, config, trainer):
+    epochs = FixedShapeEpochs(config, graph, trainer, 2**30, None, pytest.fail)
+    epochs.step.exchange.grow_capacity(10)
     size, batch = next(epochs._feed(1, 0))
     with HostTensors() as watch:
         positions = epochs.step(batch())
@@ -81,10 +81,10 @@ def assert_needs_no_host(graph, config, learner):
 @pytest.mark.parametrize("scorer", choices("model.scorer"))
 @pytest.mark.parametrize("encoder", choices("model.encoder"))
 def test_a_step_never_reads_from_its_device(graph, on_meta, encoder, scorer):
-    config, learner = on_meta({"model.encoder": encoder, "model.scorer": scorer})
-    (batch,) = learner.loader.batches([graph.training_part(0)], 0)
-    assert learner.step(batch, 0.1).is_meta
-    assert_needs_no_host(graph, config, learner)
+    config, trainer = on_meta({"model.encoder": encoder, "model.scorer": scorer})
+    (batch,) = trainer.loader.batches([graph.training_part(0)], 0)
+    assert trainer.step(batch, 0.1).is_meta
+    assert_needs_no_host(graph, config, trainer)
 
 
 @needs_triton
@@ -99,7 +99,7 @@ def test_a_step_never_reads_from_its_device(graph, on_meta, encoder, scorer):
     ],
 )
 def test_a_step_of_fixed_shapes_needs_nothing_from_the_host(graph, on_meta, monkeypatch, options, workers):
-    monkeypatch.setattr("kg_dist.training.learner.MANY_RELATIONS", 0)
+    monkeypatch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
     assert_needs_no_host(graph, *on_meta(options, workers))
 
 
@@ -135,7 +135,7 @@ def test_a_faulty_kernel_alone_falls_back_with_a_warning(monkeypatch, route, wor
 def test_without_triton_a_run_warns_and_goes_on(graph, monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(catalogue, "gpu_kernels", lambda: importlib.import_module("no_triton"))
     monkeypatch.setattr(
-        "kg_dist.training.learner.choose_kernels", lambda config, _: choice.choose_kernels(config, torch.device("cuda"))
+        "kg_dist.training.step.choose_kernels", lambda config, _: choice.choose_kernels(config, torch.device("cuda"))
     )
     run = kg_dist.train(graph.folder, out=tmp_path, options={"train.epochs": 1})
     assert run.metrics["kernels"] == "eager"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import build_scorer, settled
+from helpers import build_scorer, resolved
 
 from kg_dist.config.parsing import choices
 from kg_dist.distributed import vectors
@@ -11,8 +11,8 @@ from kg_dist.distributed.group import Group
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Queries
-from kg_dist.ranking import embedding
 from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.retrievers import embedding
 
 
 @pytest.mark.parametrize("name", choices("model.scorer"))
@@ -20,7 +20,7 @@ def test_ranks_top_answers_and_triple_scores_agree(graph, monkeypatch, name):
     monkeypatch.setattr(vectors, "BLOCK_BYTES", 1000)
     monkeypatch.setattr(embedding, "QUERIES_AT_ONCE", 5)
     monkeypatch.setattr(embedding, "SCORES_AT_ONCE", 100)
-    scorer = build_scorer(settled(graph, {"model.scorer": name, "model.dim": 8}), graph.relation_counts()).eval()
+    scorer = build_scorer(resolved(graph, {"model.scorer": name, "model.dim": 8}), graph.relation_counts()).eval()
     torch.manual_seed(0)
     for parameter in scorer.parameters():
         parameter.data.normal_()

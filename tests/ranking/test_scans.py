@@ -16,8 +16,8 @@ from kg_dist.distributed.table import ShardedTable
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Queries
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
-from kg_dist.ranking import product_scans
-from kg_dist.ranking.embedding import EmbeddingRanker
+from kg_dist.ranking.retrievers import product_scans
+from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 
 
 class Case:
@@ -72,7 +72,7 @@ def test_leaders(entities, count, dim, is_fused):
     (known, is_out), preferred, k = case.known(), case.random.random(entities) < 0.3, min(7, entities)
     is_out[np.arange(count), case.queries.anchors] = True
     left = np.where(is_out, -np.inf, case.scores)
-    ids, normalisers, lowest = case.ranker.leaders(case.queries, 7, known, preferred)
+    ids, normalisers, lowest = case.ranker.top_candidates(case.queries, 7, known, preferred)
     for found, scores in zip(np.split(ids, 2, axis=1), (left, np.where(preferred, left, -np.inf)), strict=True):
         best = np.argsort(-scores, axis=1, kind="stable")[:, :k]
         expected = np.take_along_axis(scores, best, axis=1)
@@ -95,7 +95,7 @@ def test_a_score_that_is_not_finite_is_refused(broken):
     with pytest.raises(UserError, match="NaN or infinite"):
         case.ranker.ranks(case.queries, [])
     with pytest.raises(UserError, match="NaN or infinite"):
-        case.ranker.leaders(case.queries, 3, case.known()[0], None)
+        case.ranker.top_candidates(case.queries, 3, case.known()[0], None)
 
 
 def test_a_target_is_not_its_own_rival_when_it_is_encoded_with_other_rounding(monkeypatch):

@@ -10,7 +10,7 @@ from kg_dist.rules import neighbour_evidence as limits
 from kg_dist.rules.graph import PathGraph
 
 RELATIONS = 3
-SAMPLES = limits.Samples(peers=8, answers=6, attributes=12, per_run=1)
+SAMPLES = limits.Samples(peers=8, answers=6, constant_edges=12, per_run=1)
 INVERSES = [3, 4, 2, 0, 1, 2]
 """Relation 2 is symmetric."""
 
@@ -119,13 +119,13 @@ def path_evidence(graph, rules, anchor, relation, candidate, length):
 def fit(graph, entity, relation):
     """How well it suits as an anchor of that relation id."""
     having = {each: {e for e in range(len(graph)) if answers(graph, e, each)} for each in set(INVERSES)}
-    shares = (len(having[own] & having[relation]) / (5 + len(having[own])) for own, _ in runs(graph, entity))
-    return 1 if entity in having[relation] else max(shares, default=0)
+    relative_weights = (len(having[own] & having[relation]) / (5 + len(having[own])) for own, _ in runs(graph, entity))
+    return 1 if entity in having[relation] else max(relative_weights, default=0)
 
 
-def attributes(graph, entity):
+def constant_edges(graph, entity):
     listed = [(relation, end) for relation, ends in runs(graph, entity) for end in ends[: SAMPLES.per_run]]
-    return listed[: SAMPLES.attributes]
+    return listed[: SAMPLES.constant_edges]
 
 
 def neighbour_evidence(graph, anchor, relation, candidate):
@@ -134,13 +134,13 @@ def neighbour_evidence(graph, anchor, relation, candidate):
         return [*best, -sum(math.log(1 - c) for c in confidences), sum(confidences) / max(1, len(confidences))]
 
     by_anchor, by_candidate, known = [], [], answers(graph, anchor, relation)
-    for own, constant in attributes(graph, anchor):
+    for own, constant in constant_edges(graph, anchor):
         peers = [peer for peer in answers(graph, constant, INVERSES[own])[: SAMPLES.peers] if peer != anchor]
         lists = list(filter(None, (answers(graph, peer, relation)[: SAMPLES.answers] for peer in peers)))
         by_anchor.append(sum(candidate in each for each in lists) / (len(lists) + limits.UNSEEN_PEERS))
     sample = known[: SAMPLES.answers]
-    seen = Counter(attribute for answer in sample for attribute in attributes(graph, answer))
-    for own, constant in attributes(graph, candidate):
+    seen = Counter(constant_edge for answer in sample for constant_edge in constant_edges(graph, answer))
+    for own, constant in constant_edges(graph, candidate):
         size, count = len(answers(graph, constant, INVERSES[own])), seen[own, constant]
         hits = count and min(size, 1 + (count - 1) * len(known) / len(sample))
         by_candidate.append(hits / (size + limits.UNSEEN_PEERS))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from kg_dist.rules import fitting
-from kg_dist.rules.fitting import Examples, fit_best
-from kg_dist.rules.reranker import FOLDS, LOG_PROBABILITY, Reranker
+from kg_dist.ranking.reranker import FOLDS, LOG_PROBABILITY, Reranker
+from kg_dist.reranking import fitting
+from kg_dist.reranking.fitting import Examples, fit_best
 
 
 def examples(count, true_logits):

@@ -12,9 +12,9 @@ from kg_dist.config.schema import RulesOptions
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
 from kg_dist.graph.queries import Queries
+from kg_dist.ranking.features.rule_features import RuleFeatures
 from kg_dist.rules import mining
 from kg_dist.rules.bodies import steps_of, walked_backwards
-from kg_dist.rules.evidence import Reasoner
 from kg_dist.rules.graph import FILES, PathGraph, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reasons import find_reasons
@@ -87,13 +87,16 @@ def test_a_walk_keeps_the_heaviest_paths_that_fit_its_budget(seed, budget):
         assert found == plain.walk(expected, anchor, 3, budget) and len(found) <= 3 * budget
         assert is_whole or budget < 10_000
         assert not is_whole or sorted(found) == sorted(plain.all_paths(expected, (anchor,), 3))
-        weights, reach = defaultdict(list), walker.reach(paths)
+        weights, reached = defaultdict(list), walker.reached(paths)
         for body, entities, weight in found:
             weights[body, entities[-1]].append(weight)
         assert {
-            (tuple(steps_of(code, BASE)), reach.entities[reach.slots[at]]): (reach.counts[at], reach.weights[at])
-            for body, code in enumerate(reach.codes)
-            for at in range(*reach.starts[body : body + 2])
+            (tuple(steps_of(code, BASE)), reached.entities[reached.slots[at]]): (
+                reached.counts[at],
+                reached.weights[at],
+            )
+            for body, code in enumerate(reached.codes)
+            for at in range(*reached.starts[body : body + 2])
         } == {key: (len(each), sum(each)) for key, each in weights.items()}
 
 
@@ -132,13 +135,13 @@ def test_a_sample_of_anchors_reaches_a_rare_relation_on_any_number_of_threads(mo
 @pytest.mark.parametrize(("seed", "entities", "count", "length"), [(0, 14, 45, 4), (1, 14, 60, 3), (2, 70, 900, 1)])
 def test_evidence_and_proposals_equal_their_formulas(seed, entities, count, length):
     expected, graph = plain.both_graphs(plain.random_triples(seed, entities, count), entities)
-    rules, reasoner = (
+    rules, rule_features = (
         plain.mine(expected, length),
-        Reasoner(graph, mined(graph, length), RulesOptions(length=length, peers=8)),
+        RuleFeatures(graph, mined(graph, length), RulesOptions(length=length, peers=8)),
     )
     queries = Queries(*np.indices((3, 5)).reshape(2, -1), np.zeros(15, np.int64))
     is_allowed = np.arange(entities) != 7
-    found = reasoner.evidence(queries, np.tile([0, 5, -1], (15, 1)), 3, lambda _: is_allowed)
+    found = rule_features.features(queries, np.tile([0, 5, -1], (15, 1)), 3, lambda _: is_allowed)
     for anchor, relation, candidates, values in zip(*queries[:2], *found, strict=True):
         by_paths = [plain.path_evidence(expected, rules, anchor, relation, each, length) for each in range(entities)]
         for candidate, row in zip(candidates, values, strict=True):
@@ -156,10 +159,10 @@ def test_reasons_are_the_rules_paths_over_stored_facts_other_than_the_triple(bud
     triples = plain.random_triples(5)
     (expected, graph), stored = plain.both_graphs(triples), set(map(tuple, triples.tolist()))
     rules, options = plain.mine(expected, 3), RulesOptions(length=3, budget=budget)
-    reasoner, seen = Reasoner(graph, mined(graph, 3), options), 0
+    rule_features, seen = RuleFeatures(graph, mined(graph, 3), options), 0
     for head, relation, tail in sorted(stored):
-        reasons = find_reasons(reasoner, reasoner.walker(), head, relation, tail, 1000)
-        found = [(tuple(steps_of(reasoner.rules.bodies[each.rule], BASE)), each.entities) for each in reasons]
+        reasons = find_reasons(rule_features, rule_features.walker(), head, relation, tail, 1000)
+        found = [(tuple(steps_of(rule_features.rules.bodies[each.rule], BASE)), each.entities) for each in reasons]
         paths = plain.all_paths(expected, (head,), 3)
         wanted = {(body, entities) for body, entities, _ in paths if entities[-1] == tail and (relation, body) in rules}
         assert len(set(found)) == len(found) and set(found) <= wanted and (budget == 16 or set(found) == wanted)

@@ -28,30 +28,37 @@ def shares_of(weights):
 
 
 def test_a_pair_counts_by_the_share_of_its_best_path(weights, model):
-    shares, edges = shares_of(weights), defaultdict(list)
-    for (head, relation, tail), share in shares.items():
-        edges[head, relation, False].append((tail, share))
-        edges[tail, relation, True].append((head, share))
+    relative_weights, edges = shares_of(weights), defaultdict(list)
+    for (head, relation, tail), relative_weight in relative_weights.items():
+        edges[head, relation, False].append((tail, relative_weight))
+        edges[tail, relation, True].append((head, relative_weight))
     rules = model.rules()
     assert len(rules) > 3
     for rule in rules.iter_rows(named=True):
         support = pairs = 0
-        for anchor in {head for head, relation, _ in shares if relation == rule["relation"]}:
+        for anchor in {head for head, relation, _ in relative_weights if relation == rule["relation"]}:
             paths = [((anchor,), 1.0)]
             for step in rule["body"]:
                 onwards = ((path, so_far, edges[path[-1], step["relation"], step["inverse"]]) for path, so_far in paths)
                 paths = [((*p, end), a * b) for p, a, ends in onwards for end, b in ends if end not in p]
-            best = {path[-1]: share for path, share in sorted(paths, key=lambda each: each[1])}
-            support += sum(share * shares.get((anchor, rule["relation"], end), 0) for end, share in best.items())
-            pairs += sum(best.values()) * max(share for _, share in edges[anchor, rule["relation"], False])
+            best = {path[-1]: relative_weight for path, relative_weight in sorted(paths, key=lambda each: each[1])}
+            support += sum(
+                relative_weight * relative_weights.get((anchor, rule["relation"], end), 0)
+                for end, relative_weight in best.items()
+            )
+            pairs += sum(best.values()) * max(
+                relative_weight for _, relative_weight in edges[anchor, rule["relation"], False]
+            )
         assert rule["confidence"] == pytest.approx(support / (5 + pairs), rel=1e-3)
         assert abs(rule["support"] - support) <= 0.501
 
 
 def test_paths_through_light_triples_come_later_and_added_ones_count_in_full(weights, model):
     added = [("Person::0", "knows", "Person::new"), ("Person::new", "knows", "Person::10")]
-    shares, grown = shares_of(weights) | dict.fromkeys(added, 1), model.with_links(added)
+    relative_weights, grown = shares_of(weights) | dict.fromkeys(added, 1), model.with_links(added)
     for tail in ("Person::10", "Person::20", "Person::30"):
         paths = grown.paths(head="Person::0", relation="knows", tail=tail, k=50).select("confidence", "facts").rows()
-        strengths = [confidence * np.prod([shares[tuple(f.values())] for f in facts]) for confidence, facts in paths]
+        strengths = [
+            confidence * np.prod([relative_weights[tuple(f.values())] for f in facts]) for confidence, facts in paths
+        ]
         assert len(paths) > 1 and (np.diff(strengths) < 1e-6).all()

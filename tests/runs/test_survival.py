@@ -11,15 +11,16 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_model, contents, history, settled
+from helpers import assert_same_model, contents, history, resolved
 
 import kg_dist
 from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.prefetch import prefetched
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.store.run import RunFolder
-from kg_dist.training import loop, memory
-from kg_dist.training.learner import Learner
+from kg_dist.training import loop
+from kg_dist.training.diagnostics import memory
+from kg_dist.training.step import Trainer
 
 # An epoch has 34 steps, so two checkpoints fall inside each.
 OPTIONS = {"model.dim": 8, "train.epochs": 3, "train.batch_size": 16, "train.checkpoint_minutes": 0}
@@ -83,7 +84,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(dump, unbroken, tm
 def test_ctrl_c_saves_first_unless_pressed_again(
     cli, dump, unbroken, tmp_path, monkeypatch, number, presses, resumed_at
 ):
-    options, step, handler = OPTIONS | {"train.checkpoint_minutes": 60}, Learner.step, signal.getsignal(number)
+    options, step, handler = OPTIONS | {"train.checkpoint_minutes": 60}, Trainer.step, signal.getsignal(number)
 
     def press(self, batch, rate):
         for _ in range(presses if batch.step == 40 else 0):
@@ -91,7 +92,7 @@ def test_ctrl_c_saves_first_unless_pressed_again(
         return step(self, batch, rate)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "step", press)
+        patch.setattr(Trainer, "step", press)
         status, _, err = cli("run", dump, *(f"{key}={value}" for key, value in options.items()), "--out", tmp_path)
     assert (status, f"resumes at step {resumed_at}" in err) == (130, True)
     assert signal.getsignal(number) == handler
@@ -148,10 +149,10 @@ def test_a_disk_that_really_fills(dump, unbroken, tmp_path):
 
 
 def test_checkpoints_follow_the_clock(dump, tmp_path, monkeypatch):
-    steps, saved, step, save = [], [], Learner.step, loop.save_checkpoint
+    steps, saved, step, save = [], [], Trainer.step, loop.save_checkpoint
     clock = type("Clock", (), {"monotonic": lambda: 10.0 * len(steps), "perf_counter": loop.time.perf_counter})
     monkeypatch.setattr(loop, "time", clock)
-    monkeypatch.setattr(Learner, "step", lambda self, *arguments: steps.append(1) or step(self, *arguments))
+    monkeypatch.setattr(Trainer, "step", lambda self, *arguments: steps.append(1) or step(self, *arguments))
     monkeypatch.setattr(loop, "save_checkpoint", lambda *arguments: saved.append(len(steps)) or save(*arguments))
     kg_dist.run(dump, out=tmp_path, options=OPTIONS | {"train.checkpoint_minutes": 4, "train.epochs": 2})
     # Four minutes are 24 steps, and the clock is read at every sixteenth.
@@ -179,7 +180,7 @@ def test_prefetching_changes_nothing(dump, tmp_path, monkeypatch):
 def test_a_model_that_cannot_fit_says_how_many_workers_it_needs(graph, tmp_path):
     # 70 rows of 25 million floats are 7 GB, and three relations with their optimiser 3 GB.
     options = {"model.encoder": "plain", "model.dim": 25_000_000}
-    each = memory.estimate(graph, settled(graph, options)).each / 1e9
+    each = memory.estimate(graph, resolved(graph, options)).each / 1e9
     with pytest.raises(kg_dist.UserError, match=r"needs 4 workers.*cluster\.workers=4"):
         kg_dist.train(graph.folder, out=tmp_path, options=options | {"cluster.memory_gb": each + 2})
     with pytest.raises(kg_dist.UserError, match="larger machines"):

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import settled
+from helpers import resolved
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,11 +13,11 @@ from kg_dist.core.hashing import splitmix64
 from kg_dist.distributed.group import CPU, Group
 from kg_dist.ops.randomness import random_bits
 from kg_dist.sampling.batches import BatchLoader
-from kg_dist.sampling.device_loader import DeviceLoader
-from kg_dist.sampling.negatives import bern_head_chances
-from kg_dist.sampling.padding import compacted
-from kg_dist.sampling.triple_window import TripleWindow
+from kg_dist.sampling.negatives import bern_head_probabilities
 from kg_dist.store.graph import join_triples
+from kg_dist.training.gpu.device_loader import DeviceLoader
+from kg_dist.training.gpu.padding import compacted
+from kg_dist.training.gpu.triple_window import TripleWindow
 
 
 def test_random_bits_are_splitmix64_s():
@@ -35,8 +35,8 @@ def test_compacting_into_a_fixed_size(ids, spare):
     assert positions.tolist() == [[*real, 9].index(each) for each in ids]
 
 
-def epoch_of(graph, batch_size, epoch, skip=0, room=2**30):
-    window = TripleWindow(graph, batch_size, 0, CPU, room)
+def epoch_of(graph, batch_size, epoch, skip=0, free_bytes=2**30):
+    window = TripleWindow(graph, batch_size, 0, CPU, free_bytes)
     sizes = enumerate(window.batch_sizes(epoch, skip), skip)
     return [window.take(step * batch_size + torch.arange(size))[0].tolist() for step, size in sizes]
 
@@ -48,12 +48,12 @@ def test_an_epoch_has_every_triple_once_whether_kept_streamed_or_resumed(graph, 
     assert {len(batch) for batch in batches[:-1]} <= {batch_size}
     assert batches != epoch_of(graph, batch_size, 2)
     skip = len(batches) * 2 // 3
-    assert epoch_of(graph, batch_size, 1, skip, room=0) == batches[skip:]
+    assert epoch_of(graph, batch_size, 1, skip, free_bytes=0) == batches[skip:]
 
 
 def batches_of(graph, options, steps=300):
     """The same triples, under the draws of many steps."""
-    config = settled(graph, {"router.sampler": "torch", "train.batch_size": 10_000} | options)
+    config = resolved(graph, {"router.sampler": "torch", "train.batch_size": 10_000} | options)
     loader = DeviceLoader(config, graph, Group(), host := BatchLoader(config, graph, Group()), 2**30)
     size = next(loader.window.batch_sizes(1, 0))
     return host, [loader.batch(torch.tensor(step), size) for step in range(steps)]
@@ -77,7 +77,9 @@ def test_corrected_negatives_count_every_entity_once(graph, monkeypatch, corrupt
 def test_heads_are_corrupted_at_their_bernoulli_rates(graph):
     _, batches = batches_of(graph, {"model.encoder": "plain", "model.scorer": "transe"}, 40)
     asked = torch.cat([batch.relation_ids for batch in batches]).bincount().view(2, -1)
-    assert (asked[1] / asked.sum(dim=0)).tolist() == pytest.approx(bern_head_chances(graph.relation_counts()), abs=0.03)
+    assert (asked[1] / asked.sum(dim=0)).tolist() == pytest.approx(
+        bern_head_probabilities(graph.relation_counts()), abs=0.03
+    )
 
 
 def test_resampled_neighbours_are_drawn_evenly_without_replacement(graph):

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import prepare_splits, registered, settled
+from helpers import prepare_splits, registered, resolved
 from hypothesis import given
 from hypothesis import strategies as st
 from kg_dist_example import RelationalEncoder
@@ -15,7 +15,7 @@ from kg_dist.distributed.group import Group
 from kg_dist.graph.adjacency import Adjacency
 from kg_dist.graph.blocks import Neighbours, build_block
 from kg_dist.sampling.batches import BatchLoader
-from kg_dist.sampling.negatives import NegativeSampler, bern_head_chances
+from kg_dist.sampling.negatives import NegativeSampler, bern_head_probabilities
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.neighbours import TorchSampler
 from kg_dist.sampling.triples import shuffled_batches
@@ -80,7 +80,7 @@ class SamplerSuite:
         for is_excluded in (False, True):
             options = {"model.encoder": "relational", "router.sampler": kind.name}
             with registered(RelationalEncoder):
-                config = settled(graph, options | {"router.exclude_batch_edges": is_excluded})
+                config = resolved(graph, options | {"router.exclude_batch_edges": is_excluded})
                 ids, seed_nodes, neighbours, relation_ids = BatchLoader(config, graph, Group()).batch(triples, 0).block
             is_real = neighbours >= 0
             edges = [
@@ -97,7 +97,7 @@ class SamplerSuite:
         assert seen[1] == seen[0] - both_ways(graph.with_mirrors(triples)) != seen[0]
 
     def test_it_serves_a_prepared_graphs_lists(self, kind, graph):
-        sampler = open_sampler(settled(graph, {"router.sampler": kind.name, "router.neighbours": 9}), graph, Group())
+        sampler = open_sampler(resolved(graph, {"router.sampler": kind.name, "router.neighbours": 9}), graph, Group())
         stored = pl.read_parquet(graph.folder / "neighbours")["neighbours"].to_list()
         assert isinstance(sampler, kind)
         assert sampler.sample(torch.arange(graph.entity_count)).entities.tolist() == [
@@ -106,7 +106,7 @@ class SamplerSuite:
 
     def test_a_graph_of_self_loops_has_no_neighbours(self, kind, tmp_path):
         graph = prepare_splits(tmp_path, train=[("a", "is", "a")], test=[("b", "is", "b")])
-        sampler = open_sampler(settled(graph, {"router.sampler": kind.name}), graph, Group())
+        sampler = open_sampler(resolved(graph, {"router.sampler": kind.name}), graph, Group())
         assert (sampler.sample(torch.arange(2)).entities == -1).all()
 
 
@@ -122,7 +122,7 @@ class TestDglSampler(SamplerSuite):
         return pytest.importorskip("kg_dist.sampling.dgl_sampler", reason="DGL is not installed").DglSampler
 
     def test_it_is_the_default(self, kind, graph):
-        assert isinstance(open_sampler(settled(graph, {}), graph, Group()), kind)
+        assert isinstance(open_sampler(resolved(graph, {}), graph, Group()), kind)
 
 
 def test_a_block_holds_each_row_once():
@@ -147,14 +147,14 @@ def negative_sampler(corruption, negatives):
 
 
 def test_bern_chances_are_tails_per_head_over_both_averages():
-    assert bern_head_chances(COUNTS) == pytest.approx([3 / (3 + 1), 1 / (1 + 4)])
+    assert bern_head_probabilities(COUNTS) == pytest.approx([3 / (3 + 1), 1 / (1 + 4)])
 
 
 @pytest.mark.parametrize(("corruption", "chances"), [("unif", [0.5, 0.5]), ("bern", [0.75, 0.2])])
-def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, chances):
+def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, probabilities):
     queries, negatives, _ = negative_sampler(corruption, 2).corrupt(np.tile([[7, 0, 8], [7, 1, 8]], (4000, 1)), step=0)
     ask_head = queries.relation_ids >= 2
-    assert ask_head.reshape(-1, 2).mean(axis=0) == pytest.approx(chances, abs=0.03)
+    assert ask_head.reshape(-1, 2).mean(axis=0) == pytest.approx(probabilities, abs=0.03)
     assert np.array_equal(queries.answers, np.where(ask_head, 7, 8))
     assert np.array_equal(queries.anchors, np.where(ask_head, 8, 7))
     assert negatives.shape == (8000, 2)

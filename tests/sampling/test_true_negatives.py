@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import clustered_triples, settled
+from helpers import clustered_triples, resolved
 
 from kg_dist.distributed.group import Group
 from kg_dist.graph.known import KnownTriples
 from kg_dist.sampling.negatives import negative_sampler
 from kg_dist.sampling.true_negatives import known_among
 from kg_dist.store.graph import join_triples
-from kg_dist.training.learner import Learner
-from kg_dist.training.memory import estimate
+from kg_dist.training.diagnostics.memory import estimate
+from kg_dist.training.step import Trainer
 
 
 @pytest.mark.parametrize("corruption", ["shared", "unif"])
@@ -23,7 +23,7 @@ def test_exactly_the_answers_of_train_are_found(prepare, corruption, symmetric):
     facts = {(h, r, t) for h, r, t in train.tolist()}
     facts |= {(t, r, h) for h, r, t in facts if relations[r] in symmetric}
     facts |= {(t, r + len(relations), h) for h, r, t in facts}
-    config = settled(graph, {"train.corruption": corruption, "train.negatives": 30})
+    config = resolved(graph, {"train.corruption": corruption, "train.negatives": 30})
     batch = negative_sampler(config, graph).corrupt(train, step=0)
     drawn = np.broadcast_to(batch.negatives, (len(batch.queries.anchors), 30))
     expected = np.array(
@@ -43,9 +43,9 @@ def test_exactly_the_answers_of_train_are_found(prepare, corruption, symmetric):
 def test_the_option_reaches_the_loss_and_the_memory_estimate(graph):
     def loss_and_bytes(is_filtered):
         options = {"model.encoder": "plain", "train.filtered_negatives": is_filtered}
-        learner = Learner(config := settled(graph, options), graph, Group())
-        learner.initialise()
-        loss = learner.step(learner.loader.batch(graph.triple_part("train", 0), step=0), rate=0.01)
+        trainer = Trainer(config := resolved(graph, options), graph, Group())
+        trainer.initialise()
+        loss = trainer.step(trainer.loader.batch(graph.triple_part("train", 0), step=0), rate=0.01)
         return loss.item(), estimate(graph, config).each
 
     (loss, size), (filtered_loss, filtered_size) = loss_and_bytes(False), loss_and_bytes(True)

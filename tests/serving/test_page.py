@@ -33,7 +33,7 @@ def page(browser):
     page.close()
 
 
-def settled(page):
+def resolved(page):
     expect(page.locator("main")).to_have_attribute("aria-busy", "false")
 
 
@@ -53,17 +53,17 @@ def test_from_a_name_to_a_drawn_path_and_on_by_keyboard_alone(page, address):
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("#known")).to_contain_text("Town::0")
-    settled(page)
+    resolved(page)
     tab_to(page, "#relation")
     page.locator("#relation").select_option(f"tail {HOSTILE_RELATION}")
     tab_to(page, ".ask button")
     page.keyboard.press("Enter")
     expect(page.locator("#answers > li").first).to_contain_text("</script> land 0")
-    settled(page)
+    resolved(page)
     tab_to(page, ".why")
     page.keyboard.press("Enter")
     expect(page.locator("svg a.end")).to_have_count(2)
-    settled(page)
+    resolved(page)
     assert "answer=Country%3A%3A0" in page.url and "\u202e" not in page.locator("main").inner_text()
     tab_to(page, "svg a.stop")
     name = page.evaluate("document.activeElement.querySelector('title').textContent")

@@ -23,13 +23,13 @@ def fail(bucket, monkeypatch):
     command = [sys.executable, CHECKOUT / "tests/failing_proxy.py", urlsplit(os.environ["AWS_ENDPOINT_URL_S3"]).netloc]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
 
-        def tell(path="/", seconds=0):
+        def on_progress(path="/", seconds=0):
             print(path, seconds, file=proxy.stdin, flush=True)
             return int(proxy.stdout.readline())
 
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{int(proxy.stdout.readline())}")
         paths._store.cache_clear()
-        yield tell
+        yield on_progress
         paths._store.cache_clear()
 
 

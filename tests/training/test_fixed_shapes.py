@@ -3,7 +3,7 @@
 import pytest
 import torch
 from fixed_shapes import EVERYTHING_FITS, record_operations, use_fixed_shapes
-from helpers import history, parameters, registered, settled, town_triples
+from helpers import history, parameters, registered, resolved, town_triples
 from kg_dist_example import RelationalEncoder, TuckER
 
 import kg_dist
@@ -13,10 +13,10 @@ from kg_dist.graph.queries import Queries
 from kg_dist.sampling.negatives import Corrupted
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.training import epochs as epochs_module
+from kg_dist.training.diagnostics.pace import measure_pace
 from kg_dist.training.epochs import FixedShapeEpochs, PlannedEpochs, rate_factor
 from kg_dist.training.job import Stopped, TrainingJob
-from kg_dist.training.learner import Learner
-from kg_dist.training.pace import measure_pace
+from kg_dist.training.step import Trainer
 from kg_dist.training.worker import work
 
 BASE = {"model.dim": 16, "router.components": 2, "router.neighbours": 2, "router.sampler": "torch", "train.epochs": 2}
@@ -55,23 +55,23 @@ def case(request, graph, tmp_path, monkeypatch):
     if name == "dgl":
         pytest.importorskip("dgl")
     if name == "many relations":
-        monkeypatch.setattr("kg_dist.training.learner.MANY_RELATIONS", 0)
+        monkeypatch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
     if name in ("weighted", "false triples"):
         marked = [(*row, 0.5 + n % 3, name == "weighted" or n % 5 > 0) for n, row in enumerate(town_triples())]
         graph = PreparedGraph(kg_dist.prepare(marked, out=tmp_path, options={"input.weight": 3, "input.truth": 4}))
-    return graph, settled(graph, BASE | (CASES | FED_BY_THE_HOST)[name])
+    return graph, resolved(graph, BASE | (CASES | FED_BY_THE_HOST)[name])
 
 
 def fresh(config, graph):
-    learner = Learner(config, graph, Group())
-    learner.initialise()
-    return learner
+    trainer = Trainer(config, graph, Group())
+    trainer.initialise()
+    return trainer
 
 
-def train(learner, epochs):
+def train(trainer, epochs):
     total, step = 0.0, 0
     for epoch in (1, 2):
-        learner.begin_epoch(epoch)
+        trainer.begin_epoch(epoch)
         for step, loss in epochs.train(epoch, step):  # noqa: B007, B020
             total += loss.item()
     return total, step
@@ -82,8 +82,8 @@ def assert_same_state(first, second):
     torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
 
 
-def fixed(config, graph, learner, record=None, warn=pytest.fail):
-    return FixedShapeEpochs(config, graph, learner, EVERYTHING_FITS, record, warn)
+def fixed(config, graph, trainer, record=None, warn=pytest.fail):
+    return FixedShapeEpochs(config, graph, trainer, EVERYTHING_FITS, record, warn)
 
 
 @pytest.mark.parametrize("case", CASES, indirect=True)
@@ -149,8 +149,8 @@ class Annealed(ProductScorer):
     ],
 )
 def test_replaying_a_recorded_step_equals_running_it(graph, monkeypatch, options):
-    monkeypatch.setattr("kg_dist.training.capture._COPIED_BYTES", 0)
-    config = settled(graph, BASE | RECORDABLE | options)
+    monkeypatch.setattr("kg_dist.training.gpu.capture._COPIED_BYTES", 0)
+    config = resolved(graph, BASE | RECORDABLE | options)
     replayed, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, replayed, record_operations)
     assert train(replayed, epochs) == pytest.approx(train(run, fixed(config, graph, run)), rel=1e-6)
@@ -171,7 +171,7 @@ def failing(work):
     ],
 )
 def test_a_faulty_capture_falls_back_with_one_warning_and_harms_nothing(graph, record, words):
-    config, warnings = settled(graph, BASE), []
+    config, warnings = resolved(graph, BASE), []
     fallen, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, fallen, record, warnings.append)
     assert train(fallen, epochs) == train(run, fixed(config, graph, run))
@@ -187,7 +187,7 @@ class Rebinding(Annealed):
 
 
 def test_a_model_that_replaces_its_tensors_is_not_captured(graph):
-    config, warnings = settled(graph, BASE | {"model.scorer": "rebinding"}), []
+    config, warnings = resolved(graph, BASE | {"model.scorer": "rebinding"}), []
     fallen, run = fresh(config, graph), fresh(config, graph)
     train(fallen, fixed(config, graph, fallen, lambda work: pytest.fail("recorded"), warnings.append))
     train(run, fixed(config, graph, run))
@@ -207,22 +207,22 @@ class Averaging(Encoder):
 
 @pytest.mark.parametrize("is_fed", [False, True])
 def test_spare_seed_nodes_look_like_real_ones_to_an_encoder(graph, is_fed):
-    config = settled(graph, BASE | {"model.encoder": "averaging", "train.filtered_negatives": is_fed})
-    learner = fresh(config, graph)
-    train(learner, fixed(config, graph, learner))
-    assert learner.table.rows.isfinite().all()
+    config = resolved(graph, BASE | {"model.encoder": "averaging", "train.filtered_negatives": is_fed})
+    trainer = fresh(config, graph)
+    train(trainer, fixed(config, graph, trainer))
+    assert trainer.table.rows.isfinite().all()
 
 
 def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(graph, tmp_path, monkeypatch):
     def run(name, is_stopping=bool):
         (tmp_path / name).mkdir(exist_ok=True)
-        config = settled(graph, BASE | {"model.encoder": "plain"})
+        config = resolved(graph, BASE | {"model.encoder": "plain"})
         work(TrainingJob(config, graph.folder, tmp_path / name, "local"), Group(), lambda event: None, is_stopping)
         return tmp_path / name
 
     use_fixed_shapes(monkeypatch.setattr)
     whole = run("whole")
-    use_fixed_shapes(monkeypatch.setattr, room=0)
+    use_fixed_shapes(monkeypatch.setattr, free_bytes=0)
     with pytest.raises(Stopped):
         run("stopped", lambda: True)
     assert history(tmp_path / "stopped") == []
@@ -230,14 +230,14 @@ def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(gr
 
 
 def test_lists_that_do_not_fit_stay_on_the_host(graph):
-    config = settled(graph, BASE)
+    config = resolved(graph, BASE)
     assert FixedShapeEpochs(config, graph, fresh(config, graph), 10, None, pytest.fail).loader is None
 
 
 def test_the_pace_counts_the_triples_of_its_steps(graph, monkeypatch):
-    monkeypatch.setattr("kg_dist.training.pace.CHECKS", 1)
-    config = settled(graph, BASE)
-    epochs = fixed(config, graph, learner := fresh(config, graph))
-    pace = measure_pace(config, graph, learner, epochs)
-    assert 13 < pace.triples_per_second * pace.step_seconds <= 14 and pace.busy_share is None
-    assert isinstance(epochs_module.choose_epochs(config, graph, learner, pytest.fail), PlannedEpochs)
+    monkeypatch.setattr("kg_dist.training.diagnostics.pace.CHECKS", 1)
+    config = resolved(graph, BASE)
+    epochs = fixed(config, graph, trainer := fresh(config, graph))
+    pace = measure_pace(config, graph, trainer, epochs)
+    assert 13 < pace.triples_per_second * pace.step_seconds <= 14 and pace.busy_fraction is None
+    assert isinstance(epochs_module.choose_epochs(config, graph, trainer, pytest.fail), PlannedEpochs)

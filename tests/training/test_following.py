@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from helpers import assert_same_model, history, settled
+from helpers import assert_same_model, history, resolved
 from tensorboardX.proto.event_pb2 import Event
 
 import kg_dist
@@ -58,7 +58,7 @@ def test_a_callback_that_fails_loses_no_epoch(graph, tmp_path):
 def test_validation_saving_and_evaluation_report_their_progress(graph, tmp_path):
     events = []
     work(
-        TrainingJob(settled(graph, {"model.dim": 8, "train.epochs": 1}), graph.folder, tmp_path, "local"),
+        TrainingJob(resolved(graph, {"model.dim": 8, "train.epochs": 1}), graph.folder, tmp_path, "local"),
         Group(),
         events.append,
     )

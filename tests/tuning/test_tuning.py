@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import history, prepare_splits, settled
+from helpers import history, prepare_splits, resolved
 from interface import STORED
 from safetensors.torch import load_file
 
@@ -13,10 +13,10 @@ from kg_dist.runs.warm_start import with_earlier_options
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work_alone
-from kg_dist.tuning.ledger import Ledger
 from kg_dist.tuning.outputs import write_outputs
 from kg_dist.tuning.spaces import Choices, Range, load_space
 from kg_dist.tuning.trial import train_trial
+from kg_dist.tuning.trial_store import TrialStore
 
 
 @pytest.fixture
@@ -29,16 +29,16 @@ def space_of(tmp_path):
 
 
 @pytest.fixture
-def ledger_of(graph, tmp_path):
-    return lambda space, data=graph: Ledger(SweepFolder(tmp_path / "sweep"), data, space)
+def trial_store_of(graph, tmp_path):
+    return lambda space, data=graph: TrialStore(SweepFolder(tmp_path / "sweep"), data, space)
 
 
-def play(ledger, mrr_of=lambda options: 0.5):
+def play(trial_store, mrr_of=lambda options: 0.5):
     """Every trial ends at once, with the figure that its options give."""
-    while trial := ledger.next_trial():
-        ledger.validated(trial, 1, 1.0, mrr_of(trial.options), 0.0)
-        ledger.end(trial)
-    return [trial.options for trial in ledger.trials]
+    while trial := trial_store.next_trial():
+        trial_store.validated(trial, 1, 1.0, mrr_of(trial.options), 0.0)
+        trial_store.end(trial)
+    return [trial.options for trial in trial_store.trials]
 
 
 def test_a_space_overrides_the_recipe_and_options_override_both(space_of):
@@ -73,53 +73,55 @@ def test_a_faulty_space_is_refused(space_of, text, words):
     ("name", "varied"),
     [("router", ["router.components", "router.iterations"]), ("transparse", ["transparse.theta_min", "train.margin"])],
 )
-def test_eight_trials_of_a_shipped_space_start_with_the_defaults_and_vary_the_rest(ledger_of, graph, name, varied):
+def test_eight_trials_of_a_shipped_space_start_with_the_defaults_and_vary_the_rest(trial_store_of, graph, name, varied):
     space = load_space(name, None, {"tune.trials": 8})
-    tried, defaults = play(ledger_of(space)), settled(graph, space.fixed).flat()
+    tried, defaults = play(trial_store_of(space)), resolved(graph, space.fixed).flat()
     assert name in shipped("--space") and len(tried) == 8
     assert tried[0] == {key: defaults[key] for key in space.searched}
     assert all(len({options[key] for options in tried}) > 2 for key in varied)
 
 
-def test_each_valid_combination_is_tried_once_and_no_other(ledger_of, space_of):
+def test_each_valid_combination_is_tried_once_and_no_other(trial_store_of, space_of):
     space = space_of("model.dim: [6, 10]\nrouter.components: [2, 3, 5]\nrouter.neighbours: [4, 65]\n")
-    tried = [tuple(options.values()) for options in play(ledger_of(space))]
+    tried = [tuple(options.values()) for options in play(trial_store_of(space))]
     assert tried[0] == (100, 4, 16)
     assert sorted(tried[1:]) == [(6, 2, 4), (6, 3, 4), (10, 2, 4), (10, 5, 4)]
     assert space.for_preparation().prepare.fanout == 65
 
 
-def test_later_trials_close_in_on_the_best(ledger_of, space_of):
-    ledger = ledger_of(space_of("train.margin: {low: 0, high: 100}", {"tune.trials": 30}))
-    margins = [options["train.margin"] for options in play(ledger, lambda o: 1 - abs(o["train.margin"] - 80) / 100)]
+def test_later_trials_close_in_on_the_best(trial_store_of, space_of):
+    trial_store = trial_store_of(space_of("train.margin: {low: 0, high: 100}", {"tune.trials": 30}))
+    margins = [
+        options["train.margin"] for options in play(trial_store, lambda o: 1 - abs(o["train.margin"] - 80) / 100)
+    ]
     assert sum(abs(margin - 80) < 15 for margin in margins[15:]) >= 10
 
 
-def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(ledger_of, space_of):
-    first = ledger_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 2}))
+def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(trial_store_of, space_of):
+    first = trial_store_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 2}))
     done, begun = first.next_trial(), first.next_trial()
     first.validated(done, 1, 1.0, 0.5, 0.0)
     first.end(done)
-    second = ledger_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 3, "cluster.threads": 1}))
+    second = trial_store_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 3, "cluster.threads": 1}))
     assert [second.next_trial(), second.next_trial().number, second.next_trial()] == [begun, 2, None]
     with pytest.raises(kg_dist.UserError, match=r"differs in train\.lr, seed"):
-        ledger_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
+        trial_store_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
 
 
-def test_a_sweep_that_moves_to_a_gpu_keeps_its_batch_size(ledger_of, space_of, graph, monkeypatch):
+def test_a_sweep_that_moves_to_a_gpu_keeps_its_batch_size(trial_store_of, space_of, graph, monkeypatch):
     monkeypatch.setattr("kg_dist.config.defaults._batch_size", lambda triples, batches, is_gpu: 128 if is_gpu else 64)
-    first = ledger_of(space_of("seed: [1, 2]"))
+    first = trial_store_of(space_of("seed: [1, 2]"))
     first.validated(trial := first.next_trial(), 1, 0.5, 0.3, 0.0)
     first.folder.trial_run(trial.number).begin(first.config(trial), graph.fingerprint)
-    moved = ledger_of(space_of("seed: [1, 2]", {"cluster.gpu": True}))
+    moved = trial_store_of(space_of("seed: [1, 2]", {"cluster.gpu": True}))
     assert [moved.config(moved.next_trial()).train.batch_size for _ in range(2)] == [64, 64]
 
 
-def test_a_sweep_from_an_earlier_run_stores_the_settings_that_release_1_did(ledger_of, tmp_path, trained):
+def test_a_sweep_from_an_earlier_run_stores_the_settings_that_release_1_did(trial_store_of, tmp_path, trained):
     (tmp_path / "space.yaml").write_text("seed: [1, 2]")
     space = load_space(tmp_path / "space.yaml", None, {"train.init_from": trained}, with_earlier_options)
     released = (STORED / "interface-1.txt").read_text()
-    assert [key for key in ledger_of(space).folder.noted("settings") if f"option {key} " not in released] == []
+    assert [key for key in trial_store_of(space).folder.noted("settings") if f"option {key} " not in released] == []
 
 
 def test_a_space_knows_the_models_that_its_trials_may_need(space_of):
@@ -127,37 +129,40 @@ def test_a_space_knows_the_models_that_its_trials_may_need(space_of):
     assert space.model_names() == {"quate", "simple", "plain"}
 
 
-def test_a_trial_that_has_not_validated_yet_is_kept_unless_the_options_change(ledger_of, space_of):
-    begun = ledger_of(space_of("seed: [1, 2]")).next_trial()
-    assert ledger_of(space_of("seed: [1, 2]")).trials == [begun]
-    assert ledger_of(space_of("seed: [1, 3]")).trials == []
+def test_a_trial_that_has_not_validated_yet_is_kept_unless_the_options_change(trial_store_of, space_of):
+    begun = trial_store_of(space_of("seed: [1, 2]")).next_trial()
+    assert trial_store_of(space_of("seed: [1, 2]")).trials == [begun]
+    assert trial_store_of(space_of("seed: [1, 3]")).trials == []
 
 
-def test_the_time_budget_counts_earlier_sittings(ledger_of, space_of):
-    ledger = ledger_of(space_of("seed: [1, 2, 3]", {"tune.minutes": 2}))
-    ledger.validated(ledger.next_trial(), 1, 0.5, 0.5, 0.0)
-    ledger.folder.note(seconds=121)
-    assert [ledger_of(space_of("seed: [1, 2, 3]", {"tune.minutes": n})).has_work() for n in (2, 30)] == [False, True]
+def test_the_time_budget_counts_earlier_sittings(trial_store_of, space_of):
+    trial_store = trial_store_of(space_of("seed: [1, 2, 3]", {"tune.minutes": 2}))
+    trial_store.validated(trial_store.next_trial(), 1, 0.5, 0.5, 0.0)
+    trial_store.folder.note(seconds=121)
+    assert [trial_store_of(space_of("seed: [1, 2, 3]", {"tune.minutes": n})).has_work() for n in (2, 30)] == [
+        False,
+        True,
+    ]
 
 
-def test_a_sweep_needs_validation_triples_and_one_result(ledger_of, space_of, tmp_path):
+def test_a_sweep_needs_validation_triples_and_one_result(trial_store_of, space_of, tmp_path):
     with pytest.raises(kg_dist.UserError, match="has none"):
-        ledger_of(
+        trial_store_of(
             space_of("seed: [1]"),
             prepare_splits(tmp_path, {"split.valid": 0}, train=[("a", "r", "b")], test=[("b", "r", "a")]),
         )
-    ledger = ledger_of(space_of("seed: [1]"))
-    ledger.end(ledger.next_trial(), "It broke.")
+    trial_store = trial_store_of(space_of("seed: [1]"))
+    trial_store.end(trial_store.next_trial(), "It broke.")
     with pytest.raises(kg_dist.UserError, match="It broke"):
-        ledger.promote_best()
+        trial_store.promote_best()
 
 
-def test_the_table_and_a_plot_for_each_option(ledger_of, space_of):
+def test_the_table_and_a_plot_for_each_option(trial_store_of, space_of):
     space = space_of("router.components: [2, 5]\ntrain.lr: {low: 0.001, high: 1, log: true}", {"tune.trials": 3})
-    play(ledger := ledger_of(space), lambda options: options["train.lr"])
-    table = write_outputs(ledger.folder, space, ledger.trials)
+    play(trial_store := trial_store_of(space), lambda options: options["train.lr"])
+    table = write_outputs(trial_store.folder, space, trial_store.trials)
     assert table["valid_mrr"].to_list() == sorted(table["train.lr"], reverse=True)
-    assert {file.stem for file in ledger.folder.plots.glob("*.png")} == {"router.components", "train.lr", "trials"}
+    assert {file.stem for file in trial_store.folder.plots.glob("*.png")} == {"router.components", "train.lr", "trials"}
 
 
 def test_trials_share_their_pretraining_and_end_as_a_run_of_their_own(graph, tmp_path):
@@ -171,7 +176,7 @@ def test_trials_share_their_pretraining_and_end_as_a_run_of_their_own(graph, tmp
         work_alone(job, report)
 
     for number, case in enumerate(cases):
-        job = TrainingJob(settled(graph, base | case), graph.folder, sweep.trial_run(number).folder, "local")
+        job = TrainingJob(resolved(graph, base | case), graph.folder, sweep.trial_run(number).folder, "local")
         train_trial(job, sweep, train, lambda *figures: told.append(figures[:2]))
     assert trained == ["warm-starts", "trials", "trials", "warm-starts", "trials"]
     assert told == [(3, 0.5), (4, 1)] * 3

@@ -23,7 +23,7 @@ _this_thread = threading.local()
 
 ROWS_AHEAD = 4
 """How early a row that lies anywhere in memory is asked for."""
-SHARES = 8
+SHARDS = 8
 """Where threads would add to the same sums, each of so many shares of the work has its own, which are added up later.
 
 One for each thread would make the rounding depend on the number of threads.
@@ -33,7 +33,7 @@ Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
 kernel = compiled(error_model="numpy", parallel=True)
-share_of_kernel = compiled(error_model="numpy")
+shard_kernel = compiled(error_model="numpy")
 """One thread's work. It compiles much faster in a function of its own than inside the parallel loop."""
 # Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
 helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
@@ -55,9 +55,9 @@ def scratch(size: int) -> Floats:
 
 
 @helper
-def share_of(count: int, index: int, shares: int) -> tuple[Any, Any]:
+def shard_of(count: int, index: int, shards: int) -> tuple[Any, Any]:
     """The range that one of several threads takes."""
-    return count * np.int64(index) // shares, count * (np.int64(index) + 1) // shares
+    return count * np.int64(index) // shards, count * (np.int64(index) + 1) // shards
 
 
 def new_floats(*shape: int) -> Floats:

@@ -21,7 +21,7 @@ from kg_dist.ops.cpu.compiling import (
     match_torch_threads,
     new_floats,
     positions_within,
-    share_of,
+    shard_of,
     store_up_to,
 )
 from kg_dist.ops.cpu.lanes import WIDE_LANES, splat_wide, spread
@@ -102,7 +102,7 @@ def _scatter(
     """Each thread takes a range of the rows of `sums`."""
     rows, width = sums.shape
     for thread in prange(threads):
-        low, high = share_of(rows, thread, threads)
+        low, high = shard_of(rows, thread, threads)
         clear(sums, low * width, high * width)
         for index in range(len(positions)):
             if low <= positions[index] < high:

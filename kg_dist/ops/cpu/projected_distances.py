@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from kg_dist.ops.cpu.blocks import PANEL, panel
 from kg_dist.ops.cpu.compiling import (
-    SHARES,
+    SHARDS,
     Floats,
     Ids,
     clear,
@@ -27,7 +27,7 @@ from kg_dist.ops.cpu.compiling import (
     new_floats,
     positions_within,
     scratch,
-    share_of_kernel,
+    shard_kernel,
 )
 from kg_dist.ops.cpu.lanes import absolute, fma, if_less, item, like, load_like, store, total
 from kg_dist.ops.reference.projection import NonZeros
@@ -73,7 +73,7 @@ class _Distances(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         match_torch_threads()
-        shapes = ctx.inputs.queries.shape, (SHARES, *ctx.inputs.tiles.shape), ctx.inputs.values.shape
+        shapes = ctx.inputs.queries.shape, (SHARDS, *ctx.inputs.tiles.shape), ctx.inputs.values.shape
         on_queries, on_tiles, on_values = sums = [torch.zeros(shape, dtype=torch.float32) for shape in shapes]
         _backward(floats(gradient), *map(floats, sums), *ctx.inputs)
         return on_queries, on_tiles.sum(dim=0), on_values, None
@@ -97,12 +97,12 @@ def _project(inputs: _Inputs, matrix: int, tile: int, projected: Floats) -> None
         store(projected, row, fma(like(lanes, item(inputs.values, entry)), given, load_like(lanes, projected, row)))
 
 
-@share_of_kernel
-def _forward_share(inputs: _Inputs, share: int, distances: Floats) -> None:
+@shard_kernel
+def _forward_shard(inputs: _Inputs, shard: int, distances: Floats) -> None:
     dim, zero = inputs.queries.shape[1], panel()
     projected = scratch(dim * PANEL)
     for tile in range(len(inputs.tiles)):
-        for group in range(share, len(inputs.matrices), SHARES):
+        for group in range(shard, len(inputs.matrices), SHARDS):
             _project(inputs, inputs.matrices[group], tile, projected)
             for member in range(inputs.bounds[group], inputs.bounds[group + 1]):
                 query, sums = inputs.members[member], zero
@@ -114,8 +114,8 @@ def _forward_share(inputs: _Inputs, share: int, distances: Floats) -> None:
 
 @kernel
 def _forward(distances: Floats, *fields: Any) -> None:
-    for share in prange(SHARES):
-        _forward_share(_Inputs(*fields), np.int64(share), distances)
+    for shard in prange(SHARDS):
+        _forward_shard(_Inputs(*fields), np.int64(shard), distances)
 
 
 @helper
@@ -127,14 +127,14 @@ def _has_gradient(inputs: _Inputs, group: int, tile: int, upstream: Floats) -> b
     return bool(total(sums) != 0)
 
 
-@share_of_kernel
-def _backward_share(
-    inputs: _Inputs, share: int, upstream: Floats, on_queries: Floats, on_tiles: Floats, on_values: Floats
+@shard_kernel
+def _backward_shard(
+    inputs: _Inputs, shard: int, upstream: Floats, on_queries: Floats, on_tiles: Floats, on_values: Floats
 ) -> None:
     dim, zero = inputs.queries.shape[1], panel()
     projected, on_projected = scratch(dim * PANEL), scratch(dim * PANEL)
     for tile in range(len(inputs.tiles)):
-        for group in range(share, len(inputs.matrices), SHARES):
+        for group in range(shard, len(inputs.matrices), SHARDS):
             if not _has_gradient(inputs, group, tile, upstream):
                 continue
             matrix = inputs.matrices[group]
@@ -160,5 +160,5 @@ def _backward_share(
 
 @kernel
 def _backward(upstream: Floats, on_queries: Floats, on_tiles: Floats, on_values: Floats, *fields: Any) -> None:
-    for share in prange(SHARES):
-        _backward_share(_Inputs(*fields), np.int64(share), upstream, on_queries, on_tiles[share], on_values)
+    for shard in prange(SHARDS):
+        _backward_shard(_Inputs(*fields), np.int64(shard), upstream, on_queries, on_tiles[shard], on_values)

@@ -23,8 +23,8 @@ from kg_dist.ops.cpu.compiling import (
     prefetch_row,
     rounded_up,
     scratch,
-    share_of,
-    share_of_kernel,
+    shard_kernel,
+    shard_of,
 )
 from kg_dist.ops.cpu.dropout import Mask, add_masked
 from kg_dist.ops.cpu.lanes import WIDE_LANES
@@ -79,8 +79,8 @@ def _mask(inputs: _Inputs, query: int) -> Mask:
     return query * inputs.vectors.shape[1], inputs.key, inputs.threshold, inputs.kept
 
 
-@share_of_kernel
-def _forward_share(inputs: _Inputs, first: int, stop: int, queries: Floats) -> None:
+@shard_kernel
+def _forward_shard(inputs: _Inputs, first: int, stop: int, queries: Floats) -> None:
     width = queries.shape[1]
     relation = scratch(rounded_up(width, WIDE_LANES))
     for query in range(first, stop):
@@ -107,12 +107,12 @@ def _forward_share(inputs: _Inputs, first: int, stop: int, queries: Floats) -> N
 @kernel
 def _forward(queries: Floats, threads: int, *fields: Any) -> None:
     for thread in prange(threads):
-        first, stop = share_of(len(queries), thread, threads)
-        _forward_share(_Inputs(*fields), first, stop, queries)
+        first, stop = shard_of(len(queries), thread, threads)
+        _forward_shard(_Inputs(*fields), first, stop, queries)
 
 
-@share_of_kernel
-def _backward_share(
+@shard_kernel
+def _backward_shard(
     inputs: _Inputs,
     thread: int,
     threads: int,
@@ -124,8 +124,8 @@ def _backward_share(
     """A thread takes a range of the vectors, and one of the relation ids."""
     width, parts, factors = upstream.shape[1], inputs.parts, inputs.factors
     (low, high), (first, stop) = (
-        share_of(len(on_vectors), thread, threads),
-        share_of(len(on_relations), thread, threads),
+        shard_of(len(on_vectors), thread, threads),
+        shard_of(len(on_relations), thread, threads),
     )
     clear(on_vectors, low * width, high * width)
     clear(on_relations, first * width, stop * width)
@@ -157,4 +157,4 @@ def _backward(
     upstream: Floats, on_vectors: Floats, on_relations: Floats, on_biases: Floats, threads: int, *fields: Any
 ) -> None:
     for thread in prange(threads):
-        _backward_share(_Inputs(*fields), np.int64(thread), threads, upstream, on_vectors, on_relations, on_biases)
+        _backward_shard(_Inputs(*fields), np.int64(thread), threads, upstream, on_vectors, on_relations, on_biases)

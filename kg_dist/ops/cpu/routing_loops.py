@@ -20,8 +20,8 @@ from kg_dist.ops.cpu.compiling import (
     kernel,
     prefetch_floats,
     scratch,
-    share_of,
-    share_of_kernel,
+    shard_kernel,
+    shard_of,
 )
 from kg_dist.ops.cpu.lanes import WIDE_LANES, fma, if_less, item, load_first, square_root, store, store_first, total
 from kg_dist.ops.cpu.lanes import load_wide as load
@@ -74,7 +74,7 @@ class Workspace(NamedTuple):
     """The product of each unit message and its gradient."""
     cosines: Floats
     """[T, groups, K, 16], as are the next two."""
-    shares: Floats
+    routing_weights: Floats
     """The softmax, times the neighbour weight."""
     score_gradients: Floats
     states: Floats
@@ -226,13 +226,16 @@ def _route(routing: Routing, job: int, groups: int, space: Workspace) -> None:
                 cosines = _unit_dots(space, group, k, space.states, step)
                 powers = exp(cosines * splat(routing.sharpness))
                 store(space.cosines, _slots(space, step, group, k), cosines)
-                store(space.shares, _slots(space, step, group, k), powers)
+                store(space.routing_weights, _slots(space, step, group, k), powers)
                 sums = sums + powers
             factor = splat(routing.weight) / sums
             for k in range(space.components):
-                shares, at = load(space.shares, _slots(space, step, group, k)) * factor, _slots(space, 0, group, k)
-                store(space.shares, _slots(space, step, group, k), shares)
-                store(space.factors, at, shares * load(space.inverse_lengths, at))
+                routing_weights, at = (
+                    load(space.routing_weights, _slots(space, step, group, k)) * factor,
+                    _slots(space, 0, group, k),
+                )
+                store(space.routing_weights, _slots(space, step, group, k), routing_weights)
+                store(space.factors, at, routing_weights * load(space.inverse_lengths, at))
         for k in range(space.components):
             squares = splat(0.0)
             for vector in range(space.vectors):
@@ -260,20 +263,20 @@ def _route_backwards(routing: Routing, groups: int, space: Workspace) -> None:
             for k in range(space.components):
                 upstream = _unit_dots(space, group, k, gradients, step + 1)
                 store(space.factors, _slots(space, 0, group, k), upstream)
-                mean = fma(upstream, load(space.shares, _slots(space, step, group, k)), mean)
+                mean = fma(upstream, load(space.routing_weights, _slots(space, step, group, k)), mean)
             for k in range(space.components):
                 at, now = _slots(space, 0, group, k), _slots(space, step, group, k)
-                upstream, shares, inverse = (
+                upstream, routing_weights, inverse = (
                     load(space.factors, at),
-                    load(space.shares, now),
+                    load(space.routing_weights, now),
                     load(space.inverse_lengths, at),
                 )
-                on_scores = (upstream - mean * unweight) * shares * splat(routing.sharpness)
+                on_scores = (upstream - mean * unweight) * routing_weights * splat(routing.sharpness)
                 along = load(space.along, at) if step < routing.rounds - 1 else splat(0.0)
-                store(space.along, at, fma(on_scores, load(space.cosines, now), fma(shares, upstream, along)))
+                store(space.along, at, fma(on_scores, load(space.cosines, now), fma(routing_weights, upstream, along)))
                 store(space.factors, at, on_scores * inverse)
                 store(space.score_gradients, now, on_scores * inverse)
-                store(space.shares, now, shares * inverse)
+                store(space.routing_weights, now, routing_weights * inverse)
         for k in range(space.components):
             for vector in range(space.vectors):
                 mixed = _add_mix(space, groups, k, vector, splat(0.0))
@@ -300,13 +303,13 @@ def _write_message_gradients(rounds: int, groups: int, space: Workspace, staged:
                     before = load(space.states, _component(space, step, k) + j)
                     sums = fma_tile(splat_rows(space.score_gradients, _slots(space, step, group, k)), before, sums)
                     after = load(space.state_gradients, _component(space, step + 1, k) + j)
-                    sums = fma_tile(splat_rows(space.shares, _slots(space, step, group, k)), after, sums)
+                    sums = fma_tile(splat_rows(space.routing_weights, _slots(space, step, group, k)), after, sums)
                 store_tile(
                     staged, (row + group * WIDE_LANES) * staged.shape[1] + k * space.size + j, staged.shape[1], sums
                 )
 
 
-@share_of_kernel
+@shard_kernel
 def _do_jobs(routing: Routing, start: int, first: int, stop: int, routed: Floats, staged: Floats, targets: Ids) -> None:
     """Those from start + first up to start + stop."""
     space, parts, places = _workspace(routing), routed.shape[1], targets.shape[1]
@@ -328,7 +331,7 @@ def _do_jobs(routing: Routing, start: int, first: int, stop: int, routed: Floats
             targets[index, 1 + slot] = space.starts[slot] if space.is_real[slot] else -1
 
 
-@share_of_kernel
+@shard_kernel
 def _add_staged(staged: Floats, targets: Ids, jobs: int, low: int, high: int, sums: Floats) -> None:
     """For a range of the rows of `sums`."""
     width, step, mine, count = sums.shape[1], staged.shape[1], np.empty(targets.size + 1, np.int64), 0
@@ -353,8 +356,8 @@ def run_routing(routed: Floats, staged: Floats, targets: Ids, sums: Floats, thre
     for start in range(0, jobs, len(targets)):
         count = min(len(targets), jobs - start)
         for thread in prange(threads):
-            first, stop = share_of(count, thread, threads)
+            first, stop = shard_of(count, thread, threads)
             _do_jobs(Routing(*fields), start, first, stop, routed, staged, targets)
         for thread in prange(threads):
-            low, high = share_of(len(sums), thread, threads)
+            low, high = shard_of(len(sums), thread, threads)
             _add_staged(staged, targets, count, low, high, sums)

@@ -139,7 +139,7 @@ def _lower(left: Any, right: Any) -> Any:
 
 
 @_pass
-def find_leaders(
+def find_top_candidates(
     queries: Floats, panels: Ids, candidates: Floats, first: int, allowed: NDArray[np.bool_], left_out: Lists,
     leading: Leading,
 ) -> None:  # fmt: skip

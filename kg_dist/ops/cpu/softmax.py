@@ -18,7 +18,7 @@ from kg_dist.ops.cpu import lanes
 from kg_dist.ops.cpu.blocks import ROWS, multiply_matrices
 from kg_dist.ops.cpu.compiling import (
     ROWS_AHEAD,
-    SHARES,
+    SHARDS,
     Floats,
     Ids,
     add_floats,
@@ -36,8 +36,8 @@ from kg_dist.ops.cpu.compiling import (
     rounded_up,
     row_product,
     scratch,
-    share_of,
-    share_of_kernel,
+    shard_kernel,
+    shard_of,
 )
 from kg_dist.ops.cpu.lanes import WIDE_LANES, item, load_wide, splat_wide, store
 from kg_dist.ops.fused_softmax import Sums, fused_softmax, sums_by_products
@@ -80,7 +80,7 @@ def _sums_in_one_kernel(queries: Tensor, vectors: Tensor, candidates: SoftmaxCan
     problem, width = _problem(queries, vectors, candidates, sums), queries.shape[1]
     padded, span = len(problem.corrections), rounded_up(width, WIDE_LANES)
     negatives = new_floats(padded * span), new_floats(width * (padded + WIDE_LANES))
-    on_negatives = new_floats(SHARES, rounded_up(width, ROWS) * (padded + WIDE_LANES))
+    on_negatives = new_floats(SHARDS, rounded_up(width, ROWS) * (padded + WIDE_LANES))
     _multiply_and_weigh(*negatives, on_negatives, match_torch_threads(), *problem)
     return sums
 
@@ -154,9 +154,9 @@ def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> np.floa
     top = max(right, own, _correct(scores, start, problem.corrections))
     right_power, own_power = np.exp(right - top), np.exp(own - top)
     wrong = _powers(scores, start, stop, top) + own_power
-    share = _ONE / (wrong + right_power)
-    factor = share * problem.weights[query]
-    problem.losses[query] = (top - right - np.log(share)) * problem.weights[query]
+    inverse_total = _ONE / (wrong + right_power)
+    factor = inverse_total * problem.weights[query]
+    problem.losses[query] = (top - right - np.log(inverse_total)) * problem.weights[query]
     problem.upstream[query, 0], problem.upstream[query, 1] = -wrong * factor, own_power * factor
     clear(problem.query_gradients, query * queries.shape[1], (query + 1) * queries.shape[1])
     add_row(problem.query_gradients, query, -wrong * factor, vectors, answer)
@@ -164,7 +164,7 @@ def _weigh(scores: Floats, start: int, query: int, problem: _Problem) -> np.floa
     return factor
 
 
-@share_of_kernel
+@shard_kernel
 def _add_certain_gradients(low: int, high: int, problem: _Problem) -> None:
     """Starts a range of the vectors' gradients, with what the answers and the anchors get."""
     clear(problem.vector_gradients, low * problem.vectors.shape[1], high * problem.vectors.shape[1])
@@ -182,11 +182,11 @@ def _weigh_all(scores: Floats, threads: int, *fields: Any) -> None:
         for column in range(scores.shape[1]):
             scores[query, column] *= factor
     for thread in prange(threads):
-        low, high = share_of(len(fields[1]), thread, threads)
+        low, high = shard_of(len(fields[1]), thread, threads)
         _add_certain_gradients(low, high, _Problem(*fields))
 
 
-@share_of_kernel
+@shard_kernel
 def _lay_out_negatives(by_row: Floats, by_column: Floats, problem: _Problem) -> None:
     """by_row: [padded negatives, span]; by_column: [width, step]. Both are flat, and padded with zeros."""
     width, padded = problem.vectors.shape[1], len(problem.corrections)
@@ -206,7 +206,7 @@ def _step(problem: _Problem) -> int:
     return len(problem.corrections) + WIDE_LANES
 
 
-@share_of_kernel
+@shard_kernel
 def _work_through(
     first: int, stop: int, by_row: Floats, by_column: Floats, on_negatives: Floats, problem: _Problem
 ) -> None:
@@ -239,8 +239,8 @@ def _work_through(
             add_floats(problem.query_gradients, (start + row) * width, factors[row], on_queries, row * span, width)
 
 
-@share_of_kernel
-def _add_up_shares(low: int, high: int, on_negatives: Floats, by_row: Floats, problem: _Problem) -> None:
+@shard_kernel
+def _add_up_shards(low: int, high: int, on_negatives: Floats, by_row: Floats, problem: _Problem) -> None:
     """For a range of the negatives, counted in vectors. The sums take the place of the negatives themselves."""
     width, step = problem.vectors.shape[1], _step(problem)
     span, sums = rounded_up(width, WIDE_LANES), scratch(len(problem.corrections))
@@ -248,14 +248,14 @@ def _add_up_shares(low: int, high: int, on_negatives: Floats, by_row: Floats, pr
     for j in range(width):
         for at in range(first, stop, WIDE_LANES):
             total = splat_wide(0.0)
-            for share in range(SHARES):
-                total = total + load_wide(on_negatives, share * on_negatives.shape[1] + j * step + at)
+            for shard in range(SHARDS):
+                total = total + load_wide(on_negatives, shard * on_negatives.shape[1] + j * step + at)
             store(sums, at, total)
         for at in range(first, stop):
             by_row[np.uint64(at * span + j)] = item(sums, at)
 
 
-@share_of_kernel
+@shard_kernel
 def _add_gradients(low: int, high: int, on_negatives: Floats, problem: _Problem) -> None:
     """For a range of the vectors."""
     _add_certain_gradients(low, high, problem)
@@ -277,12 +277,12 @@ def _multiply_and_weigh(by_row: Floats, by_column: Floats, on_negatives: Floats,
     problem = _Problem(*fields)
     queries, vectors, columns = len(problem.queries), len(problem.vectors), len(problem.corrections) // WIDE_LANES
     _lay_out_negatives(by_row, by_column, problem)
-    for share in prange(SHARES):
-        first, stop = share_of(queries, share, SHARES)
-        _work_through(first, stop, by_row, by_column, on_negatives[share], _Problem(*fields))
+    for shard in prange(SHARDS):
+        first, stop = shard_of(queries, shard, SHARDS)
+        _work_through(first, stop, by_row, by_column, on_negatives[shard], _Problem(*fields))
     for thread in prange(threads):
-        low, high = share_of(columns, thread, threads)
-        _add_up_shares(low, high, on_negatives, by_row, _Problem(*fields))
+        low, high = shard_of(columns, thread, threads)
+        _add_up_shards(low, high, on_negatives, by_row, _Problem(*fields))
     for thread in prange(threads):
-        low, high = share_of(vectors, thread, threads)
+        low, high = shard_of(vectors, thread, threads)
         _add_gradients(low, high, by_row, _Problem(*fields))

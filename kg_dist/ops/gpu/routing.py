@@ -84,7 +84,7 @@ def _undo_unit(gradient: tl.tensor, unit: tl.tensor, length: tl.tensor) -> tl.te
 
 
 @triton.jit
-def _shares(
+def _routing_weights(
     state: tl.tensor, messages: tl.tensor, sharpness: tl.tensor, K: tl.constexpr, PADDED_K: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """[SLOTS, PADDED_K, 1]. Scores are at most `router.sharpness`, so their powers cannot overflow."""
@@ -108,7 +108,9 @@ def route_forward(
     state = own
     for step in range(ROUNDS):
         tl.store(states + (job * ROUNDS + step) * K * SIZE + cells, state, mask=inside)
-        state = _unit(own + weight * tl.sum(_shares(state, messages, sharpness, K, PADDED_K) * messages, axis=0))[0]
+        state = _unit(
+            own + weight * tl.sum(_routing_weights(state, messages, sharpness, K, PADDED_K) * messages, axis=0)
+        )[0]
     tl.store(routed + job * K * SIZE + cells, state, mask=inside)
 
 
@@ -131,13 +133,17 @@ def route_backward(
     on_own, on_messages = tl.zeros_like(own), tl.zeros_like(messages)
     for back in range(ROUNDS):
         before = tl.load(states + (job * ROUNDS + ROUNDS - 1 - back) * K * SIZE + cells, mask=inside, other=0.0)
-        shares = _shares(before, messages, sharpness, K, PADDED_K)
-        after, length = _unit(own + weight * tl.sum(shares * messages, axis=0))
+        routing_weights = _routing_weights(before, messages, sharpness, K, PADDED_K)
+        after, length = _unit(own + weight * tl.sum(routing_weights * messages, axis=0))
         on_sum = _undo_unit(on_state, after, length)
         on_own += on_sum
-        on_shares = weight * tl.sum(on_sum[None, :, :] * messages, axis=2, keep_dims=True)
-        on_scores = shares * (on_shares - tl.sum(shares * on_shares, axis=1, keep_dims=True)) * sharpness
-        on_messages += weight * shares * on_sum[None, :, :] + on_scores * before[None, :, :]
+        on_routing_weights = weight * tl.sum(on_sum[None, :, :] * messages, axis=2, keep_dims=True)
+        on_scores = (
+            routing_weights
+            * (on_routing_weights - tl.sum(routing_weights * on_routing_weights, axis=1, keep_dims=True))
+            * sharpness
+        )
+        on_messages += weight * routing_weights * on_sum[None, :, :] + on_scores * before[None, :, :]
         on_state = tl.sum(on_scores * messages, axis=0)
 
     on_row = _undo_unit(on_own + on_state, own, own_length)

@@ -15,10 +15,10 @@ def route(
     embeddings: [rows, parts, K, size]; seed_nodes: [n], positions in `embeddings`;
     neighbours: [n, fanout], positions in `embeddings` or -1 for none; returns [n, parts, K, size].
     """
-    return route_and_shares(embeddings, seed_nodes, neighbours, iterations, weight, sharpness)[0]
+    return route_with_weights(embeddings, seed_nodes, neighbours, iterations, weight, sharpness)[0]
 
 
-def route_and_shares(
+def route_with_weights(
     embeddings: Tensor, seed_nodes: Tensor, neighbours: Tensor, iterations: int, weight: float, sharpness: float
 ) -> tuple[Tensor, Tensor]:
     """Also returns the last round's weights [n, fanout, parts, K], with which the result was mixed."""
@@ -28,6 +28,6 @@ def route_and_shares(
     state = own
     for _ in range(iterations):
         scores = (state[:, None] * messages).sum(dim=-1) * (sharpness * embeddings.shape[-1] ** -0.5)
-        shares = scores.softmax(dim=-1)
-        state = normalize(own + weight * (shares[..., None] * messages).sum(dim=1), dim=-1, eps=SHORTEST)
-    return state, shares
+        routing_weights = scores.softmax(dim=-1)
+        state = normalize(own + weight * (routing_weights[..., None] * messages).sum(dim=1), dim=-1, eps=SHORTEST)
+    return state, routing_weights

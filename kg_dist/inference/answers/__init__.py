@@ -1,0 +1,1 @@
+"""Predictions, scores and browsing, by label."""

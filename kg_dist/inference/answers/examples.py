@@ -1,0 +1,48 @@
+"""A few predictions to show at the end of a run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from kg_dist.evaluation.samples import sample_triples
+from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.scope import EvaluationScope
+from kg_dist.inference.answers.best import AnswerOptions, Answers, best_answers
+from kg_dist.inference.answers.predictions import answers_table
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.store.graph import Triples
+
+_QUERIES = 3
+_ANSWERS = 3
+_MOST_ENTITIES = 1_000_000
+
+
+def example_triples(model: LoadedModel) -> Triples:
+    """A seeded few that are within the run's evaluation scope, of different relations where there are several.
+
+    None for a model so large that reading it again would keep the user waiting.
+    """
+    graph, scope = model.graph, EvaluationScope(model.graph, model.config.eval)
+    splits = [] if graph.entity_count > _MOST_ENTITIES else ["test" if graph.triple_count("test") else "train"]
+    triples = sample_triples(map(scope.among, graph.triple_parts(*splits)), 100, model.config.seed)
+    is_repeat = ~np.isin(np.arange(len(triples)), np.unique(triples[:, 1], return_index=True)[1])
+    return triples[np.argsort(is_repeat, kind="stable")[:_QUERIES]]
+
+
+def example_answers(model: LoadedModel) -> Iterator[Answers]:
+    """The best answers outside train, for each example. They are `known` if they were held out."""
+    scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"])
+    for triple in example_triples(model)[:, None]:
+        missing = 2 if scope.asked(triple)[0, 0] else 0
+        answers = best_answers(
+            model.predictor(), train, model.false, triple, missing, AnswerOptions(_ANSWERS, False, scope.candidates)
+        )
+        yield answers._replace(known=model.known.contains(answers.triples))
+
+
+def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
+    tables = [answers_table(model, answers, model.has_rules) for answers in example_answers(model)]
+    if not tables:
+        return None
+    return pl.concat(tables).drop("rank", "embedding_score", strict=False).rename({"known": "held_out"})

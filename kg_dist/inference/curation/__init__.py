@@ -1,0 +1,1 @@
+"""The facts that a graph lacks, and those that it should not have."""

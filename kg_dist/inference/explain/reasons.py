@@ -1,0 +1,86 @@
+"""Rules and paths by label, as tables and in words."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.rules.reasons import Reason, Step, body_of, find_reasons
+from kg_dist.store.graph import COLUMNS, Triples
+
+_FIGURES: dict[str, Any] = {"rule": pl.String, "confidence": pl.Float64, "support": pl.Int64}
+_FACTS = pl.List(pl.Struct(dict.fromkeys(COLUMNS, pl.String)))
+_BODY = pl.List(pl.Struct({"relation": pl.String, "inverse": pl.Boolean}))
+_BETWEEN = "mnopqrs"
+
+
+def rules_table(model: LoadedModel, relation: int | None) -> pl.DataFrame:
+    """By relation, and then the most confident first."""
+    rule_features, labels = model.rule_features, model.relations.shown(np.arange(model.relations.count))
+    rules = rule_features.rules
+    span = slice(0, rules.span(model.relations.count).start) if relation is None else rules.span(relation)
+    shown = span.start + np.flatnonzero(rules.bodies[span] >= rule_features.shortest_code)
+    records = [
+        {"relation": labels[rules.relation_ids[rule]], **describe_rule(model, labels, rule)}
+        | {
+            "body": [
+                {"relation": labels[step.relation], "inverse": step.is_backwards}
+                for step in body_of(rule_features, rule)
+            ]
+        }
+        for rule in shown.tolist()
+    ]
+    table = pl.DataFrame(records, schema={"relation": pl.String, **_FIGURES, "body": _BODY})
+    return table.sort("relation", "confidence", descending=[False, True], maintain_order=True)
+
+
+def paths_table(model: LoadedModel, reasons: Sequence[Reason]) -> pl.DataFrame:
+    labels, records = model.relations.shown(np.arange(model.relations.count)), []
+    for reason in reasons:
+        named = dict(zip(reason.entities, model.entities.of(reason.entities), strict=True))
+        facts = [(named[head], labels[relation], named[tail]) for head, relation, tail in reason.facts()]
+        records.append(
+            describe_rule(model, labels, reason.rule)
+            | {"facts": [dict(zip(COLUMNS, fact, strict=True)) for fact in facts]}
+        )
+    return pl.DataFrame(records, schema=_FIGURES | {"facts": _FACTS})
+
+
+def reasons_for(model: LoadedModel, triples: Triples, k: int) -> list[list[Reason]]:
+    rule_features = model.rule_features
+    walker = rule_features.walker()
+    return [find_reasons(rule_features, walker, head, relation, tail, k) for head, relation, tail in triples.tolist()]
+
+
+def in_words(model: LoadedModel, reasons: Sequence[Reason | None]) -> list[str | None]:
+    """Such as `aspirin -[binds]-> COX1 <-[binds]- ibuprofen`, by display name. An arrow points as its fact does."""
+    found = [reason for reason in reasons if reason]
+    names = iter(model.entities.shown([entity for reason in found for entity in reason.entities]))
+    labels = iter(model.relations.shown([step.relation for reason in found for step in reason.steps]))
+
+    def arrow(step: Step) -> str:
+        return f" <-[{next(labels)}]- " if step.is_backwards else f" -[{next(labels)}]-> "
+
+    return [
+        next(names) + "".join(arrow(step) + next(names) for step in reason.steps) if reason else None
+        for reason in reasons
+    ]
+
+
+def best_in_words(model: LoadedModel, triples: Triples) -> list[str | None]:
+    """Each triple's best path, or None."""
+    return in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+
+
+def describe_rule(model: LoadedModel, labels: list[str], rule: int) -> dict[str, Any]:
+    """Its text is such as `treats(a, b) if same_class(a, m), treats(m, b)`."""
+    rules, steps = model.rule_features.rules, body_of(model.rule_features, rule)
+    variables = ["a", *_BETWEEN[: len(steps) - 1], "b"]
+    atoms = [
+        f"{labels[step.relation]}({end}, {start})" if step.is_backwards else f"{labels[step.relation]}({start}, {end})"
+        for start, step, end in zip(variables, steps, variables[1:], strict=False)
+    ]
+    text = f"{labels[rules.relation_ids[rule]]}(a, b) if {', '.join(atoms)}"
+    return {"rule": text, "confidence": float(rules.confidences(rule)), "support": rules.support(rule)}

@@ -1,0 +1,1 @@
+"""Evaluations, comparisons and exports of stored models."""

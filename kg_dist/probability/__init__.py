@@ -1,0 +1,1 @@
+"""The one probability that a triple is true."""

@@ -1,0 +1,1 @@
+"""What the re-ranker is told about each candidate."""

@@ -1,0 +1,244 @@
+"""Scores, top answers and exact ranks by the embedding alone: the first stage of a `Predictor`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from kg_dist.core.errors import UserError
+from kg_dist.distributed.transfer import to_device
+from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.known import KnownAnswers
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.models.products import ProductScorer
+from kg_dist.models.scorer import Scorer
+from kg_dist.ops.catalogue import EAGER
+from kg_dist.ranking.retrievers.counting import Candidates, count_higher_ranked, vector_hashes
+from kg_dist.ranking.top import NOT_FINITE, Allowed, OnProgress, Top, TopCandidates, TopK, ignore_progress, strike_out
+from kg_dist.store.graph import Triples
+
+# For ranks, a CPU wants scores that stay in its cache, and a GPU few launches.
+QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
+# For top answers, long rows spare merging.
+SCORES_AT_ONCE = 2**22
+_TRIPLES_AT_ONCE = 8192
+_FEWEST_FOR_A_SCAN, _SCORES_WORTH_COMPILING = 16, 2**29
+
+
+class _Tile(NamedTuple):
+    queries: Ids
+    """Their positions among all the queries."""
+    candidates: Candidates
+    scores: Tensor
+    """[queries, candidates]. For ranks, the queries' own targets come first: [queries, queries + candidates]."""
+
+
+class EmbeddingRanker:
+    """A scorer in evaluation mode, over every entity's vector. Each method passes over the candidates once.
+
+    `ranks` and `score_triples` are collective: every worker scores its own shard, and all get the same result. The
+    others are for one process that holds all the vectors.
+    """
+
+    def __init__(self, scorer: Scorer, vectors: Vectors, on_gpu: "EmbeddingRanker | None" = None) -> None:
+        """on_gpu: the same model, which then makes the passes over all candidates for `ranks` and `top_candidates`."""
+        self.scorer, self.vectors, self._on_gpu = scorer, vectors, on_gpu
+
+    @torch.no_grad()
+    def score_triples(self, triples: Triples) -> NDArray[np.float64]:
+        ids = torch.from_numpy(triples).to(self.vectors.group.device)
+        ends, positions = self.vectors.lookup(ids[:, ::2])
+        pieces = zip(positions.split(_TRIPLES_AT_ONCE), ids[:, 1].split(_TRIPLES_AT_ONCE), strict=True)
+        found = [self.scorer.whole_triples(ends[at[:, 0]], relations, ends[at[:, 1]]) for at, relations in pieces]
+        if not np.isfinite(scores := torch.cat(found).double().cpu().numpy()).all():
+            raise UserError(NOT_FINITE)
+        return scores
+
+    @torch.no_grad()
+    def ranks(
+        self,
+        queries: Queries,
+        filters: Sequence[KnownAnswers],
+        allowed: Allowed = None,
+        on_progress: OnProgress = ignore_progress,
+    ) -> NDArray[np.float64]:
+        """[1 + filters, queries]: each answer's raw rank, then its rank under each filter. Ties share their mean."""
+        if self._on_gpu:
+            return self._on_gpu.ranks(queries, filters, allowed, on_progress)
+        if self._takes_scan(queries):
+            from kg_dist.ranking.retrievers.product_scans import higher_counts
+
+            higher = torch.from_numpy(higher_counts(self.scorer, self.vectors, queries, filters, allowed, on_progress))
+        else:
+            higher = self._higher_in_tiles(queries, filters, allowed, on_progress)
+        if self.vectors.group.sum(higher).isnan().any():
+            raise UserError(NOT_FINITE)
+        return 1 + higher.cpu().numpy()
+
+    @torch.no_grad()
+    def top_answers(
+        self,
+        queries: Queries,
+        k: int,
+        excluded: KnownAnswers | None,
+        allowed: Allowed = None,
+        among: KnownAnswers | None = None,
+    ) -> Top:
+        """The best `k` entities for each query, whose own `answers` are ignored. among: each one's only candidates."""
+        top = TopK(len(queries.anchors), min(k, self.vectors.count), excluded, allowed)
+        for these, candidates, scores in self._long_tiles(queries):
+            if among is not None:
+                rows, columns = among.take(these).pairs((candidates.first, candidates.stop))
+                kept = scores.numpy()[rows, columns - candidates.first]
+                scores.fill_(-np.inf).numpy()[rows, columns - candidates.first] = kept
+            top.add(these, candidates.first, scores)
+        return top.result()
+
+    @torch.no_grad()
+    def top_candidates(self, queries: Queries, k: int, known: KnownAnswers, preferred: Allowed) -> TopCandidates:
+        if self._on_gpu:
+            return self._on_gpu.top_candidates(queries, k, known, preferred)
+        numbers, k = np.arange(len(queries.anchors)), min(k, self.vectors.count)
+        left_out = [known, KnownAnswers(numbers << 32 | queries.anchors, numbers)]
+        kinds: list[Allowed] = [None] if preferred is None else [None, preferred]
+        if self._takes_scan(queries):
+            from kg_dist.ranking.retrievers.product_scans import top_candidates
+
+            ids, normalisers, lowest = top_candidates(self.scorer, self.vectors, queries, k, left_out, kinds)
+        else:
+            ids, normalisers, lowest = self._top_candidates_in_tiles(queries, k, left_out, kinds)
+        if not np.isfinite(lowest).all() or not (normalisers < np.inf).all():
+            raise UserError(NOT_FINITE)
+        return TopCandidates(ids, np.maximum(normalisers, lowest), lowest)
+
+    @torch.no_grad()
+    def score_listed(self, relation_ids: Tensor, vectors: Tensor, anchors: Tensor, listed: Tensor) -> Tensor:
+        """relation_ids, anchors: [queries]; listed: [queries, n]. The last two are rows of `vectors`."""
+        return self.scorer(vectors.index_select(0, anchors), relation_ids, vectors, listed).listed
+
+    def score_answers(self, queries: Queries) -> NDArray[np.float64]:
+        """[queries]: each answer's score, from its query's side alone."""
+        ends, positions = self.vectors.lookup(torch.from_numpy(np.column_stack([queries.anchors, queries.answers])))
+        pieces = zip(
+            torch.from_numpy(queries.relation_ids).split(_TRIPLES_AT_ONCE),
+            positions.split(_TRIPLES_AT_ONCE),
+            strict=True,
+        )
+        return (
+            torch.cat([self.score_listed(asked, ends, at[:, 0], at[:, 1:])[:, 0] for asked, at in pieces])
+            .double()
+            .numpy()
+        )
+
+    @torch.no_grad()
+    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None) -> Top:
+        """The best `k` relations from each head to its tail."""
+        count, ends = self.scorer.relation_count, self.vectors.gather(np.column_stack([heads, tails]))
+        top = TopK(len(ends), min(k, count), excluded, None)
+        for these in torch.arange(len(ends)).split(max(1, SCORES_AT_ONCE // (count * self.scorer.width))):
+            pairs = ends[these].repeat_interleave(count, dim=0)
+            scores = self.scorer.whole_triples(pairs[:, 0], torch.arange(len(pairs)) % count, pairs[:, 1])
+            top.add(these.numpy(), 0, scores.view(-1, count))
+        return top.result()
+
+    def most_similar(self, entity: int, k: int, allowed: Allowed = None) -> Top:
+        """The `k` other entities whose vectors have the highest cosine with its own."""
+        (direction,), only = normalize(self.vectors.gather([entity])), np.zeros(1, dtype=np.int64)
+        top = TopK(1, min(k, self.vectors.count), KnownAnswers(np.array([entity]), only), allowed)
+        for candidates in self._candidates(self.vectors.block_rows):
+            top.add(only, candidates.first, (normalize(candidates.vectors) @ direction).clamp(-1, 1)[None])
+        return top.result()
+
+    def _takes_scan(self, queries: Queries) -> bool:
+        """The same on every worker. A model without compiled kernels waits for this one only if it has much to do."""
+        count = len(queries.anchors)
+        is_worth_it = self.scorer.kernels is not EAGER or count * self.vectors.count >= _SCORES_WORTH_COMPILING
+        is_product = isinstance(self.scorer, ProductScorer) and self.scorer.is_plain_product
+        return is_product and is_worth_it and count >= _FEWEST_FOR_A_SCAN and self.vectors.group.device.type == "cpu"
+
+    def _higher_in_tiles(
+        self, queries: Queries, filters: Sequence[KnownAnswers], allowed: Allowed, on_progress: OnProgress
+    ) -> Tensor:
+        device, done = self.vectors.group.device, 0
+        ends, positions = self.vectors.lookup(torch.from_numpy(np.stack([queries.anchors, queries.answers])))
+        hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
+        higher = torch.zeros(1 + len(filters), len(hashes), dtype=torch.float64, device=device)
+        shape = QUERIES_AT_ONCE * self._more, CANDIDATES_AT_ONCE * self._more
+        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
+            targets, known = (queries.answers[these], hashes[these]), [each.take(these) for each in filters]
+            counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known, allowed)
+            higher.index_add_(1, *to_device((torch.from_numpy(these),), device), counts)
+            done += len(these) * len(candidates.vectors)
+            on_progress(done / (len(hashes) * (self.vectors.stop - self.vectors.start)))
+        return higher
+
+    def _top_candidates_in_tiles(
+        self, queries: Queries, k: int, left_out: list[KnownAnswers], kinds: list[Allowed]
+    ) -> TopCandidates:
+        count = len(queries.anchors)
+        tops = [TopK(count, k, None, allowed) for allowed in kinds]
+        normalisers, lowest = np.full(count, -np.inf), np.full(count, np.inf)
+        for these, candidates, scores in self._long_tiles(queries):
+            least = scores.amin(dim=1)
+            for each in left_out:
+                strike_out(scores, each.take(these), candidates.first)
+            found = torch.stack([least, scores.logsumexp(dim=1)]).cpu().numpy()
+            lowest[these], normalisers[these] = (
+                np.minimum(lowest[these], found[0]),
+                np.logaddexp(normalisers[these], found[1]),
+            )
+            for top in tops:
+                top.add(these, candidates.first, scores)
+        return TopCandidates(np.hstack([top.ids() for top in tops]), normalisers, lowest)
+
+    @property
+    def _more(self) -> int:
+        return 1 if self.vectors.group.device.type == "cpu" else _MORE_ON_A_GPU
+
+    def _long_tiles(self, queries: Queries) -> Iterator[_Tile]:
+        longest = min(self.vectors.count, self.vectors.block_rows)
+        ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
+        shape = max(1, SCORES_AT_ONCE * self._more**2 // longest), longest
+        return self._tiles(queries.relation_ids, shape, ends, positions)
+
+    def _tiles(
+        self, relation_ids: Ids, shape: tuple[int, int], ends: Tensor, anchors: Tensor, targets: Tensor | None = None
+    ) -> Iterator[_Tile]:
+        """Every query's scores for this worker's candidates, in tiles of at most that shape.
+
+        anchors, targets: [queries], rows of `ends`.
+        """
+        order, groups = self._by_projection(relation_ids, shape[0])
+        sorting, asked = to_device((torch.from_numpy(order), torch.from_numpy(relation_ids[order])), ends.device)
+        for candidates in self._candidates(shape[1]):
+            for projection_id, runs in groups.items():
+                project = self.scorer.projection(projection_id)
+                projected = project(candidates.vectors)
+                for run in runs:
+                    these, compared = sorting[run], projected
+                    queries = self.scorer.queries(ends.index_select(0, anchors.index_select(0, these)), asked[run])
+                    if targets is not None:
+                        # They join every block, so that they get the same arithmetic as the other candidates.
+                        compared = torch.cat([project(ends[targets[these]]), projected])
+                    yield _Tile(order[run], candidates, self.scorer.compare_all(queries, compared).contiguous())
+
+    def _by_projection(self, relation_ids: Ids, most: int) -> tuple[Ids, dict[int, list[slice]]]:
+        """An order of the queries, and for each projection the runs in it, of at most so many, that use it."""
+        # By relation and then side, queries that project the candidates alike stand together.
+        order, start = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count)), 0
+        groups: dict[int, list[slice]] = defaultdict(list)
+        for projection_id, same in groupby(self.scorer.projection_ids(torch.from_numpy(relation_ids[order])).tolist()):
+            stop = start + len(list(same))
+            groups[projection_id] += [slice(at, min(at + most, stop)) for at in range(start, stop, most)]
+            start = stop
+        return order, groups
+
+    def _candidates(self, most: int) -> Iterator[Candidates]:
+        for first, block in self.vectors.blocks():
+            yield from (Candidates(first + at, block[at : at + most]) for at in range(0, len(block), most))

@@ -1,0 +1,165 @@
+"""The second stage: each query's shortlist, re-ranked, and how its scores join those of all other candidates.
+
+A score depends on the query and the model alone. It is the logarithm of the candidate's chance of being a missing
+answer, plus a term that says how well the anchor fits the relation. A query's candidates fall into four tiers:
+
+1. the answers that the graph has, in the first stage's order;
+2. the shortlist, in the re-ranker's order;
+3. all others, in the first stage's order;
+4. the anchor itself, if the relation has no loops.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.scope import EvaluationScope
+from kg_dist.ranking.features.rule_features import GRAPH_FEATURES, Observer, RuleFeatures, log_fit
+from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, VectorFeatures
+from kg_dist.ranking.reranker import Reranker, as_inputs
+from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
+from kg_dist.ranking.top import Allowed
+from kg_dist.rules.kernels import Floats
+
+_QUERIES_PER_PASS, _MOST_AT_ONCE, _FLOATS_AT_ONCE = 8192, 256, 2**25
+_CANDIDATES_PER_PASS, _CANDIDATES_AT_ONCE = 2**21, 2**16
+_ANCHOR_COLUMNS = [GRAPH_FEATURES.index(name) for name in ("anchor's fit", "anchor's answers")]
+
+
+class Shortlists(NamedTuple):
+    """Of some queries, before the re-ranker."""
+
+    span: slice
+    """Their positions among all the queries."""
+    candidates: Ids
+    """[queries, n], with -1 for none. Column 0 is the anchor's."""
+    is_listed: NDArray[np.bool_]
+    """[queries, n]: whether the candidate belongs to the second tier."""
+    first_scores: Floats
+    """[queries, n], by the first stage."""
+    inputs: Tensor
+    """[queries, n, inputs], for the re-ranker."""
+    is_anchor_last: NDArray[np.bool_]
+    normalisers: Floats
+    lowest: Floats
+    cuts: Floats
+    """[queries]: a log-softmax that none of the third tier exceeds."""
+    fits: Floats
+    """[queries]: the anchor's term."""
+
+    def listed_scores(self, logits: Floats) -> Floats:
+        """logits: [..., queries, n], and -inf where none is listed. Each chance is raised by that at the cut."""
+        highest = logits.max(axis=-1, keepdims=True, initial=-1e30)
+        probabilities = np.exp(logits - highest)
+        probabilities *= -np.expm1(self.cuts[:, None]) / np.maximum(probabilities.sum(axis=-1, keepdims=True), 1)
+        with np.errstate(divide="ignore"):
+            return self.fits[:, None] + np.logaddexp(np.log(probabilities), self.cuts[:, None])
+
+    def other_scores(self, rows: Ids, entities: Ids, first_scores: Floats, is_known: NDArray[np.bool_]) -> Floats:
+        """For candidates of the other tiers. rows: each one's query."""
+        is_last = self.is_anchor_last[rows] & (entities == self.candidates[rows, 0])
+        log_probabilities = np.where(is_last, self.lowest[rows] - 1, first_scores) - self.normalisers[rows]
+        return self.fits[rows] + np.where(
+            is_known, np.logaddexp(0, log_probabilities), np.minimum(log_probabilities, self.cuts[rows])
+        )
+
+
+@dataclass(frozen=True)
+class SecondStage:
+    first: EmbeddingRanker
+    rule_features: RuleFeatures
+    reranker: Reranker | None
+    """None while it is being fitted."""
+    scope: EvaluationScope | None = None
+    """If it names a type, the shortlists of its queries also hold the best candidates of that type."""
+    has_vectors: bool = field(default=True, kw_only=True)
+
+    def shortlists(self, queries: Queries, observe: Observer | None = None) -> Iterator[Shortlists]:
+        """The queries' own `answers` are ignored."""
+        graph, length = self.rule_features.graph, self.rule_features.options.shortlist
+        leading, typed = length - length // 3, self.scope.candidates if self.scope else None
+        floats = 2 * length * (1 + KNOWN_ANCHORS) * self.first.vectors.width
+        at_once = max(1, min(_MOST_AT_ONCE, _FLOATS_AT_ONCE // floats))
+        per_pass = min(_QUERIES_PER_PASS, _CANDIDATES_PER_PASS // length)
+        at_once = min(at_once, _CANDIDATES_AT_ONCE // length)
+        for start in range(0, len(queries.anchors), per_pass):
+            some = queries.take(slice(start, start + per_pass))
+            known = graph.known_answers(some)
+            top_candidates = self.first.top_candidates(some, leading, known, typed)
+            listed = np.hstack([some.anchors[:, None], top_candidates.ids])
+            if typed is not None:
+                overall, of_type = np.split(listed[:, 1:], 2, axis=1)
+                is_repeat = typed[overall].sum(axis=1, where=overall >= 0)[:, None] > np.arange(of_type.shape[1])
+                of_type[is_repeat | ~self._is_typed[some.relation_ids, None]] = -1
+            is_known = known.contains(some.anchors)
+            for at in range(0, len(listed), at_once):
+                these = slice(at, min(at + at_once, len(listed)))
+                span = slice(start + these.start, start + these.stop)
+                found = listed[these], top_candidates.normalisers[these], top_candidates.lowest[these], is_known[these]
+                yield self._with_features(span, some.take(these), *found, observe)
+
+    def logits(self, queries: Queries, shortlists: Shortlists, by_member: bool) -> Floats:
+        """[members, queries, n], or [1, queries, n] for their mean. -inf where none is listed."""
+        assert self.reranker is not None
+        logits = self.reranker.logits(shortlists.inputs, queries.relation_ids[shortlists.span]).double().numpy()
+        return np.where(shortlists.is_listed, logits if by_member else logits.mean(axis=0, keepdims=True), -np.inf)
+
+    def _with_features(
+        self,
+        span: slice,
+        queries: Queries,
+        listed: Ids,
+        normalisers: Floats,
+        lowest: Floats,
+        is_loop_known: NDArray[np.bool_],
+        observe: Observer | None,
+    ) -> Shortlists:
+        rule_features, length = self.rule_features, self.rule_features.options.shortlist
+        shifted: Observer | None = None if observe is None else lambda at, *seen: observe(span.start + at, *seen)
+        proposals = min(length // 3, rule_features.graph.entity_count)
+        candidates, features = rule_features.features(queries, listed, proposals, self._eligible, shifted)
+        is_anchor_last = ~is_loop_known & (
+            rule_features.rules.has_loops[rule_features.graph.as_walked(queries.relation_ids)] == 0
+        )
+        is_listed = candidates >= 0
+        is_listed[:, 0] = ~is_anchor_last & ~is_loop_known
+
+        by_first = self._first_stage_features(queries, np.where(candidates >= 0, candidates, queries.anchors[:, None]))
+        scores = by_first[..., 0].double().numpy()
+        log_probabilities = scores - normalisers[:, None]
+        leading = slice(1, 1 + min(length - length // 3, self.first.vectors.count))
+        cuts = log_probabilities[:, leading].min(axis=1, where=is_listed[:, leading], initial=0)
+        if self.reranker is not None:
+            # Without a re-ranker, being proposed must not lift a candidate above those that the first stage prefers.
+            is_listed &= (self.reranker.choices[queries.relation_ids, None] >= 0) | (log_probabilities >= cuts[:, None])
+        relative = torch.from_numpy(np.stack([log_probabilities, scores - scores[:, 1:2]], axis=-1)).float()
+        inputs = as_inputs(torch.from_numpy(features), torch.cat([relative, by_first], dim=-1))
+        fits = log_fit(*features[:, 0, _ANCHOR_COLUMNS].T.astype(np.float64))
+        return Shortlists(span, candidates, is_listed, scores, inputs, is_anchor_last, normalisers, lowest, cuts, fits)
+
+    def _first_stage_features(self, queries: Queries, candidates: Ids) -> Tensor:
+        """[queries, n, m], the score first."""
+        if self.has_vectors:
+            return self._vector_features(queries, candidates)
+        ids, rows = self.first.vectors.lookup(torch.from_numpy(candidates))
+        return self.first.score_listed(torch.from_numpy(queries.relation_ids), ids, rows[:, 0], rows)[..., None]
+
+    def _eligible(self, relation_id: int) -> Allowed:
+        return self.scope.candidates if self.scope and self._is_typed[relation_id] else None
+
+    @cached_property
+    def _vector_features(self) -> VectorFeatures:
+        return VectorFeatures(self.first, self.rule_features.graph)
+
+    @cached_property
+    def _is_typed(self) -> NDArray[np.bool_]:
+        """[relation ids]"""
+        assert self.scope is not None
+        return self.scope.relation_ids() & (self.scope.candidates is not None)

@@ -1,0 +1,1 @@
+"""What is fitted on validation triples once the embedding is trained."""

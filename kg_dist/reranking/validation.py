@@ -1,0 +1,103 @@
+"""Fits the re-ranker on validation queries. The workers divide the queries, and rank zero does the arithmetic."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from kg_dist.core.events import Report, Stage
+from kg_dist.distributed.group import Group
+from kg_dist.evaluation.samples import sample_triples
+from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
+from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.scope import EvaluationScope
+from kg_dist.ranking.reranker import METHODS, Reranker, folds_of
+from kg_dist.ranking.tiers import SecondStage
+from kg_dist.ranking.top import Allowed
+from kg_dist.reranking.fitting import Examples, fit_best
+from kg_dist.store.graph import PreparedGraph, Triples
+
+_LEAST_COVERED = 0.5
+_Found = tuple[Examples, Ids]
+"""With each query's position among all."""
+
+
+def fit_reranker(
+    stage: SecondStage, graph: PreparedGraph, scope: EvaluationScope, most: int, seed: int, group: Group, report: Report
+) -> tuple[Reranker, dict[str, Any]]:
+    """Collective. Also returns what was chosen for the evaluation scope, for `metrics.json`.
+
+    The queries within the scope get a re-ranker of their own, and all others another. most: triples for each.
+    """
+    reranker, is_asked = Reranker.unfitted(2 * graph.relation_count), scope.relation_ids()
+    described: dict[str, Any] = {"method": METHODS[0], "queries": 0, "shortlist_mrr": {}}
+    for is_within in (True, False):
+
+        def wanted(triples: Triples, is_within: bool = is_within) -> np.ndarray:
+            """[triples, 2]"""
+            return scope.asked(triples) if is_within else ~is_asked.reshape(2, -1).T[triples[:, 1]]
+
+        triples = sample_triples((part[wanted(part).any(axis=1)] for part in graph.triple_parts("valid")), most, seed)
+        queries = Queries.both_sides(triples, graph.relation_count).take(np.flatnonzero(wanted(triples)))
+        if not len(queries.answers):
+            continue
+        shards = group.gather_at_rank_zero(
+            _examples(stage, graph, queries, scope.candidates if is_within else None, group, report)
+        )
+        fit = None
+        if group.is_rank_zero:
+            examples = _joined(shards)
+            fit = fit_best(examples, len(is_asked), seed, may_be_network=stage.has_vectors)
+        fit = group.gather(fit)[0]
+        if is_within:
+            described = {"method": fit.method, "queries": len(queries.answers), "shortlist_mrr": fit.mrr}
+        if fit.ensemble is not None:
+            served = _served(graph, is_asked == is_within, queries)
+            reranker.choices[served], reranker.rows[served] = len(reranker.ensembles), fit.rows[served]
+            reranker = reranker._replace(ensembles=[*reranker.ensembles, fit.ensemble])
+    return reranker, described
+
+
+def _served(graph: PreparedGraph, is_member: np.ndarray, queries: Queries) -> np.ndarray:
+    """[relation ids]. Where the validation queries are of a few relations only, they say nothing about the others."""
+    sizes, is_validated = np.tile(graph.relation_counts()[:, 0], 2), np.zeros_like(is_member)
+    is_validated[queries.relation_ids] = True
+    return is_member if sizes[is_validated].sum() >= _LEAST_COVERED * sizes[is_member].sum() else is_validated
+
+
+def _examples(
+    stage: SecondStage, graph: PreparedGraph, queries: Queries, allowed: Allowed, group: Group, report: Report
+) -> list[_Found]:
+    """This worker's share."""
+    distinct, shortlist_of = queries.distinct()
+    known, folds = KnownTriples(graph, WITHOUT_TEST).answers(queries), folds_of(queries)
+    mine, found = np.arange(group.rank, len(distinct.anchors), group.size), []
+    own_position = np.where(shortlist_of % group.size == group.rank, shortlist_of // group.size, -1)
+    for shortlists in stage.shortlists(distinct.take(mine)):
+        these = np.flatnonzero((shortlists.span.start <= own_position) & (own_position < shortlists.span.stop))
+        rows = own_position[these] - shortlists.span.start
+        is_answer = shortlists.is_listed[rows] & (shortlists.candidates[rows] == queries.answers[these, None])
+        these, rows, is_answer = (each[is_answer.any(axis=1)] for each in (these, rows, is_answer))
+        candidates = shortlists.candidates[rows].clip(0)
+        is_wrong = shortlists.is_listed[rows] & ~known.take(these).contains(candidates.T).T
+        if allowed is not None:
+            is_wrong &= allowed[candidates]
+        kept, rows = np.unique(rows, return_inverse=True)
+        columns = rows, queries.relation_ids[these], is_answer.argmax(axis=1), is_wrong, folds[these]
+        inputs = shortlists.inputs[kept].clamp_(-6e4, 6e4).half()
+        found.append((Examples(inputs, *map(torch.from_numpy, columns)), these))
+        report(Stage("Gathering evidence", shortlists.span.stop, len(mine)))
+    return found
+
+
+def _joined(shards: list[list[_Found]]) -> Examples:
+    """In the order of the queries, so that the fit does not depend on the number of workers. Empties the shares."""
+    found = [each for shard in shards for each in shard]
+    shards.clear()
+    firsts = np.cumsum([0, *(len(examples.inputs) for examples, _ in found)])
+    moved = [
+        examples._replace(shortlists=examples.shortlists + first)
+        for (examples, _), first in zip(found, firsts[:-1], strict=True)
+    ]
+    order = np.argsort(np.concatenate([positions for _, positions in found]))
+    return Examples(*map(torch.cat, zip(*moved, strict=True))).take(torch.from_numpy(order))

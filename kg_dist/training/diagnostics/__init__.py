@@ -1,0 +1,1 @@
+"""The self-check, the pace of steps, and the memory that a run needs."""

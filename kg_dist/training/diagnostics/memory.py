@@ -1,0 +1,97 @@
+"""The memory that training will need."""
+
+from typing import NamedTuple
+
+from kg_dist.config.schema import Config
+from kg_dist.core import memory
+from kg_dist.core.errors import UserError
+from kg_dist.core.text import in_bytes
+from kg_dist.graph.options import longest_list, needs_relations
+from kg_dist.reranking.limits import most_fitted_triples
+from kg_dist.store.graph import PreparedGraph
+
+# Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
+_PROCESS_BYTES = 900_000_000
+# The peak for each training triple, while they are sorted for filtered negatives, and for each false one.
+_FILTER_BYTES = 160
+# The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
+_FEATURE_BYTES = 300
+
+
+class Need(NamedTuple):
+    """In bytes."""
+
+    table: int
+    """The rows and their optimiser state, which the workers divide among them."""
+    each: int
+    """What every worker holds besides."""
+    neighbours: int
+    """The lists and the paths' edges, which a machine's workers map from one copy. The system may page them out."""
+    is_encoded: bool
+
+    def per_worker(self, workers: int) -> int:
+        """Without the neighbours."""
+        shard = -(-self.table // workers)
+        return self.each + shard + shard * (self.is_encoded and shard <= memory.KEPT_BYTES)
+
+    def peak(self, workers: int) -> int:
+        return self.per_worker(workers) + self.neighbours
+
+
+def estimate(graph: PreparedGraph, config: Config) -> Need:
+    scorer, encoder, neighbours = config.model.scorer_traits, config.model.encoder_traits, 0
+    if encoder.uses_neighbours:
+        longest = longest_list(graph, config)
+        edges, size = graph.neighbour_count(longest), graph.adjacency_integer_size(longest)
+        neighbours = (graph.entity_count + edges) * size + 4 * edges * needs_relations(config)
+    # A parameter comes with its gradient, the copy of that which is sent, and Adam's two moments.
+    each = _PROCESS_BYTES + 20 * sum(
+        traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
+    )
+    each += _step_bytes(graph, config)
+    if config.train.filtered_negatives:
+        each += _FILTER_BYTES * graph.triple_count("train")
+    each += _FILTER_BYTES * graph.triple_count("train", true=False)
+    if config.rules.enabled:
+        fitted = min(graph.triple_count("valid"), most_fitted_triples(config))
+        each += _FEATURE_BYTES * config.rules.shortlist * fitted
+        neighbours += 8 * (graph.entity_count + (3 if graph.mean_weight else 2) * graph.triple_count("train"))
+    return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
+
+
+def _step_bytes(graph: PreparedGraph, config: Config) -> int:
+    """The arrays of a step that grow with its options, on one worker."""
+    train = config.train
+    queries = 2 * min(train.batch_size, graph.triple_count("train")) // config.cluster.workers + 1
+    fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
+    is_shared = train.corruption == "shared"
+    negatives = min(train.negatives, graph.entity_count) if is_shared else train.negatives
+    seed_nodes = min(graph.entity_count, queries + negatives * (1 if is_shared else queries))
+    # Each of two captured steps keeps room for the most rows that a batch can need, their gradients and a copy.
+    padded_rows = min(graph.entity_count, (queries + seed_nodes) * (1 + fanout)) * config.cluster.gpu
+    return 12 * queries * negatives + 24 * padded_rows * config.model.width + 32 * seed_nodes * fanout
+
+
+def describe_memory(graph: PreparedGraph, config: Config) -> str:
+    model, workers = config.model, config.cluster.workers
+    needed = estimate(graph, config).peak(workers)
+    return (
+        f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
+        f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
+    )
+
+
+def refuse_unless_it_fits(need: Need, config: Config, workers: int, free_bytes: int) -> None:
+    """free_bytes: the bytes of the worker that has the least."""
+    if need.per_worker(workers) <= free_bytes:
+        return
+    fix = "No number of workers of that size will do: use larger machines"
+    if free_bytes > need.each + 2 * need.table / 10_000:
+        enough = next(count for count in range(workers, 10_002) if need.per_worker(count) <= free_bytes)
+        kind = "GPUs" if config.cluster.gpu else "machines"
+        fix = f"It needs {enough} workers with that much each: use cluster.workers={enough} on enough {kind}"
+    smaller = "model.dim" if need.table > need.each else "model.dim, train.negatives or router.neighbours"
+    raise UserError(
+        f"This model needs about {in_bytes(need.per_worker(workers))} per worker at cluster.workers={workers}, but a "
+        f"worker has {in_bytes(free_bytes)} (see cluster.memory_gb). {fix}, or a smaller {smaller}."
+    )

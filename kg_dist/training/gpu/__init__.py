@@ -1,0 +1,1 @@
+"""The step of fixed shapes that a GPU replays, and its batches."""
