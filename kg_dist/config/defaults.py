@@ -26,8 +26,6 @@ _DISTANCE = {
 TRIPLES_PER_PARTITION = 1_000_000
 _FEWEST_STEPS = 2_000
 _LARGEST_GPU_BATCH = 2048
-# Paths get a step longer below each of these branchings. Where there are many, a long one says little.
-_BRANCHINGS = 32, 14, 10
 _SCORES_PER_VALIDATION, _FEWEST_SCORES_PER_EVALUATION = 1_000_000_000, 2_000_000_000
 
 
@@ -101,20 +99,6 @@ def former_defaults(config: Config, entities: int, train_triples: int, has_valid
         "eval.max_triples": [_clamp(20_000_000_000 // entities, 1_000, 100_000)],
         "router.neighbour_weight": [] if has_validation else [on_cpu.router.neighbour_weight],
     }
-
-
-def for_rules(config: Config, branching: float, relation_count: int) -> Config:
-    """branching: the neighbours of the entity that an average step leads to."""
-    # A rule's body and its relation are the digits of one 63-bit number.
-    longest = next(
-        length for length in range(8, 0, -1) if length == 1 or (2 * relation_count + 1) ** (length + 1) < 2**63
-    )
-    if "rules.length" in config.given() and config.rules.length > longest:
-        raise UserError(
-            f"With {relation_count:,} relations, paths can have {longest} steps. Use rules.length={longest}."
-        )
-    length = 2 + sum(branching < limit for limit in _BRANCHINGS)
-    return with_defaults(config, {"rules.length": min(length, longest)})
 
 
 def most_trials(config: Config) -> int:

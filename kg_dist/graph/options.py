@@ -7,10 +7,11 @@ from kg_dist.config.parsing import describe_changes, with_defaults
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.graph.known import BitmapFilter
+from kg_dist.graph.rule_length import with_rule_length
 from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
 
-_HUB_BRANCHING, _STAND_INS = 1000, 2000
+_STAND_INS = 2000
 
 
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
@@ -23,14 +24,7 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
 
 def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
-    lists = graph.manifest["neighbour_lists"]
-    branching = sum(length**2 * count for length, count in lists) / max(
-        1, sum(length * count for length, count in lists)
-    )
-    # The lists are cut, which hides a hub so large that nearly every walk meets it and uses up its budget.
-    if graph.manifest["degrees"]["largest"] ** 2 > _HUB_BRANCHING * 2 * graph.triple_count("train"):
-        branching = _HUB_BRANCHING
-    config = defaults.for_rules(config, branching, graph.relation_count)
+    config = with_rule_length(config, graph)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
 
 
