@@ -7,9 +7,6 @@ from kg_dist.ops import catalogue
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.ops.checks import fault
 
-# A step's multiplications. With fewer, the conversions cost more than faster products save.
-_FEWEST_FOR_BFLOAT16 = 2**24
-
 
 def choose_kernels(config: Config, device: torch.device) -> tuple[Kernels, list[str]]:
     """With a warning for each kernel that a GPU cannot be trusted with."""
@@ -27,20 +24,11 @@ def choose_kernels(config: Config, device: torch.device) -> tuple[Kernels, list[
 
 
 def choose_precision(config: Config, device: torch.device) -> torch.dtype:
+    """Of the sampled softmax's matrix products. Every CPU takes float32, whatever instructions it has."""
     if config.cluster.precision:
         return getattr(torch, config.cluster.precision)
-    if device.type == "cuda":
-        pays = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        products = config.train.batch_size * config.train.negatives * config.model.width
-        pays = takes_fused_softmax(config) and products >= _FEWEST_FOR_BFLOAT16 and has_matrix_unit()
-    return torch.bfloat16 if pays else torch.float32
-
-
-def has_matrix_unit() -> bool:
-    """Whether the CPU has AMX, and may use it. AVX-512 BF16 alone at most doubles the products' speed, and the
-    conversions would take that back."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_amx_tile_supported() and torch.cpu._init_amx()
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
 
 
 def takes_fused_softmax(config: Config) -> bool:

@@ -1,14 +1,12 @@
 """Defaults that follow the device, an epoch's cost or train's own links."""
 
 import pytest
-import torch
 from helpers import prepare_splits, resolved
 
 import kg_dist
 from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config
 from kg_dist.core.errors import UserError
-from kg_dist.ops import choice
 
 
 def for_sizes(entities, triples, options=None):
@@ -30,22 +28,6 @@ def test_a_gpu_gets_a_larger_batch_where_an_epoch_has_enough_steps(triples, on_c
         on_cpu,
         on_gpu,
     ]
-
-
-@pytest.mark.parametrize(
-    ("has_unit", "options", "expected"),
-    [
-        (True, {}, torch.bfloat16),
-        (False, {}, torch.float32),
-        (True, {"train.negatives": 20}, torch.float32),
-        (True, {"model.scorer": "transe", "train.loss": "softmax"}, torch.float32),
-        (True, {"cluster.precision": "float32"}, torch.float32),
-    ],
-)
-def test_a_cpu_takes_bfloat16_for_large_products_on_a_matrix_unit(monkeypatch, has_unit, options, expected):
-    assert choice.has_matrix_unit() in (True, False)
-    monkeypatch.setattr(choice, "has_matrix_unit", lambda: has_unit)
-    assert choice.choose_precision(for_sizes(14_541, 272_115, options), torch.device("cpu")) == expected
 
 
 CHAIN = [(f"a{n}", "next", f"a{n + 1}") for n in range(100)]
