@@ -55,9 +55,7 @@ def main(folder: Path, options: dict[str, Any]) -> None:
     test = rows.filter(split="test")
     probabilities = kg_dist.load(run).score(test.select(COLUMNS))["calibrated_score"]
     error = calibration_error(probabilities, test["true"])
-    print(
-        f"Calibration error {error:.3f}, on the {probabilities.count():,} of {len(test):,} test triples that have a chance."
-    )
+    print(f"Calibration error {error:.3f}, on {probabilities.count():,} of {len(test):,} test triples with a figure.")
 
 
 if __name__ == "__main__":

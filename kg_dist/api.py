@@ -16,7 +16,8 @@ from kg_dist.core.process import own_settings, public
 from kg_dist.ingest.inputs import resolve_input, without_entity_frame
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
-from kg_dist.runs.warm_start import with_earlier_options
+from kg_dist.runs.resume import with_stored_options
+from kg_dist.runs.warm_start import with_earlier_options, with_origin_resolved
 from kg_dist.store.files import is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.run import RunFolder
@@ -85,8 +86,11 @@ def run(
         raise UserError("on_epoch must be a function that takes a line of the history.")
     options, entities = without_entity_frame(options)
     own = None if out is None else RunFolder(output_folder(out))
-    resumed = own.config() if own and own.exists() and own.checkpoints.committed() else None
-    settings = build_config(with_earlier_options(gathered_options(config, options), resumed))
+    given = with_origin_resolved(gathered_options(config, options))
+    if own and own.exists() and own.checkpoints.committed():
+        settings = with_stored_options(given, own.config())
+    else:
+        settings = build_config(*with_earlier_options(given))
     with stages.opened(RunFolder, inputs, own.folder if own else None, settings, entities) as (engine, folder, graph):
         _finish(engine, settings, graph, folder, folder.folder, on_epoch)
     log.info("Results are in %s", folder.folder)

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from kg_dist.config.fields import OptionGroup, option
 from kg_dist.config.registry import register_all
 from kg_dist.graph.blocks import Block
 from kg_dist.models.base import ModelContext
@@ -9,7 +10,7 @@ from kg_dist.models.encoder import Encoder
 from kg_dist.models.products import ProductScorer
 from kg_dist.models.scorer import Scorer
 
-__all__ = ["Block", "Encoder", "ModelContext", "ProductScorer", "Scorer", "register"]
+__all__ = ["Block", "Encoder", "ModelContext", "OptionGroup", "ProductScorer", "Scorer", "option", "register"]
 
 _Model = TypeVar("_Model", bound=type[Scorer] | type[Encoder])
 

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from kg_dist.config.parsing import build_config, with_defaults
+from kg_dist.config.fields import Stage
+from kg_dist.config.parsing import with_defaults
 from kg_dist.config.schema import FIELDS, Config
 from kg_dist.config.traits import Traits
 from kg_dist.core.errors import UserError
@@ -31,7 +32,7 @@ _SCORES_PER_VALIDATION, _FEWEST_SCORES_PER_EVALUATION = 1_000_000_000, 2_000_000
 
 def for_preparation(config: Config) -> Config:
     """Resolve the options that reading and preparing need, except the partition count."""
-    return with_defaults(config, {"prepare.seed": config.seed, "prepare.fanout": fanout_for(config.router.neighbours)})
+    return with_defaults(config, {"prepare.fanout": fanout_for(config.router.neighbours)})
 
 
 def fanout_for(neighbours: int) -> int:
@@ -88,19 +89,6 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
     )
 
 
-def former_defaults(config: Config, entities: int, train_triples: int, has_validation: bool) -> dict[str, list[Any]]:
-    """By option, the defaults that it has on either kind of device, or had in an earlier release."""
-    on_cpu, on_gpu = (
-        for_training(build_config(config.given() | {"cluster.gpu": gpu}), entities, train_triples)
-        for gpu in (False, True)
-    )
-    return {
-        "train.batch_size": [on_cpu.train.batch_size, on_gpu.train.batch_size],
-        "eval.max_triples": [_clamp(20_000_000_000 // entities, 1_000, 100_000)],
-        "router.neighbour_weight": [] if has_validation else [on_cpu.router.neighbour_weight],
-    }
-
-
 def most_trials(config: Config) -> int:
     return with_defaults(config, {"tune.trials": 10_000 if config.tune.minutes else 32}).tune.trials
 
@@ -108,7 +96,11 @@ def most_trials(config: Config) -> int:
 def _declared_defaults(model: type[Traits]) -> dict[str, Any]:
     """Any other option has been acted on by now, in the checks, the preparation or the choice of workers."""
     for key in model.defaults:
-        if key not in FIELDS or not FIELDS[key].json_schema_extra or key.startswith(("prepare.", "tune.")):
+        if (
+            key not in FIELDS
+            or not FIELDS[key].is_automatic
+            or FIELDS[key].stage in (Stage.PREPARATION, Stage.EXECUTION)
+        ):
             raise UserError(
                 f"{model.__name__}.defaults cannot set {key}, only model and training options whose default is auto. "
                 "Give it to the run instead."

@@ -7,8 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 
+from kg_dist.config.fields import Option
 from kg_dist.config.registry import BY_OPTION
-from kg_dist.config.schema import FIELDS, SCOPE_KEYS, Config, flatten
+from kg_dist.config.schema import FIELDS, SCOPE_KEYS, Config, Source, declared, flatten, plugin_options
 from kg_dist.config.yaml_files import read_yaml
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, Location, locate
@@ -22,13 +23,6 @@ _CHOSEN_TOGETHER = {
 }
 """Naming any of the first options keeps all the second from being inherited."""
 _NEAR = 0.65
-ADDED_SINCE_RELEASE_1 = {
-    **dict.fromkeys(("router.exclude_batch_edges", "rules.enabled", "input.typed_ids", "input.unwrap"), False),
-    **dict.fromkeys(("input.relation", "input.truth", "input.weight", "input.time", "input.time_format")),
-    "train.patience": None,
-    "train.tensorboard": False,
-}
-"""Each with the value that a run or a graph stored without it has."""
 
 
 def load_config(source: Location | None = None, options: Mapping[str, Any] | None = None) -> Config:
@@ -41,47 +35,52 @@ def gathered_options(source: Location | None, options: Mapping[str, Any] | None)
     return ({} if source is None else read_options(source, "--config")) | flatten(options or {})
 
 
-def build_config(options: Mapping[str, Any]) -> Config:
-    """Check dotted options. `auto` and null leave an option unset."""
-    nested: dict[str, Any] = {}
-    for key, value in options.items():
-        _require_known(key)
-        if not _is_unset(value):
+def build_config(options: Mapping[str, Any], sources: Mapping[str, Source] | None = None) -> Config:
+    """Check dotted options. `auto` leaves an option unset. sources: of those that the user did not give."""
+    values = {key: _off_as_none(key, value) for key, value in options.items() if not _is_unset(key, value)}
+    nested: dict[str, Any] = {"plugins": _plugin_values(values)}
+    for key, value in values.items():
+        if key in FIELDS:
             group, _, name = key.rpartition(".")
             (nested.setdefault(group, {}) if group else nested)[name] = value
     try:
-        return Config.model_validate(nested)
+        config = Config.model_validate(nested)
     except ValidationError as error:
         raise UserError(_explain(error, options)) from None
+    config._sources = {key: (sources or {}).get(key, Source.GIVEN) for key in values}
+    return config
 
 
-def stored_config(options: Mapping[str, Any], folder: AnyPath) -> Config:
+def as_stored(config: Config) -> dict[str, Any]:
+    """The entries of a manifest from which `stored_config` gives it back."""
+    return {"options": config.flat(), "sources": config.sources()}
+
+
+def stored_config(manifest: Mapping[str, Any], folder: AnyPath) -> Config:
     """The options that a run or a model was saved with. They name its scorer and encoder, which must be at hand."""
+    options, sources = manifest["options"], manifest["sources"]
     for key, registry in BY_OPTION.items():
         if isinstance(name := options.get(key), str) and name not in registry:
             raise UserError(
                 f"{folder} needs the {registry.kind} {name!r}, which is not installed. Install the package that "
                 "provides it, or pass its class to kg_dist.extend.register first."
             )
-    return build_config(ADDED_SINCE_RELEASE_1 | dict(options))
+    return build_config(options, {key: Source(sources.get(key, Source.DERIVED)) for key in options})
 
 
 def checked_value(key: str, value: Any) -> Any:
-    """The value as that option would hold it, whatever the others are. None for `auto` and null."""
-    _require_known(key)
-    if _is_unset(value):
+    """The value as that option would hold it, whatever the others are. None for `auto` and `none`."""
+    if _is_unset(key, value):
         return None
-    group, _, name = key.rpartition(".")
-    owner = type(Config.model_fields[group].default) if group else Config
+    name = key.rpartition(".")[2]
     try:
-        return getattr(owner.model_validate({name: value}), name)
+        return getattr(declared(key).group.model_validate({name: _off_as_none(key, value)}), name)
     except ValidationError as error:
         raise UserError(_explain_value(key, value, error)) from None
 
 
 def takes_a_list(key: str) -> bool:
-    _require_known(key)
-    return any(get_origin(member) is list for member in get_args(FIELDS[key].annotation))
+    return any(get_origin(member) is list for member in get_args(known_option(key).field.annotation))
 
 
 def only_these(options: Mapping[str, Any] | None, *taken: str) -> Config:
@@ -93,20 +92,28 @@ def only_these(options: Mapping[str, Any] | None, *taken: str) -> Config:
     return config
 
 
-def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+def with_defaults(config: Config, defaults: Mapping[str, Any], source: Source = Source.DERIVED) -> Config:
     """`config`, with `defaults` for the options that it leaves unset."""
-    return build_config({**defaults, **config.given()})
+    return build_config({**defaults, **config.chosen()}, dict.fromkeys(defaults, source) | config.sources())
 
 
-def inherited_options(earlier: Config, given: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Any]:
-    """What `earlier` passes on to a command that was `given` other options. wanted: keys, or groups with their dot."""
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    """A variant of `config` for kg-dist's own use."""
+    return build_config(config.chosen() | dict(values), config.sources() | dict.fromkeys(values, Source.DERIVED))
+
+
+def inherited_options(earlier: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What `earlier` passes on to a command that was `given` other options."""
     replaced = {key for named, keys in _CHOSEN_TOGETHER.items() if given.keys() & named for key in keys}
-    return {key: value for key, value in earlier.flat().items() if key.startswith(wanted) and key not in replaced}
-
-
-def without_unused_additions(options: Mapping[str, Any]) -> dict[str, Any]:
-    """For options that are compared with, or hashed like, those that an earlier release stored."""
-    return {key: value for key, value in options.items() if ADDED_SINCE_RELEASE_1.get(key, ...) != value}
+    # A plain default was nobody's choice, so the present one takes its place.
+    defaulted = {
+        key for key, source in earlier.sources().items() if source == Source.DERIVED and not declared(key).is_automatic
+    }
+    return {
+        key: value
+        for key, value in earlier.chosen().items()
+        if declared(key).is_inherited and key not in replaced | defaulted
+    }
 
 
 def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
@@ -115,7 +122,10 @@ def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterab
 
 def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any], keys: Iterable[str]) -> str:
     """Such as `seed=0 (not 1)`; empty if those options are equal."""
-    return ", ".join(f"{key}={spell(before[key])} (not {spell(now[key])})" for key in changed_keys(before, now, keys))
+    return ", ".join(
+        f"{key}={spell_option(key, before.get(key))} (not {spell_option(key, now.get(key))})"
+        for key in changed_keys(before, now, keys)
+    )
 
 
 def parse_assignments(arguments: Iterable[str]) -> dict[str, Any]:
@@ -126,7 +136,9 @@ def parse_assignments(arguments: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise UserError(f"Expected an option as key=value, but got {argument}.")
         is_list = value.startswith("[") and value.endswith("]")
-        options[key] = [item.strip().strip("'\"") for item in value[1:-1].split(",")] if is_list else value
+        parsed = [item.strip().strip("'\"") for item in value[1:-1].split(",")] if is_list else value
+        if options.setdefault(key, parsed) != parsed:
+            raise UserError(f"{key} is given twice, as {spell(options[key])} and {value}. Give it once.")
     return options
 
 
@@ -134,7 +146,7 @@ def choices(key: str) -> tuple[str, ...]:
     """The words that an option takes; empty if it takes something else."""
     if key in BY_OPTION:
         return BY_OPTION[key].names()
-    annotation = FIELDS[key].annotation
+    annotation = declared(key).field.annotation
     members = (annotation, *get_args(annotation))
     return next((get_args(member) for member in members if get_origin(member) is Literal), ())
 
@@ -142,22 +154,31 @@ def choices(key: str) -> tuple[str, ...]:
 def spell(value: Any) -> str:
     """A value as it is typed after `key=`."""
     if value is None:
-        return "auto"
+        return "none"
     if isinstance(value, list):
         return f"[{','.join(map(str, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def spell_option(key: str, value: Any) -> str:
+    """As `spell`, but an option that is left for kg-dist to choose is `auto`."""
+    return "auto" if value is None and key in FIELDS and FIELDS[key].is_automatic else spell(value)
+
+
 def describe_options() -> list[dict[str, str]]:
-    """Every option's key, default and help."""
+    """Every option's key, default and help. Those of installed scorers and encoders come last."""
+    options = dict(FIELDS)
+    for registry in BY_OPTION.values():
+        for name in registry.names()[len(registry.built_in) :]:
+            options |= plugin_options(name)
     return [
         {
             "key": key,
-            "default": "auto" if field.json_schema_extra else spell(field.default),
+            "default": "auto" if each.is_automatic else spell(each.field.default),
             "values": ", ".join(choices(key)),
-            "help": field.description or "",
+            "help": each.field.description or "",
         }
-        for key, field in FIELDS.items()
+        for key, each in options.items()
     ]
 
 
@@ -170,7 +191,7 @@ def shipped(flag: str) -> dict[str, Path]:
 
 def as_yaml(config: Config) -> str:
     """Complete, and nested by group."""
-    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(config.model_dump() | config.plugins, sort_keys=False, allow_unicode=True)
 
 
 def read_options(source: Location, flag: str) -> dict[str, Any]:
@@ -186,20 +207,39 @@ def read_options(source: Location, flag: str) -> dict[str, Any]:
     return flatten(content)
 
 
-def _is_unset(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and value == "auto")
+def known_option(key: str) -> Option:
+    """Refuses a key that is none, with the nearest that is."""
+    if key in FIELDS:
+        return FIELDS[key]
+    group, _, typed = key.rpartition(".")
+    if key in (options := FIELDS | plugin_options(group)):
+        return options[key]
+    names = {known: known.rpartition(".")[2] for known in options}
+    # A shared group alone would make any two options look alike.
+    near = nearest(typed, set(names.values()), likeness=_NEAR)
+    guesses = nearest(key, (known for known, name in names.items() if name in near or sorted(name) == sorted(typed)))
+    hint = f"Did you mean {guesses[0]}?" if guesses else "`kg-dist options` lists them all."
+    raise UserError(f"There is no option {key}. {hint}")
 
 
-def _require_known(key: str) -> None:
-    if key not in FIELDS:
-        names = {known: known.rpartition(".")[2] for known in FIELDS}
-        # A shared group alone would make any two options look alike.
-        near = nearest(typed := key.rpartition(".")[2], set(names.values()), likeness=_NEAR)
-        guesses = nearest(
-            key, (known for known, name in names.items() if name in near or sorted(name) == sorted(typed))
-        )
-        hint = f"Did you mean {guesses[0]}?" if guesses else "`kg-dist options` lists them all."
-        raise UserError(f"There is no option {key}. {hint}")
+def _is_unset(key: str, value: Any) -> bool:
+    """Null switches off an option that can be off, and leaves any other to its default."""
+    can_be_off = known_option(key).can_be_off
+    return (value is None and not can_be_off) or (isinstance(value, str) and value == "auto")
+
+
+def _off_as_none(key: str, value: Any) -> Any:
+    return None if isinstance(value, str) and value == "none" and declared(key).can_be_off else value
+
+
+def _plugin_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """All the options of the chosen scorer and encoder, checked. Those given for another are only checked."""
+    checked = {key: checked_value(key, value) for key, value in values.items() if key not in FIELDS}
+    found: dict[str, Any] = {}
+    for option, registry in BY_OPTION.items():
+        if isinstance(name := values.get(option), str) and name not in registry.built_in:
+            found |= {key: checked.get(key, each.field.default) for key, each in plugin_options(name).items()}
+    return found
 
 
 def _explain(error: ValidationError, options: Mapping[str, Any]) -> str:

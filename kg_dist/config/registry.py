@@ -10,6 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
+from kg_dist.config.fields import OptionGroup
 from kg_dist.config.traits import EncoderTraits, ScorerTraits, Traits
 from kg_dist.core.errors import UserError
 
@@ -70,6 +71,8 @@ class Registry(Generic[Model]):
         name = vars(model).get("name")
         if not isinstance(name, str) or not re.fullmatch(r"[\w.-]+", name) or name == "auto":
             raise UserError(f'{model.__name__} needs a one-word name of its own. Add a line such as `name = "mine"`.')
+        if model.Options and not (isinstance(model.Options, type) and issubclass(model.Options, OptionGroup)):
+            raise UserError(f"{model.__name__}.Options must be a subclass of kg_dist.extend.OptionGroup.")
         if inspect.isabstract(model):
             missing = " and ".join(sorted(model.__abstractmethods__))  # type: ignore[attr-defined]
             raise UserError(f"{model.__name__} is not a complete {self.kind}. Define its {missing}.")

@@ -1,4 +1,4 @@
-"""Every option, once: its type, default, check and help.
+"""Every option, once: its type, default, check and help, and the stage that it affects.
 
 An option declared with `automatic` gets its real default from the scorer or the graph (see `defaults.py`);
 the value given here only stands in until then.
@@ -7,27 +7,16 @@ the value given here only stands in until then.
 import codecs
 import os
 from collections.abc import Iterator, Mapping
+from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
-from pydantic.fields import FieldInfo
+from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from kg_dist.config.fields import Option, OptionGroup, Stage, automatic, option, options_in
 from kg_dist.config.registry import BY_OPTION, ENCODERS, SCORERS
-from kg_dist.config.traits import EncoderTraits, ScorerTraits
+from kg_dist.config.traits import EncoderTraits, ScorerTraits, Traits
 from kg_dist.core.paths import ObjectPath
 from kg_dist.core.text import require_decoded
-
-
-def option(default: Any, description: str, **limits: Any) -> Any:
-    return Field(default, description=description, **limits)
-
-
-def automatic(stand_in: Any, description: str, **limits: Any) -> Any:
-    return Field(stand_in, description=description, json_schema_extra={"automatic": True}, **limits)
-
-
-class OptionGroup(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def _set_of_labels(labels: Any) -> Any:
@@ -47,15 +36,17 @@ _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 
 
 class InputOptions(OptionGroup):
-    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml", "jsonld"] | None = option(
+    stage, is_inherited = Stage.PREPARATION, False
+
+    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml", "jsonld"] | None = automatic(
         None, "The files' format; found from each extension if unset. `jsonl` reads JSON documents too."
     )
-    delimiter: str | None = option(
+    delimiter: str | None = automatic(
         None, "What stands between fields: itself, or `tab`, `comma`, `semicolon`, `pipe` or `space`.", min_length=1
     )
-    quoting: bool | None = option(None, "Whether a field may stand in double quotes; all but tab files if unset.")
-    header: bool | None = option(None, "Whether the first row names the columns; found from common names if unset.")
-    columns: list[Column] | None = option(
+    quoting: bool | None = automatic(None, "Whether a field may stand in double quotes; all but tab files if unset.")
+    header: bool | None = automatic(None, "Whether the first row names the columns; found from common names if unset.")
+    columns: list[Column] | None = automatic(
         None, "Head, relation and tail, as `[a,b,c]`: names or 0-based positions.", min_length=2, max_length=3
     )
     relation: str | None = option(
@@ -75,7 +66,7 @@ class InputOptions(OptionGroup):
     duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
     marks: bool = option(True, "Take a fourth column of only 1 and -1 to mark true and false triples.")
     entities: str | None = option(None, "A table of the entities' display names and types.", min_length=1)
-    entity_columns: list[Column] | None = option(
+    entity_columns: list[Column] | None = automatic(
         None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
     )
     type_separator: str = option("::", "What ends a label's prefix, which is then its type; nothing for no types.")
@@ -109,11 +100,12 @@ class InputOptions(OptionGroup):
 
     @field_validator("columns", "entity_columns")
     @classmethod
-    def _distinct_columns(cls, columns: list[int | str] | None) -> list[int | str] | None:
+    def _distinct_columns(cls, columns: list[int | str] | None, info: ValidationInfo) -> list[int | str] | None:
         if columns is None:
             return None
         columns = [int(column) if str(column).isdecimal() else column for column in columns]
-        if len(set(columns)) < len(columns):
+        # One column may give an entity both its label and its name.
+        if info.field_name == "columns" and len(set(columns)) < len(columns):
             raise ValueError("the columns must all be different")
         return columns
 
@@ -139,8 +131,16 @@ class InputOptions(OptionGroup):
 
 
 class SplitOptions(OptionGroup):
+    stage, is_inherited = Stage.PREPARATION, False
+
     valid: float = option(0.05, "Share of the triples held out for validation, unless a split is given.", ge=0, lt=1)
-    test: float = option(0.05, "Share held out for the test. With both at 0, everything is trained on.", ge=0, lt=1)
+    test: float = option(0.05, "Share held out for the test. With both at 0, nothing is tested.", ge=0, lt=1)
+    fitting: float | None = automatic(
+        None,
+        "Without validation triples, the share of train that stands in for them: 5%, but 5,000 triples at most.",
+        ge=0,
+        le=0.5,
+    )
     relations: list[str] | None = option(None, "Hold out triples of these relations only, as `[a,b]`.")
     by: Literal["triple", "head", "tail", "time"] = option(
         "triple", "Hold out random triples, all the triples of a share of the heads or tails, or the latest."
@@ -151,7 +151,9 @@ class SplitOptions(OptionGroup):
 
 
 class PrepareOptions(OptionGroup):
-    seed: int = automatic(0, "Seed of the ids, the split and the neighbour lists; `seed` if unset.", ge=0, lt=2**63)
+    stage, is_inherited = Stage.PREPARATION, False
+
+    seed: int = option(0, "Seed of the ids, the split and the neighbour lists.", ge=0, lt=2**63)
     fanout: int = automatic(64, "Most neighbours stored per entity: 64, or `router.neighbours` if larger.", ge=1)
     partitions: int = automatic(1, "Parquet files per table: one per million triples.", ge=1, le=100_000)
 
@@ -195,7 +197,9 @@ class RouterOptions(OptionGroup):
     sharpness: float = option(1.0, "Factor on the routing scores; 1 is the paper's, and 0 averages.", ge=0, le=40)
     resample: bool = option(False, "Draw fresh neighbours from the stored lists at every training step.")
     exclude_batch_edges: bool = option(False, "In training, leave a batch's own triples out of its neighbourhoods.")
-    sampler: Literal["dgl", "torch"] | None = option(None, "The neighbour sampler; on CPUs, DGL if it is installed.")
+    sampler: Literal["dgl", "torch"] | None = automatic(
+        None, "The neighbour sampler; on CPUs, DGL if it is installed.", stage=Stage.EXECUTION, inherited=False
+    )
 
 
 class TranSparseOptions(OptionGroup):
@@ -203,13 +207,15 @@ class TranSparseOptions(OptionGroup):
     matrices: Literal["share", "separate"] = option("separate", "One matrix per relation, or one for each side.")
     pattern: Literal["structured", "unstructured"] = option("unstructured", "Non-zeros in a band, or scattered.")
     norm: int = option(1, "The distance, under TransE and RotatE too: 1 for L1, 2 for squared L2.", ge=1, le=2)
-    warm_epochs: int = automatic(0, "How many of `train.epochs` are trained as TransE first: a third.", ge=0)
+    warm_epochs: int = automatic(
+        0, "How many of `train.epochs` are trained as TransE first: a third.", inherited=False, ge=0
+    )
     penalty: float = option(0.1, "Weight of the penalty on projections longer than 1.", ge=0)
 
 
 class TrainOptions(OptionGroup):
-    epochs: int = automatic(30, "Passes over the training triples.", ge=1)
-    batch_size: int = automatic(1024, "Triples per step, over all workers.", ge=1)
+    epochs: int = automatic(30, "Passes over the training triples.", stage=Stage.SCHEDULE, inherited=False, ge=1)
+    batch_size: int = automatic(1024, "Triples per step, over all workers.", inherited=False, ge=1)
     loss: Literal["softmax", "bce", "margin"] = automatic("softmax", "The loss.")
     corruption: Literal["shared", "unif", "bern"] = automatic(
         "shared", "One set of negatives for the batch, or each triple's own with its head or tail replaced."
@@ -231,17 +237,33 @@ class TrainOptions(OptionGroup):
     lr: float = automatic(0.01, "The entities' learning rate.", gt=0)
     relation_lr_factor: float = automatic(1.0, "The rate of relations and matrices, as a multiple of `lr`.", gt=0)
     lr_decay: float = option(0.5, "The last share of training, over which the rates fall to zero.", ge=0, le=1)
-    patience: int | None = option(None, "Stop after so many validations in a row without a gain.", ge=1)
-    tensorboard: bool = option(False, "Write the history as TensorBoard events too, in the run's `tensorboard/`.")
-    checkpoint_minutes: float = option(5.0, "Time between checkpoints within an epoch; one also ends each.", ge=0)
+    patience: int | None = option(
+        None, "Stop after so many validations in a row without a gain.", stage=Stage.SCHEDULE, ge=1
+    )
+    tensorboard: bool = option(
+        False, "Write the history as TensorBoard events too, in the run's `tensorboard/`.", stage=Stage.EXECUTION
+    )
+    checkpoint_minutes: float = option(
+        5.0,
+        "Time between checkpoints within an epoch; one also ends each.",
+        stage=Stage.EXECUTION,
+        inherited=False,
+        ge=0,
+    )
     init_from: str | None = option(
-        None, "An earlier run, or a Parquet table of vectors, to start from by label.", min_length=1
+        None,
+        "An earlier run, or a Parquet table of vectors, to start from by label.",
+        inherited=False,
+        fixed_because="it brings options of its own",
+        min_length=1,
     )
 
     _paths = field_validator("init_from", mode="before")(_path_as_text)
 
 
 class RulesOptions(OptionGroup):
+    stage = Stage.FITTING
+
     enabled: bool = option(True, "Mine path rules, re-rank the embedding's answers with them, and give reasons.")
     length: int = automatic(2, "The longest path: from 2 on a dense graph to 5 on a sparse one.", ge=1, le=8)
     shortlist: int = option(128, "Candidates re-ranked per query; the rules propose a third of them.", ge=3, le=4096)
@@ -250,10 +272,36 @@ class RulesOptions(OptionGroup):
     direct_links: bool = option(True, "Take it as evidence that two entities are already linked by another triple.")
 
 
+class ProbabilityOptions(OptionGroup):
+    stage = Stage.FITTING
+
+    missing: float | None = automatic(
+        None,
+        "The share of all true facts that the graph is taken to lack: 0.1, unless validation data has false triples.",
+        gt=0,
+        lt=1,
+    )
+
+
 class EvalOptions(OptionGroup):
-    max_triples: int = automatic(100_000, "Evaluate a seeded sample of a split that is larger than this.", ge=1)
-    monitor_triples: int = automatic(5_000, "The same for validation during training.", ge=1)
-    every: int = automatic(1, "Epochs between validations: a tenth of the run.", ge=1)
+    stage = Stage.SELECTION
+
+    max_triples: int = automatic(
+        100_000,
+        "Evaluate a seeded sample of a split that is larger than this.",
+        stage=Stage.FITTING,
+        inherited=False,
+        ge=1,
+    )
+    monitor_triples: int = automatic(5_000, "The same for validation during training.", inherited=False, ge=1)
+    every: int = automatic(
+        1,
+        "Epochs between validations: a tenth of the run.",
+        stage=Stage.SCHEDULE,
+        inherited=False,
+        fixed_because="all trials must be measured alike",
+        ge=1,
+    )
     relations: list[str] | None = option(None, "Evaluate only these relations, as `[a,b]`.")
     side: Literal["both", "head", "tail"] = option("both", "Which end of a triple is asked for.")
     candidate_type: str | None = option(None, "Rank only answers of this type, among the entities of this type.")
@@ -262,26 +310,30 @@ class EvalOptions(OptionGroup):
 
 
 class TuneOptions(OptionGroup):
+    stage, is_inherited = Stage.EXECUTION, False
+
     trials: int = automatic(32, "Most trials of a sweep: 32, or 10,000 if `tune.minutes` is given.", ge=1)
     minutes: float | None = option(None, "Most time for a sweep's trials, over all its resumptions.", gt=0)
     grace: float = option(0.08, "Share of its training before which no trial is stopped; 1 stops none.", gt=0, le=1)
-    at_once: int | None = option(None, "Trials that run side by side; as many as fit if unset.", ge=1)
+    at_once: int | None = automatic(None, "Trials that run side by side; as many as fit if unset.", ge=1)
     trials_per_gpu: int = option(1, "How many trials of one worker each may share a GPU.", ge=1, le=100)
 
 
 class ClusterOptions(OptionGroup):
+    stage, is_inherited = Stage.EXECUTION, False
+
     engine: Literal["auto", "ray", "local"] = option("auto", "Ray Train, or this process. See the cluster page.")
     workers: int = option(1, "Training processes. Each owns a range of entities.", ge=1)
     gpu: bool = option(False, "Give each worker a GPU, and use NCCL.")
     address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
-    threads: int | None = option(
+    threads: int | None = automatic(
         None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
     )
     kernels: Literal["fused", "eager"] = option("fused", "The compiled kernels, or their formulas in plain torch.")
-    precision: Literal["float32", "bfloat16"] | None = option(
-        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU or a CPU with AMX, where it pays."
+    precision: Literal["float32", "bfloat16"] | None = automatic(
+        None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU and `float32` on a CPU."
     )
-    memory_gb: float | None = option(
+    memory_gb: float | None = automatic(
         None, "Memory that a worker may use, on its GPU if it has one; its share of the machine if unset.", gt=0
     )
     autoscale: bool = option(False, "The cluster adds nodes on demand, so wait for workers that do not fit yet.")
@@ -289,8 +341,19 @@ class ClusterOptions(OptionGroup):
     restarts: int = option(3, "How often training, or a task of `prepare`, restarts after a lost worker or node.", ge=0)
 
 
+class Source(StrEnum):
+    """Who set an option."""
+
+    GIVEN = "given"
+    """The user, by an argument or a file."""
+    INHERITED = "inherited"
+    """A prepared graph, or the run that this one starts from."""
+    DERIVED = "derived"
+    """A rule for its default."""
+
+
 class Config(OptionGroup):
-    seed: int = option(0, "Seed of everything random.", ge=0, lt=2**63)
+    seed: int = option(0, "Seed of everything random in training and evaluation.", inherited=False, ge=0, lt=2**63)
     input: InputOptions = InputOptions()
     split: SplitOptions = SplitOptions()
     prepare: PrepareOptions = PrepareOptions()
@@ -299,17 +362,39 @@ class Config(OptionGroup):
     transparse: TranSparseOptions = TranSparseOptions()
     train: TrainOptions = TrainOptions()
     rules: RulesOptions = RulesOptions()
+    probability: ProbabilityOptions = ProbabilityOptions()
     eval: EvalOptions = EvalOptions()
     tune: TuneOptions = TuneOptions()
     cluster: ClusterOptions = ClusterOptions()
 
+    plugins: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    """By dotted key, the options that the chosen scorer and encoder declare themselves."""
+    _sources: dict[str, Source] = PrivateAttr(default_factory=dict)
+
     def flat(self) -> dict[str, Any]:
         """Every option by its dotted key."""
-        return flatten(self.model_dump())
+        return flatten(self.model_dump()) | self.plugins
+
+    def sources(self) -> dict[str, Source]:
+        """Of the options that are set. The others have their declared default."""
+        return dict(self._sources)
+
+    def chosen(self) -> dict[str, Any]:
+        """The options that are set, from whatever source."""
+        return {key: value for key, value in self.flat().items() if key in self._sources}
 
     def given(self) -> dict[str, Any]:
-        """The options that somebody set, by their dotted keys."""
-        return flatten(self.model_dump(exclude_unset=True))
+        """The options that the user set."""
+        return {key: value for key, value in self.chosen().items() if self._sources[key] == Source.GIVEN}
+
+    def of_stages(self, *stages: Stage) -> dict[str, Any]:
+        """The options that are set, and affect one of those stages."""
+        return {key: value for key, value in self.chosen().items() if declared(key).stage in stages}
+
+    def options_of(self, model: Traits | type[Traits]) -> Any:
+        """An instance of the `Options` class that a scorer or an encoder declares."""
+        assert model.Options is not None
+        return model.Options(**{name: self.plugins[f"{model.name}.{name}"] for name in model.Options.model_fields})
 
     @property
     def pretraining_epochs(self) -> int:
@@ -324,7 +409,7 @@ class Config(OptionGroup):
 
     def _conflicts(self) -> Iterator[str]:
         # Reading a trait imports torch, so each check does that last.
-        given, model = self.given(), self.model
+        model = self.model
         yield from self._input_conflicts()
         dim, components, neighbours = model.dim, self.router.components, self.router.neighbours
         if dim % components and model.encoder_traits.has_components:
@@ -333,7 +418,11 @@ class Config(OptionGroup):
                 f"router.components={components} does not divide model.dim={dim}. "
                 f"Use router.components={divisor} or model.dim={max(1, round(dim / components)) * components}."
             )
-        if "prepare.fanout" in given and neighbours > self.prepare.fanout and model.encoder_traits.uses_neighbours:
+        if (
+            "fanout" in self.prepare.model_fields_set
+            and neighbours > self.prepare.fanout
+            and model.encoder_traits.uses_neighbours
+        ):
             yield (
                 f"router.neighbours={neighbours} is more than the prepare.fanout={self.prepare.fanout} that are "
                 f"stored. Use router.neighbours={self.prepare.fanout}, or prepare with prepare.fanout={neighbours}."
@@ -354,7 +443,7 @@ class Config(OptionGroup):
                 f"{self.split.by}s. Leave it out of split.relations, or use split.by=triple."
             )
         warm_epochs, epochs = self.transparse.warm_epochs, self.train.epochs
-        if "train.epochs" in given and warm_epochs >= epochs and model.scorer_traits.pretrains_as:
+        if "epochs" in self.train.model_fields_set and warm_epochs >= epochs and model.scorer_traits.pretrains_as:
             yield (
                 f"transparse.warm_epochs={warm_epochs} leaves none of train.epochs={epochs} for the matrices. "
                 f"Use transparse.warm_epochs={epochs - 1} or less."
@@ -393,14 +482,27 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _declared_fields() -> Iterator[tuple[str, FieldInfo]]:
+def plugin_options(name: str) -> dict[str, Option]:
+    """Those that the scorer or the encoder of that name declares. A built-in one has its own in this file."""
+    for registry in BY_OPTION.values():
+        if name not in Config.model_fields and name in registry and (group := registry[name].Options):
+            return options_in(group, f"{name}.")
+    return {}
+
+
+def declared(key: str) -> Option:
+    """Raises `KeyError` if there is no such option."""
+    return FIELDS[key] if key in FIELDS else plugin_options(key.rpartition(".")[0])[key]
+
+
+def _built_in_options() -> dict[str, Option]:
+    found = {"seed": options_in(Config, "")["seed"]}
     for name, field in Config.model_fields.items():
         if isinstance(field.default, OptionGroup):
-            yield from ((f"{name}.{key}", inner) for key, inner in type(field.default).model_fields.items())
-        else:
-            yield name, field
+            found |= options_in(type(field.default), f"{name}.")
+    return found
 
 
-FIELDS = dict(_declared_fields())
-PREPARATION_KEYS = tuple(key for key in FIELDS if key.startswith(("input.", "split.", "prepare.")))
+FIELDS = _built_in_options()
+PREPARATION_KEYS = tuple(key for key, each in FIELDS.items() if each.stage == Stage.PREPARATION)
 SCOPE_KEYS = ("eval.relations", "eval.side", "eval.candidate_type")

@@ -7,12 +7,16 @@ them, and nothing tests a model's name.
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from kg_dist.config.fields import OptionGroup
+
 
 class Traits:
     name: ClassVar[str]
     """The value of `model.scorer` or `model.encoder` that chooses it. Stored models refer to it by this alone."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """By dotted key, its own values for model and training options whose default is `auto`."""
+    Options: ClassVar[type[OptionGroup] | None] = None
+    """Options of its own. Their keys start with its name."""
     operations: ClassVar[tuple[str, ...]] = ()
     """The kernels that it needs, beyond those of every model. Each takes seconds to compile, so others are left out."""
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from kg_dist.config import defaults
 from kg_dist.config.parsing import describe_changes, with_defaults
-from kg_dist.config.schema import Config
+from kg_dist.config.schema import Config, Source
 from kg_dist.core.errors import UserError
 from kg_dist.graph.known import BitmapFilter
 from kg_dist.graph.rule_length import with_rule_length
@@ -19,7 +19,7 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
     given = config.given()
     if changes := describe_changes(graph.options, given, (key for key in graph.options if key in given)):
         raise UserError(f"{graph.folder} was prepared with {changes}. Drop that, or prepare into another folder.")
-    return with_defaults(config, graph.options)
+    return with_defaults(config, graph.options, Source.INHERITED)
 
 
 def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
@@ -28,19 +28,12 @@ def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
 
 
-def with_former_defaults(config: Config, graph: PreparedGraph, before: Config) -> Config:
-    """before: the options that a run began with, perhaps on another kind of device or in an earlier release."""
-    stored, sizes = before.flat(), (graph.entity_count, graph.triple_count("train"))
-    possible = defaults.former_defaults(config, *sizes, has_validation=bool(graph.triple_count("valid")))
-    return with_defaults(config, {key: stored[key] for key, values in possible.items() if stored[key] in values})
-
-
 def _leakage(config: Config, graph: PreparedGraph) -> float:
     """The share of held-out triples that repeat or reverse a link of train. It sets `router.neighbour_weight`."""
     if count := graph.triple_count("valid"):
         valid = graph.manifest["held_out"]["valid"]
         return max(valid["also_in_train"], valid["reverse_link_in_train"]) / count
-    if "router.neighbour_weight" in config.given() or not config.model.encoder_traits.has_components:
+    if "router.neighbour_weight" in config.chosen() or not config.model.encoder_traits.has_components:
         return 0.0
     # Without validation triples, some of train stand in: each is compared with all the others.
     sample = graph.triple_part("train", 0)[:_STAND_INS]

@@ -276,6 +276,8 @@ class _Stages:
             "held_out": {
                 split: {leak: self._leaks[split, leak] for leak in leaks.LEAKS} for split in ("valid", "test")
             },
+            "twins": [],
+            "valid_is_from_train": False,
             "theta_min": self._config.transparse.theta_min,
             "options": {key: self._config.flat()[key] for key in PREPARATION_KEYS},
         }

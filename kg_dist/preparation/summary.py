@@ -22,7 +22,7 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
         f"{sizes} triples in train / valid / test ({manifest['split']} split)."
     )
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
-    if periods := manifest.get("periods"):
+    if periods := manifest["periods"]:
         yield f"Times: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
     if graph.mean_weight:
         yield f"Mean weight in train: {graph.mean_weight:.4g}."
@@ -46,7 +46,7 @@ def _details(graph: PreparedGraph) -> dict[str, int]:
             graph.triple_count(s, False) for s in SPLITS
         ),
         "Rows dropped because their triple is also marked false": rows["contradicted"],
-        "Rows of weight 0 left out": rows.get("weightless", 0),
+        "Rows of weight 0 left out": rows["weightless"],
         "Entities that appear only after train's time": graph.manifest["degrees"]["none"] * is_by_time,
         "Entities with a display name": entities["named"],
         "Entities with a type": entities["typed"],

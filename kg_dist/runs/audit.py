@@ -12,9 +12,10 @@ import polars as pl
 
 from kg_dist.cluster.engines import open_engine
 from kg_dist.config import defaults
+from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import build_config, describe_changes, with_defaults
 from kg_dist.config.registry import register_all, registered
-from kg_dist.config.schema import FIELDS, Config
+from kg_dist.config.schema import FIELDS, Config, declared
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.core.paths import AnyPath, Location, remove_folder
@@ -38,7 +39,6 @@ _MOST_FOLDS = 100
 _VALID_TRIPLES, _VALID_FRACTIONS = 300, (0.05, 0.2)
 # A fold's own figures matter little, so few triples are ranked for them.
 _FOLD_DEFAULTS = {"eval.max_triples": 3000}
-_FREE_ON_RESUME = ("train.checkpoint_minutes", "train.tensorboard")
 _REASONS = ("reason", "suggestion_reason")
 
 
@@ -61,11 +61,11 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
     with stages.opened(AuditFolder, inputs, out, whole, entity_frame) as (engine, audit, graph):
         graph.verify()
         threads, options = engine.place_workers(), _fold_options(adopt_graph_options(settings, graph), graph)
-        _begin(audit, graph, options | {"folds": int(folds)})
-        cluster = {key: value for key, value in settings.given().items() if key.startswith("cluster.")}
+        options = _begin(audit, graph, options, int(folds))
+        execution = {key: value for key, value in settings.given().items() if declared(key).stage == Stage.EXECUTION}
         alone = {"cluster.engine": "local", "cluster.workers": 1, "cluster.address": None, "cluster.threads": threads}
         models = registered({settings.model.scorer, settings.model.encoder})
-        plan = _Plan(audit.folder, graph.folder, int(folds), options | cluster | alone, models)
+        plan = _Plan(audit.folder, graph.folder, int(folds), options | execution | alone, models)
         tables = {fold: _stored_table(audit, fold) for fold in range(folds)}
         if waiting := [fold for fold, table in tables.items() if table is None]:
             with engine.started():
@@ -99,30 +99,33 @@ def _refuse_unfit(settings: Config, folds: int) -> None:
 def _fold_options(settings: Config, graph: PreparedGraph) -> dict[str, Any]:
     """A fold's input is a table of our own, so the options that read the user's do not apply."""
     given = {
-        key: value for key, value in settings.given().items() if not key.startswith(("input.", "split.", "cluster."))
+        key: value
+        for key, value in settings.given().items()
+        if declared(key).stage not in (Stage.PREPARATION, Stage.EXECUTION)
     }
+    given |= {key: graph.options[key] for key in ("prepare.seed", "prepare.fanout")}
     layout = {"input.truth": "true", "input.trim": False, "input.type_separator": ""}
     layout |= {
         "split.symmetric": graph.options["split.symmetric"],
         "input.weight": "weight" if graph.mean_weight else None,
     }
-    return _FOLD_DEFAULTS | given | layout
+    return given | layout
 
 
-def _begin(audit: AuditFolder, graph: PreparedGraph, given: dict[str, Any]) -> None:
-    """Once a fold has a checkpoint, only the same data and options may go on."""
-    plain = {key: field.default for key, field in FIELDS.items() if not field.json_schema_extra}
-    settings = {key: value for key, value in given.items() if value != plain.get(key) and key not in _FREE_ON_RESUME}
+def _begin(audit: AuditFolder, graph: PreparedGraph, given: dict[str, Any], folds: int) -> dict[str, Any]:
+    """Returns the folds' options. Once a fold has a checkpoint, those are the stored ones, and others are refused."""
     before = audit.noted("settings") or {"folds": 0}
     if audit.noted("checksums") or any(audit.fold_run(fold).checkpoints.committed() for fold in range(before["folds"])):
         audit.refuse_other_graph(graph.fingerprint)
-        keys = sorted(before.keys() | settings.keys())
-        unset = {key: plain.get(key) for key in keys}
-        if changes := describe_changes(unset | before, unset | settings, keys):
+        stored = {key: value for key, value in before.items() if key != "folds"}
+        began = {key: each.field.default for key, each in FIELDS.items() if not each.is_automatic} | before
+        asked = given | {"folds": folds}
+        if changes := describe_changes(began, asked, asked.keys() - {"prepare.seed", "prepare.fanout"}):
             raise UserError(f"The audit in {audit.folder} has {changes}. Repeat its options, or choose another --out.")
-    else:
-        remove_folder(audit.folder / "folds")
-    audit.note(graph=graph.fingerprint, settings=settings)
+        return stored
+    remove_folder(audit.folder / "folds")
+    audit.note(graph=graph.fingerprint, settings=_FOLD_DEFAULTS | given | {"folds": folds})
+    return _FOLD_DEFAULTS | given
 
 
 def _stored_table(audit: AuditFolder, fold: int) -> pl.DataFrame | None:

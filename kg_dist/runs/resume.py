@@ -1,37 +1,39 @@
 """Resuming: whether what is already on disk was made from the same data and options as this command has."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
-from kg_dist.config.parsing import describe_changes, with_defaults
-from kg_dist.config.schema import FIELDS, Config
+from kg_dist.config.fields import Stage
+from kg_dist.config.parsing import build_config, changed_keys, describe_changes, with_defaults
+from kg_dist.config.schema import Config, RulesOptions, Source, declared
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
-from kg_dist.graph.options import resolve_for_graph, with_former_defaults
+from kg_dist.graph.options import resolve_for_graph
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 
 log = logging.getLogger(__name__)
 
-# These change how long and where a run trains, or what follows its training, but not what it trains.
-_FREE_ON_RESUME = (
-    "cluster.",
-    "tune.",
-    "rules.",
-    "train.epochs",
-    "train.patience",
-    "train.tensorboard",
-    "train.checkpoint_minutes",
-    "eval.every",
-    "router.sampler",
-)
+_FIXED_ON_RESUME = (Stage.PREPARATION, Stage.TRAINING, Stage.SELECTION)
+
+
+def with_stored_options(
+    options: Mapping[str, Any], stored: Config, sources: Mapping[str, Source] | None = None
+) -> Config:
+    """A resumed run takes the options that it stored, for all that the command leaves open."""
+    kept = stored.of_stages(*(stage for stage in Stage if stage != Stage.EXECUTION))
+    kept_sources = {key: stored.sources()[key] for key in kept if key not in options}
+    return build_config(kept | dict(options), kept_sources | dict(sources or {}))
 
 
 def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) -> None:
     """Passes if preparing that input with `config` would give `graph` again."""
     if graph.manifest["input_digest"] != input_digest:
         raise UserError(f"{graph.folder} was prepared from other data. Choose another --out.")
-    asked = with_defaults(config, {"prepare.partitions": graph.partitions}).flat()
+    found = {key: graph.options[key] for key in ("prepare.partitions", "split.fitting")}
+    asked = with_defaults(config, found).flat()
     if changes := describe_changes(graph.options, asked, graph.options):
         raise UserError(f"{graph.folder} was prepared with {changes}. Repeat those options, or choose another --out.")
 
@@ -45,14 +47,10 @@ def resolve_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Con
         return resolve_for_graph(config, graph)
     run.refuse_other_graph(graph.fingerprint)
     before = run.config()
-    # Its default follows the number of epochs, which may grow.
-    config = with_defaults(config, {"transparse.warm_epochs": before.transparse.warm_epochs})
-    config = with_former_defaults(config, graph, before)
-    config = with_defaults(config, {key: value for key, value in before.given().items() if key.startswith("rules.")})
-    config = resolve_for_graph(config, graph)
-    fixed = (key for key in FIELDS if not key.startswith(_FREE_ON_RESUME))
+    config = resolve_for_graph(with_stored_options(config.chosen(), before, config.sources()), graph)
+    fixed = (key for key in config.flat() if declared(key).stage in _FIXED_ON_RESUME)
     if changes := describe_changes(before.flat(), config.flat(), fixed):
-        raise UserError(f"The run in {run.folder} has {changes}. Repeat its options, or choose another --out.")
+        raise UserError(f"The run in {run.folder} has {changes}. Drop that, or choose another --out.")
     if config.train.epochs < trained_epochs:
         raise UserError(
             f"The run in {run.folder} is past train.epochs={config.train.epochs}. "
@@ -62,15 +60,18 @@ def resolve_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Con
 
 
 def is_finished_with(config: Config, run: RunFolder) -> bool:
-    """config: from `resolve_for_run`. Other `rules.` options are applied to the embedding that the run has."""
+    """config: from `resolve_for_run`. Other options for fitting are applied to the embedding that the run has."""
     if not run.is_finished():
         return False
     before = run.config()
-    has_same_rules = before.rules.model_dump() == config.rules.model_dump() or not (
-        before.rules.enabled or config.rules.enabled
-    )
+    fitting = [key for key in config.flat() if declared(key).stage == Stage.FITTING and _has_effect(key, config)]
+    is_fitted_alike = not changed_keys(before.flat(), config.flat(), fitting)
     ends_alike = (before.train.epochs, before.train.patience) == (config.train.epochs, config.train.patience)
-    return ends_alike and has_same_rules and _is_whole(run)
+    return ends_alike and is_fitted_alike and _is_whole(run)
+
+
+def _has_effect(key: str, config: Config) -> bool:
+    return config.rules.enabled or key == "rules.enabled" or declared(key).group is not RulesOptions
 
 
 def _is_whole(run: RunFolder) -> bool:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from kg_dist.cluster.engines import Engine, open_engine
 from kg_dist.config import defaults
-from kg_dist.config.schema import Config
+from kg_dist.config.parsing import with_defaults
+from kg_dist.config.schema import Config, Source
 from kg_dist.core.errors import Damaged, InfrastructureError, UserError
 from kg_dist.core.events import EpochEnded, Event, Unsaved
 from kg_dist.core.paths import AnyPath, Location, remove_folder
@@ -47,7 +48,9 @@ def opened(
         raise UserError("router.sampler=dgl needs dgl 1.1.3, which is not installed. Use router.sampler=torch.")
     given_out = None if out is None else output_folder(out)
     if given_out:
-        kind(given_out).refuse_if_foreign()
+        (existing := kind(given_out)).refuse_if_foreign()
+        if existing.noted("graph") and existing.has_results() and is_prepared_graph(existing.prepared):
+            settings = with_defaults(settings, PreparedGraph(existing.prepared).options, Source.INHERITED)
     with open_engine(settings.cluster) as engine:
         engine.place_workers()
         source = resolve_input(inputs, settings.input, entity_frame)

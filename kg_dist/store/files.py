@@ -13,8 +13,8 @@ from kg_dist.core.errors import UserError, as_infrastructure_error
 from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
 from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.locks import LOCK, locked, taken
+from kg_dist.store.migrations import FORMAT_VERSION, upgraded
 
-FORMAT_VERSION = 2
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
 _OWN_CHECKSUM = "own_checksum"
 _DRAFT = ".partial"
@@ -96,6 +96,7 @@ def open_manifest(file: AnyPath, kind: str, way_out: str) -> tuple[dict[str, Any
     stated = content.pop(_OWN_CHECKSUM, None)
     if (stated or "checksums" in content) and stated != _checksum_of(content):
         return none
+    content = upgraded(content, file.parent)
     return content, CheckedFiles(file.parent, content.get("checksums"), way_out, (file, checksum(text)))
 
 

@@ -10,8 +10,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from kg_dist.config.parsing import ADDED_SINCE_RELEASE_1
-from kg_dist.config.schema import PREPARATION_KEYS
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, files_under
 from kg_dist.store.checksums import CheckedFiles
@@ -150,9 +148,8 @@ class PreparedGraph:
         self.entity_count: int = manifest["counts"]["entities"]
         self.relation_count: int = manifest["counts"]["relations"]
         self.fingerprint: str = manifest["fingerprint"]
-        added = {key: value for key, value in ADDED_SINCE_RELEASE_1.items() if key in PREPARATION_KEYS}
-        self.options: dict[str, Any] = added | manifest["options"]
-        self.mean_weight: float | None = manifest.get("mean_weight")
+        self.options: dict[str, Any] = manifest["options"]
+        self.mean_weight: float | None = manifest["mean_weight"]
         """Of the training triples. None if they have no weights."""
         self.partitions: int = self.options["prepare.partitions"]
 

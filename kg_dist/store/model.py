@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from kg_dist.config.parsing import stored_config
+from kg_dist.config.parsing import as_stored, stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
@@ -76,11 +76,19 @@ class ModelWriter:
     def check(self) -> None:
         CheckedFiles(self._folder, self.checksums, _WRITE_AGAIN).verify()
 
-    def finish(self, config: Config, epoch: int, files: Mapping[str, Sequence[int]], checksums: Checksums) -> None:
+    def finish(
+        self,
+        config: Config,
+        epoch: int,
+        files: Mapping[str, Sequence[int]],
+        checksums: Checksums,
+        path_splits: Sequence[str] = ("train",),
+    ) -> None:
         """files: for each table, what `table` gave. checksums: of all workers."""
         content = {
             "epoch": epoch,
-            "options": config.flat(),
+            **as_stored(config),
+            "path_splits": list(path_splits),
             "files": files,
             "checksums": dict(sorted(checksums.items())),
         }
@@ -123,7 +131,9 @@ class StoredModel:
                 raise UserError(f"The run in {path} has not finished. Repeat its command to resume it.")
             raise UserError(f"{path} holds no kg-dist model. Give the folder that `kg-dist run` or `train` wrote.")
         self.folder = folder
-        self.config = stored_config(manifest["options"], folder)
+        self.config = stored_config(manifest, folder)
+        self.path_splits: tuple[str, ...] = tuple(manifest["path_splits"])
+        """The splits whose triples its paths go through when it answers."""
         self.graph = PreparedGraph(folder / _GRAPH, self.checked.under(_GRAPH))
         tables = {name: RowFiles(self.checked, name, starts) for name, starts in manifest["files"].items()}
         self.vector_files, self.row_files = tables[VECTORS], tables.get(ROWS, tables[VECTORS])

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kg_dist.config.parsing import as_yaml, read_options, stored_config
+from kg_dist.config.parsing import as_stored, as_yaml, stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.paths import AnyPath
 from kg_dist.store.checkpoints import Checkpoints
@@ -29,16 +29,14 @@ class RunFolder(ResultsFolder):
         """Record what is about to be trained; the run counts as unfinished from here on."""
         (self.folder / _METRICS).unlink(missing_ok=True)
         self.report.unlink(missing_ok=True)
-        self.note(graph=graph_fingerprint, options=config.flat(), checksums=None)
+        self.note(graph=graph_fingerprint, **as_stored(config), checksums=None)
         write_text(self.folder / _CONFIG, as_yaml(config))
 
     def config(self) -> Config:
-        """From the manifest, since users edit `config.yaml` to repeat the run. Release 1 has only that file."""
-        if (options := self.noted("options")) is None:
-            if not (self.folder / _CONFIG).is_file():
-                raise CheckedFiles(self.folder, None).fault(_CONFIG)
-            options = read_options(self.folder / _CONFIG, "--config")
-        return stored_config(options, self.folder)
+        """From the manifest, since users edit `config.yaml` to repeat the run."""
+        if self.noted("options") is None:
+            raise CheckedFiles(self.folder, None).fault(_CONFIG)
+        return stored_config(self._notes(), self.folder)
 
     def inherited(self) -> CheckedFiles | None:
         """Holds `INHERITED`: what a final model keeps of the run that it started from."""

@@ -92,13 +92,13 @@ class TrainingLoop:
     def _is_out_of_patience(self) -> bool:
         """It follows from the history alone, so all workers agree, and so does a resumed run."""
         lines, patience = self.progress.history[self._config.pretraining_epochs :], self._config.train.patience
-        figures = [line.get("selection_mrr", line["valid_mrr"]) for line in lines if "valid_mrr" in line]
+        figures = [line["selection_mrr"] for line in lines if "valid_mrr" in line]
         return bool(patience and figures and len(figures) - 1 - figures.index(max(figures)) >= patience)
 
     def _report_best(self) -> None:
         history, best_epoch = self.progress.history, self.progress.best_epoch
         if best_epoch and "valid_mrr" in history[-1]:
-            self._report(Validated(len(history), history[best_epoch - 1]["valid_mrr"]))
+            self._report(Validated(len(history), history[best_epoch - 1]["selection_mrr"]))
 
     def _start(self, pretrained: AnyPath | None) -> Progress:
         progress = restore_latest(self._trainer, self._run, self._warn)
@@ -159,8 +159,7 @@ class TrainingLoop:
             record["valid_mrr"], record["selection_mrr"] = map(mean_reciprocal_rank, ranks)
             line += f", validation MRR {record['valid_mrr']:.4f}"
             best = progress.history[progress.best_epoch - 1] if progress.best_epoch else record
-            figure = "selection_mrr" if "selection_mrr" in best else "valid_mrr"  # Release 1 recorded only that.
-            if not simpler and record[figure] >= best[figure]:
+            if not simpler and record["selection_mrr"] >= best["selection_mrr"]:
                 progress.best_epoch, progress.best_step = epoch, progress.step
         self._report(Note(line))
 

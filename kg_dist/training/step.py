@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from kg_dist.config.parsing import build_config
+from kg_dist.config.parsing import with_values
 from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, normal_rows
 from kg_dist.distributed.gradients import summed_gradients
@@ -41,7 +41,7 @@ class Trainer:
         keep_freed_memory()
         self._config, self.group = config, group
         self.loader = BatchLoader(config, graph, group)
-        as_drawn = build_config(config.given() | {"train.negatives": self.loader.negatives.count})
+        as_drawn = with_values(config, {"train.negatives": self.loader.negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self.model = LinkModel(ModelContext(config, graph.relation_counts(), self.kernels)).to(group.device)
         self.precision = choose_precision(as_drawn, group.device)

@@ -7,24 +7,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kg_dist.config.defaults import fanout_for
-from kg_dist.config.parsing import build_config, checked_value, read_options, takes_a_list, with_defaults
+from kg_dist.config.fields import Stage
+from kg_dist.config.parsing import build_config, checked_value, known_option, read_options, takes_a_list, with_defaults
 from kg_dist.config.registry import BY_OPTION
-from kg_dist.config.schema import FIELDS, Config, flatten
+from kg_dist.config.schema import Config, Source, flatten
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location
 
 Point = dict[str, Any]
 """A value for each searched option."""
 
-OUTSIDE_TRIALS = ("cluster.", "tune.", "rules.")
-"""The options that no trial's result depends on."""
-_FIXED_BECAUSE = {
-    ("input.", "split.", "prepare."): "a sweep prepares its graph once",
-    ("train.init_from",): "it brings options of its own",
-    ("eval.",): "all trials must be measured alike",
-    ("cluster.", "tune."): "it sets how the sweep runs, not the model",
-    ("rules.",): "a sweep compares embeddings, and adds rules to the winner only",
-}
+OUTSIDE_TRIALS = (Stage.FITTING, Stage.EXECUTION)
+"""The stages whose options no trial's result depends on."""
+
 _DRAWS = 2000
 
 
@@ -57,9 +52,11 @@ class Space:
     searched: dict[str, Choices | Range]
     start: Point
     """What the recipe, or the run that is continued, gives the searched options."""
+    sources: dict[str, Source]
+    """Of the fixed options that the user did not give."""
 
     def config(self, point: Point) -> Config:
-        return build_config(self.fixed | point)
+        return build_config(self.fixed | point, self.sources)
 
     def model_names(self) -> set[str]:
         """The scorers and encoders that its options name."""
@@ -94,7 +91,7 @@ def load_space(
     source: Location,
     recipe: Location | None,
     options: Mapping[str, Any] | None,
-    inherit: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    inherit: Callable[[dict[str, Any]], tuple[dict[str, Any], dict[str, Source]]] = lambda options: (options, {}),
 ) -> Space:
     """The space overrides the recipe, and `options` override both: a searched key among them is no longer searched.
 
@@ -109,15 +106,14 @@ def load_space(
             searched[key] = _among(key, entry)
     if not searched:
         raise UserError(f"--space {source} leaves nothing to search. Add a list, as `model.dim: [50, 200]`.")
-    entries = inherit(entries | given)
+    entries, sources = inherit(entries | given)
     fixed, start = ({key: entries[key] for key in entries if (key in searched) == side} for side in (False, True))
-    return Space(fixed, searched, start)
+    return Space(fixed, searched, start, {key: source for key, source in sources.items() if key in fixed})
 
 
 def _among(key: str, entry: list[Any] | dict[str, Any]) -> Choices | Range:
-    for prefixes, reason in _FIXED_BECAUSE.items():
-        if key in FIELDS and key.startswith(prefixes):
-            raise UserError(f"{key} cannot be searched, since {reason}. Give it one value.")
+    if reason := known_option(key).fixed_because:
+        raise UserError(f"{key} cannot be searched, since {reason}. Give it one value.")
     if isinstance(entry, list):
         values = list(dict.fromkeys(checked_value(key, value) for value in entry))
         if not values or None in values:

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import xxhash
 
-from kg_dist.config.parsing import build_config, without_unused_additions
+from kg_dist.config.fields import Stage
+from kg_dist.config.parsing import with_values
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.events import Event, Report, Validated
@@ -40,9 +41,8 @@ def train_trial(
 
 def _pretrained(job: TrainingJob, sweep: SweepFolder, train: Train) -> RunFolder:
     """The first trial that needs this pre-training does it, and any others wait."""
-    config = build_config(job.config.given() | {f"transparse.{key}": value for key, value in _WITHOUT_MATRICES.items()})
-    settings = {key: value for key, value in config.flat().items() if not key.startswith(OUTSIDE_TRIALS)}
-    settings = without_unused_additions(settings)
+    config = with_values(job.config, {f"transparse.{key}": value for key, value in _WITHOUT_MATRICES.items()})
+    settings = config.of_stages(*(stage for stage in Stage if stage not in OUTSIDE_TRIALS))
     run = sweep.pretraining_run(xxhash.xxh3_64_hexdigest(json.dumps(settings, sort_keys=True).encode()))
     run.folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:

@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Any
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import as_yaml, build_config, changed_keys, spell, with_defaults, without_unused_additions
-from kg_dist.config.schema import Config
+from kg_dist.config.parsing import as_yaml, changed_keys, spell, with_defaults, with_values
+from kg_dist.config.schema import Config, declared
 from kg_dist.core.errors import UserError
-from kg_dist.graph.options import adopt_graph_options, resolve_for_graph, with_former_defaults
+from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.graph.scope import refuse_unfit_scope
 from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
@@ -134,17 +134,15 @@ class TrialStore:
 
     def _resolved(self, point: Point) -> Config:
         config = adopt_graph_options(self.space.config(point), self.graph)
-        if self._first_config:  # So that later trials can be compared with the earlier, and those can resume.
-            config = with_former_defaults(config, self.graph, self._first_config)
         resolved = resolve_for_graph(config, self.graph)
         every = max(1, (resolved.train.epochs - resolved.pretraining_epochs) // _VALIDATIONS)
-        return build_config(resolved.given() | {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
+        return with_values(resolved, {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
 
     def _settings(self) -> dict[str, Any]:
         """What the trials depend on, as JSON gives it back."""
-        given = {key: value for key, value in self.shared.given().items() if not key.startswith(OUTSIDE_TRIALS)}
+        given = {key: value for key, value in self.shared.given().items() if declared(key).stage not in OUTSIDE_TRIALS}
         searched = {key: among._asdict() for key, among in self.space.searched.items()}
-        return json.loads(json.dumps(without_unused_additions(given) | searched))
+        return json.loads(json.dumps(given | searched))
 
     def _refuse_changes(self) -> None:
         self.folder.refuse_other_graph(self.graph.fingerprint)

@@ -74,8 +74,10 @@ def test_every_recipe_loads(name):
 @pytest.mark.parametrize("scorer", choices("model.scorer"))
 def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
     config = defaults.for_preparation(build_config({"model.scorer": scorer, "model.scale": 7}))
-    given = defaults.for_rules(defaults.for_training(config, entities=1000, train_triples=20_000), 10, 5).given()
-    automatic = {key for key, field in FIELDS.items() if field.json_schema_extra}
+    given = defaults.for_training(config, entities=1000, train_triples=20_000).chosen()
+    automatic = {key for key, field in FIELDS.items() if field.is_automatic and field.field.default is not None} - {
+        "rules.length"
+    }
     assert automatic - set(given) == {"prepare.partitions"}
     assert given["model.scale"] == 7
 

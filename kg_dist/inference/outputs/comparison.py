@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 import torch
 
+from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import spell
-from kg_dist.config.schema import FIELDS, SCOPE_KEYS, EvalOptions
+from kg_dist.config.schema import SCOPE_KEYS, EvalOptions, declared
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.distributed.group import Group
@@ -25,7 +26,6 @@ from kg_dist.store.model import StoredModel
 log = logging.getLogger(__name__)
 
 _SEEDS = ("seed", "prepare.seed")
-_LEAVE_THE_MODEL_ALONE = ("cluster.", "tune.", "train.checkpoint_minutes", "train.tensorboard")
 
 
 def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
@@ -45,9 +45,14 @@ def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
     table = pl.DataFrame({"run": list(map(str, folders)), "mrr": list(map(mean_reciprocal_rank, ranks))})
     table = table.hstack(pl.DataFrame(differences, ["difference", "difference_low", "difference_high"], orient="row"))
     options = [each.config.flat() for each in stored]
-    differing = {key: [each[key] for each in options] for key in FIELDS if len({spell(o[key]) for o in options}) > 1}
+    differing = {key: [each.get(key) for each in options] for key in _keys(stored)}
+    differing = {key: values for key, values in differing.items() if len(set(map(spell, values))) > 1}
     table = table.with_columns(_column(key, values) for key, values in differing.items())
     return _with_seed_groups(table.with_columns(_data_columns(folders, stored)), stored)
+
+
+def _keys(stored: Sequence[StoredModel]) -> list[str]:
+    return list(dict.fromkeys(key for each in stored for key in each.config.flat()))
 
 
 def _data_columns(folders: Sequence[AnyPath], stored: Sequence[StoredModel]) -> list[pl.Series]:
@@ -69,14 +74,14 @@ def _refuse_other_questions(folders: Sequence[AnyPath], stored: Sequence[StoredM
         if _test_checksum(other) != expected:
             raise UserError(
                 f"{folder} has other test triples than {folders[0]}. Give all runs the same input, split options and "
-                f"prepare.seed={first['prepare.seed']}: `seed` alone also changes the split."
+                f"prepare.seed={first['prepare.seed']}."
             )
         if key := next((key for key in SCOPE_KEYS if other.config.flat()[key] != first[key]), None):
             log.info("%s is measured on the first run's question, with %s=%s.", folder, key, spell(first[key]))
 
 
 def _test_checksum(stored: StoredModel) -> int:
-    """By label, since ids follow the seed."""
+    """By label, since ids differ between graphs."""
     model = LoadedModel(stored)
     parts = (labels_of_triples(model.entities, model.relations, part) for part in model.graph.triple_parts("test"))
     return sum(int(part.hash_rows().to_numpy().sum()) for part in parts) % 2**64
@@ -98,7 +103,7 @@ def _column(key: str, values: list[Any]) -> pl.Series:
 
 def _with_seed_groups(table: pl.DataFrame, stored: Sequence[StoredModel]) -> pl.DataFrame:
     """The spread is a standard deviation. A run that is given twice counts once."""
-    others = [key for key in FIELDS if key not in _SEEDS and not key.startswith(_LEAVE_THE_MODEL_ALONE)]
+    others = [key for key in _keys(stored) if key not in _SEEDS and declared(key).stage != Stage.EXECUTION]
     runs = table.select(
         "mrr",
         setting=pl.Series(

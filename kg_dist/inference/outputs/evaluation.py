@@ -9,7 +9,7 @@ import polars as pl
 import torch
 
 from kg_dist.config.parsing import inherited_options, only_these, with_defaults
-from kg_dist.config.schema import SCOPE_KEYS, flatten
+from kg_dist.config.schema import SCOPE_KEYS, Source, flatten
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.evaluator import Evaluation, Evaluator
@@ -38,8 +38,10 @@ def evaluate_model(
     asked = only_these(options, "input.", "eval.max_triples", *SCOPE_KEYS)
     if (graph is not None or not model.has_vectors) and files is None:
         raise UserError("The run's test triples are not about another graph. Give a file of triples to evaluate on it.")
-    kept = inherited_options(model.config, flatten(options), ("seed", "eval.max_triples", *SCOPE_KEYS))
-    config = with_defaults(asked, kept)
+    inherited = inherited_options(model.config, flatten(options))
+    kept = {key: inherited[key] for key in SCOPE_KEYS if key in inherited}
+    kept |= {"seed": model.config.seed, "eval.max_triples": model.config.eval.max_triples}
+    config = with_defaults(asked, kept, Source.INHERITED)
     if graph is not None:
         from kg_dist.inference.unseen_graph import on_unseen_graph
 

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import build_config, with_defaults
+from kg_dist.config.parsing import build_config, with_defaults, with_values
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
@@ -109,7 +109,7 @@ def _routing(config: Config, kernels: Kernels, block: Block) -> Iterator[Finding
 
 def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterator[Finding]:
     plain_torch = {"cluster.kernels": "eager", "cluster.precision": "float32"}
-    sides = [build_config(config.given() | side) for side in ({"cluster.kernels": "fused"}, plain_torch)]
+    sides = [with_values(config, side) for side in ({"cluster.kernels": "fused"}, plain_torch)]
     fused, eager = trainers = [Trainer(side, graph, Group(device=device)) for side in sides]
     stream = shuffled_batches(graph, config.train.batch_size, config.seed, 1)
     batches = list(itertools.islice(itertools.cycle(stream), REPEATS))
