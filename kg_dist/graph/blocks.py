@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kg_dist.graph.keys import high_of, low_of, pair_key
 from kg_dist.graph.queries import Ids
 
 _DENSE_RANGE = 8
@@ -56,10 +57,10 @@ def compact(ids: Ids) -> tuple[Ids, Ids]:
         present = np.flatnonzero(places != 0)
         places[present] = np.arange(len(present))
         return present - 1, places.take(shifted)
-    keys = (ids << 32) | np.arange(len(ids))
+    keys = pair_key(ids, np.arange(len(ids)))
     keys.sort()
-    rising, is_first = keys >> 32, np.ones(len(ids), dtype=bool)
+    rising, is_first = high_of(keys), np.ones(len(ids), dtype=bool)
     np.not_equal(rising[1:], rising[:-1], out=is_first[1:])
     positions = np.empty_like(keys)
-    positions[keys & (2**32 - 1)] = is_first.cumsum() - 1
+    positions[low_of(keys)] = is_first.cumsum() - 1
     return rising.compress(is_first), positions

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.core import memory
+from kg_dist.graph.keys import PAIR_IDS, first_key, low_of, pair_key
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import find, matches, sorted_distinct
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
@@ -15,14 +16,14 @@ from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
 WITHOUT_TEST = ("train", "valid")
 """The splits that may shape a model."""
 _BYTES_PER_TRIPLE = 3 * 16
-_ALL_IDS = (0, 2**32)
+_ALL_IDS = (0, PAIR_IDS)
 
 
 class KnownAnswers(NamedTuple):
     """What is known to answer each of some queries."""
 
     entries: Ids
-    """Sorted and distinct: a list's number in the high 32 bits, and one of its answers in the low ones."""
+    """Sorted and distinct: the `pair_key` of a list's number and one of its answers."""
     lists: Ids
     """[queries]: the number of each query's list, or -1 if it has none."""
 
@@ -31,12 +32,12 @@ class KnownAnswers(NamedTuple):
 
     def contains(self, answers: Ids) -> NDArray[np.bool_]:
         """answers: [..., queries]; whether each is a known answer to its query."""
-        return find(self.entries, self.lists << 32 | answers)[1]
+        return find(self.entries, pair_key(self.lists, answers))[1]
 
     def counts(self, allowed: NDArray[np.bool_] | None) -> Ids:
         """[queries]: how many of its answers are allowed. allowed: [entities], or None for all."""
-        entries = self.entries if allowed is None else self.entries[allowed[self.entries & (2**32 - 1)]]
-        return entries.searchsorted((self.lists + 1) << 32) - entries.searchsorted(self.lists << 32)
+        entries = self.entries if allowed is None else self.entries[allowed[low_of(self.entries)]]
+        return entries.searchsorted(first_key(self.lists + 1)) - entries.searchsorted(first_key(self.lists))
 
     def one_of_each(self, draws: Ids) -> tuple[Ids, Ids]:
         """draws: [queries], not negative. The positions of the queries that have an answer, and one drawn for each."""
@@ -45,22 +46,22 @@ class KnownAnswers(NamedTuple):
 
     def answered(self) -> tuple[Ids, Ids, Ids]:
         """The positions of the queries that have an answer, where each one's entries start, and how many they are."""
-        starts, stops = (self.entries.searchsorted((self.lists + step) << 32) for step in (0, 1))
+        starts, stops = (self.entries.searchsorted(first_key(self.lists + step)) for step in (0, 1))
         asking = np.flatnonzero(stops > starts)
         return asking, starts[asking], (stops - starts)[asking]
 
     def answers_at(self, entries: Ids | slice) -> Ids:
-        return self.entries[entries] & (2**32 - 1)
+        return low_of(self.entries[entries])
 
     def joined(self, other: "KnownAnswers") -> "KnownAnswers":
         """other: for the same queries."""
         _, firsts, lists = np.unique(np.stack([self.lists, other.lists]), True, True, axis=1)
-        entries = [owners << 32 | answers for owners, answers in (each.take(firsts).pairs() for each in (self, other))]
+        entries = [pair_key(*each.take(firsts).pairs()) for each in (self, other)]
         return KnownAnswers(sorted_distinct(np.concatenate(entries)), lists.ravel())
 
     def pairs(self, within: tuple[int, int] = _ALL_IDS) -> tuple[Ids, Ids]:
         """Every known answer in a range of ids: its query's position, rising, and the answer."""
-        firsts = self.lists << 32
+        firsts = first_key(self.lists)
         queries, found = matches(self.entries, firsts + within[0], firsts + (within[1] - 1))
         return queries, self.entries[found] - firsts[queries]
 
@@ -142,7 +143,7 @@ class KnownTriples:
         for known in (known for part in self.parts() for known in read(part, anchors)):
             lists, is_asked = find(keys, known.keys())
             is_wanted = is_asked & (within[0] <= known.answers) & (known.answers < within[1])
-            entries.append(lists[is_wanted] << 32 | known.answers[is_wanted])
+            entries.append(pair_key(lists[is_wanted], known.answers[is_wanted]))
         return keys, sorted_distinct(np.concatenate(entries))
 
     def _index(self, read: _Reading) -> tuple[Ids, Ids]:
@@ -152,7 +153,7 @@ class KnownTriples:
         del columns
         order = np.argsort(keys)
         is_first = np.diff(keys[order], prepend=-1) != 0
-        return keys[order[is_first]], sorted_distinct((is_first.cumsum() - 1) << 32 | answers[order])
+        return keys[order[is_first]], sorted_distinct(pair_key(is_first.cumsum() - 1, answers[order]))
 
     def _entity_queries(self, triples: Triples, anchors: BitmapFilter | None) -> Iterator[Queries]:
         for anchor, offset in ((0, 0), (2, self._graph.relation_count)):

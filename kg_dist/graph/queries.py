@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph.keys import pair_key
 from kg_dist.store.graph import Triples
 
 Ids = NDArray[np.int64]
@@ -34,11 +35,12 @@ class Queries(NamedTuple):
 
     def keys(self) -> Ids:
         """[queries]: equal where queries ask the same, whatever their answers."""
-        return self.relation_ids << 32 | self.anchors
+        return pair_key(self.relation_ids, self.anchors)
 
     def distinct(self) -> tuple[Self, Ids]:
         """One of each that asks the same, by anchor, and every query's position among those."""
-        _, firsts, positions = np.unique(self.anchors << 32 | self.relation_ids, return_index=True, return_inverse=True)
+        by_anchor = pair_key(self.anchors, self.relation_ids)
+        _, firsts, positions = np.unique(by_anchor, return_index=True, return_inverse=True)
         return self.take(firsts), positions
 
     def take(self, which: slice | Ids) -> Self:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kg_dist.graph.keys import high_of, low_of, pair_key
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.search import matches
@@ -67,8 +68,8 @@ def _with_best_known(
 ) -> tuple[Ids, Ids]:
     """Adds the first stage's best among each query's known answers, however low it ranks them."""
     top = stage.first.top_answers(queries, k, None, allowed, stage.rule_features.graph.known_answers(queries))
-    keys = np.union1d(rows << 32 | ids, top.queries << 32 | top.ids)
-    return keys >> 32, keys & (2**32 - 1)
+    keys = np.union1d(pair_key(rows, ids), pair_key(top.queries, top.ids))
+    return high_of(keys), low_of(keys)
 
 
 def _unlisted(stage: SecondStage, queries: Queries, shortlists: Shortlists, rows: Ids, ids: Ids) -> _Rows:
@@ -76,7 +77,7 @@ def _unlisted(stage: SecondStage, queries: Queries, shortlists: Shortlists, rows
     span = shortlists.span
     own, (listing, columns) = slice(*rows.searchsorted([span.start, span.stop])), shortlists.is_listed.nonzero()
     rows, ids = rows[own] - span.start, ids[own]
-    is_other = ~np.isin(rows << 32 | ids, listing << 32 | shortlists.candidates[listing, columns])
+    is_other = ~np.isin(pair_key(rows, ids), pair_key(listing, shortlists.candidates[listing, columns]))
     rows, ids = rows[is_other], ids[is_other]
     asked = queries.take(rows + span.start)._replace(answers=ids)
     is_known, values = stage.rule_features.graph.known_answers(asked).contains(ids), stage.first.score_answers(asked)

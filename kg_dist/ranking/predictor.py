@@ -37,7 +37,7 @@ class Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class Predictor:
-    """The first stage ranks all candidates. The second, if there is one, re-ranks a shortlist with the rules' evidence.
+    """The first stage ranks all candidates. The second, if there is one, re-ranks a shortlist with the rules' features.
 
     Without a second stage, the workers divide the candidates. With one, each sees all vectors and they divide the
     queries. Either way `rank` and `score_triples` are collective, and the other methods are for a lone process.

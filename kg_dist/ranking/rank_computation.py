@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph.keys import first_key
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ranking.features.paths import rank_by_rules
@@ -15,7 +16,7 @@ from kg_dist.rules.kernels import Floats
 from kg_dist.rules.walks import ReachedEntities
 
 SCORE, RAW, FILTERED, BY_FIRST_STAGE, BY_RULES = range(5)
-"""The rows of an assessment."""
+"""The rows of what `RankComputation.run` returns."""
 _CANDIDATES_AT_ONCE = 2**19
 _FIRST_STAGE_FRACTION = 0.15
 """Of the time, roughly."""
@@ -69,7 +70,7 @@ class RankComputation:
         self._found[BY_FIRST_STAGE, ranked] = self._first_ranks[2]
         self._candidate_count = self._stage.rule_features.graph.entity_count if allowed is None else int(allowed.sum())
         self._filtered_counts = [each.counts(allowed) for each in self._filters]
-        self._bounds = known.entries.searchsorted(np.stack([known.lists, known.lists + 1], axis=1) << 32)
+        self._bounds = known.entries.searchsorted(first_key(np.stack([known.lists, known.lists + 1], axis=1)))
 
     def _rank_by_rules(self, shortlist: int, reached: ReachedEntities, strengths: Floats) -> None:
         assert self._ranking is not None

@@ -1,4 +1,4 @@
-"""The re-ranker: from the evidence for each candidate of a shortlist to its logit."""
+"""The re-ranker: from the features of each candidate of a shortlist to its logit."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -19,10 +19,12 @@ _COUNTS = ("rules", "direct links", "paths of length 2", "anchor's degree", "anc
 _FLOORS = torch.tensor(
     [1.0 if name in (*_COUNTS, "is the anchor") else 1e-4 if "weight" in name else 3e-3 for name in GRAPH_FEATURES]
 )
-_ALSO_AS_THEY_ARE = [GRAPH_FEATURES.index(name) for name in ("confidence", "anchor's best attribute", "best attribute")]
+_ALSO_AS_THEY_ARE = [
+    GRAPH_FEATURES.index(name) for name in ("confidence", "anchor's best constant edge", "best constant edge")
+]
 _ALSO_AS_FLAGS = [GRAPH_FEATURES.index(name) for name in ("confidence", "direct links", "anchor's answers", "anchors")]
 LOG_PROBABILITY = len(GRAPH_FEATURES)
-"""The input that holds a candidate's log-softmax in the first stage. That stage's other evidence follows."""
+"""The input that holds a candidate's log-softmax in the first stage. That stage's other features follow."""
 
 
 def as_inputs(features: Tensor, first_stage: Tensor) -> Tensor:

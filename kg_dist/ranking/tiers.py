@@ -1,7 +1,7 @@
 """The second stage: each query's shortlist, re-ranked, and how its scores join those of all other candidates.
 
-A score depends on the query and the model alone. It is the logarithm of the candidate's chance of being a missing
-answer, plus a term that says how well the anchor fits the relation. A query's candidates fall into four tiers:
+A score depends on the query and the model alone. It is the logarithm of the candidate's probability of being a missing
+answer, plus a term for how many answers the anchor should have. A query's candidates fall into four tiers:
 
 1. the answers that the graph has, in the first stage's order;
 2. the shortlist, in the re-ranker's order;
@@ -21,7 +21,7 @@ from torch import Tensor
 
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
-from kg_dist.ranking.features.rule_features import GRAPH_FEATURES, Observer, RuleFeatures, log_fit
+from kg_dist.ranking.features.rule_features import GRAPH_FEATURES, Observer, RuleFeatures, log_expected_answers
 from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, VectorFeatures
 from kg_dist.ranking.reranker import Reranker, as_inputs
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
@@ -30,7 +30,7 @@ from kg_dist.rules.kernels import Floats
 
 _QUERIES_PER_PASS, _MOST_AT_ONCE, _FLOATS_AT_ONCE = 8192, 256, 2**25
 _CANDIDATES_PER_PASS, _CANDIDATES_AT_ONCE = 2**21, 2**16
-_ANCHOR_COLUMNS = [GRAPH_FEATURES.index(name) for name in ("anchor's fit", "anchor's answers")]
+_ANCHOR_COLUMNS = [GRAPH_FEATURES.index(name) for name in ("anchor's type compatibility", "anchor's answers")]
 
 
 class Shortlists(NamedTuple):
@@ -51,22 +51,22 @@ class Shortlists(NamedTuple):
     lowest: Floats
     cuts: Floats
     """[queries]: a log-softmax that none of the third tier exceeds."""
-    fits: Floats
-    """[queries]: the anchor's term."""
+    anchor_terms: Floats
+    """[queries]: the anchor's `log_expected_answers`, which is part of every score."""
 
     def listed_scores(self, logits: Floats) -> Floats:
-        """logits: [..., queries, n], and -inf where none is listed. Each chance is raised by that at the cut."""
+        """logits: [..., queries, n], and -inf where none is listed. The probability at the cut is added to each."""
         highest = logits.max(axis=-1, keepdims=True, initial=-1e30)
         probabilities = np.exp(logits - highest)
         probabilities *= -np.expm1(self.cuts[:, None]) / np.maximum(probabilities.sum(axis=-1, keepdims=True), 1)
         with np.errstate(divide="ignore"):
-            return self.fits[:, None] + np.logaddexp(np.log(probabilities), self.cuts[:, None])
+            return self.anchor_terms[:, None] + np.logaddexp(np.log(probabilities), self.cuts[:, None])
 
     def other_scores(self, rows: Ids, entities: Ids, first_scores: Floats, is_known: NDArray[np.bool_]) -> Floats:
         """For candidates of the other tiers. rows: each one's query."""
         is_last = self.is_anchor_last[rows] & (entities == self.candidates[rows, 0])
         log_probabilities = np.where(is_last, self.lowest[rows] - 1, first_scores) - self.normalisers[rows]
-        return self.fits[rows] + np.where(
+        return self.anchor_terms[rows] + np.where(
             is_known, np.logaddexp(0, log_probabilities), np.minimum(log_probabilities, self.cuts[rows])
         )
 
@@ -141,8 +141,10 @@ class SecondStage:
             is_listed &= (self.reranker.choices[queries.relation_ids, None] >= 0) | (log_probabilities >= cuts[:, None])
         relative = torch.from_numpy(np.stack([log_probabilities, scores - scores[:, 1:2]], axis=-1)).float()
         inputs = as_inputs(torch.from_numpy(features), torch.cat([relative, by_first], dim=-1))
-        fits = log_fit(*features[:, 0, _ANCHOR_COLUMNS].T.astype(np.float64))
-        return Shortlists(span, candidates, is_listed, scores, inputs, is_anchor_last, normalisers, lowest, cuts, fits)
+        anchor_terms = log_expected_answers(*features[:, 0, _ANCHOR_COLUMNS].T.astype(np.float64))
+        return Shortlists(
+            span, candidates, is_listed, scores, inputs, is_anchor_last, normalisers, lowest, cuts, anchor_terms
+        )
 
     def _first_stage_features(self, queries: Queries, candidates: Ids) -> Tensor:
         """[queries, n, m], the score first."""

@@ -16,7 +16,7 @@ from kg_dist.graph.queries import Ids
 Allowed = NDArray[np.bool_] | None
 """[entities]: those that may be answers. None for all."""
 OnProgress = Callable[[float], None]
-"""Takes the share of some work that is done."""
+"""Takes the fraction of some work that is done."""
 
 NOT_FINITE = "The model gives scores that are NaN or infinite. Train again with a lower train.lr or model.scale."
 

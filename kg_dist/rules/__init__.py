@@ -1,1 +1,1 @@
-"""Paths through the training triples: the rules mined from them, the evidence they give, and the re-ranker."""
+"""Paths through the training triples: the rules mined from them, and the reasons that they give."""

@@ -1,8 +1,9 @@
-"""All training triples as edges to walk, in files that are mapped rather than read."""
+"""The true triples of some splits as edges to walk, in files that are mapped rather than read."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Self
 
@@ -10,10 +11,11 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
+from kg_dist.graph.keys import edge_key, end_of, high_of, low_of, pair_key, unmirrored
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ops.caching import compiled
-from kg_dist.rules.kernels import Edges, Features, edge_key, end_of, kernel, key_at, lower_bound, row_of, run_of
+from kg_dist.rules.kernels import Edges, Features, edge_range_of, kernel, key_at, lower_bound, row_of
 from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph, Triples
 
@@ -45,6 +47,13 @@ class PathGraph:
         relative_weights = _mapped(files, RELATIVE_WEIGHTS) if graph.mean_weight else None
         return cls(Edges(offsets, keys, _NONE, _NONE, _NONE), graph.entity_count, inverse_ids(graph), relative_weights)
 
+    @classmethod
+    def built(cls, graph: PreparedGraph, splits: Sequence[str]) -> Self:
+        """In temporary files, whose space is freed with the mapping."""
+        with tempfile.TemporaryDirectory(prefix="kg-dist-paths-", ignore_cleanup_errors=True) as folder:
+            write_path_graph(graph, Path(folder), splits)
+            return cls.mapped(CheckedFiles(Path(folder), None), graph)
+
     def with_triples(self, triples: Triples, entity_count: int) -> Self:
         """Only the rows of their ends are copied. Every entity beyond the present ones must be such an end."""
         owners, keys = _edges(triples, self.inverses)
@@ -75,18 +84,18 @@ class PathGraph:
 
     def known_answers(self, queries: Queries) -> KnownAnswers:
         keys, lists = np.unique(queries.keys(), return_inverse=True)
-        starts, stops = self._runs(keys & (2**32 - 1), keys >> 32)
+        starts, stops = self._edge_ranges(low_of(keys), high_of(keys))
         _list_ends(self.edges, starts, stops, entries := np.empty((stops - starts).sum(), np.int64))
         return KnownAnswers(entries, lists)
 
     def first_answers(self, anchors: Ids, relation_ids: Ids, most: int) -> Ids:
         """[queries, most]: known answers, then -1. Ids are in random order, so the first are a sample."""
-        _first_ends(self.edges, *self._runs(anchors, relation_ids), ends := np.full((len(anchors), most), -1))
+        _first_ends(self.edges, *self._edge_ranges(anchors, relation_ids), ends := np.full((len(anchors), most), -1))
         return ends
 
-    def _runs(self, anchors: Ids, relation_ids: Ids) -> tuple[Ids, Ids]:
+    def _edge_ranges(self, anchors: Ids, relation_ids: Ids) -> tuple[Ids, Ids]:
         starts, stops = np.empty((2, len(anchors)), np.int64)
-        _find_runs(self.edges, np.ascontiguousarray(anchors), self.as_walked(relation_ids), starts, stops)
+        _find_edge_ranges(self.edges, np.ascontiguousarray(anchors), self.as_walked(relation_ids), starts, stops)
         return starts, stops
 
 
@@ -95,20 +104,25 @@ def inverse_ids(graph: PreparedGraph) -> Ids:
     return np.concatenate([np.where(symmetric, ids, ids + graph.relation_count), ids])
 
 
-def write_path_graph(graph: PreparedGraph, folder: Path) -> None:
+def write_path_graph(graph: PreparedGraph, folder: Path, splits: Sequence[str] = ("train",)) -> None:
     """Holds one partition and one number for each entity in memory. The edges are sorted in the mapped file."""
+    inverses = inverse_ids(graph)
     offsets, keys = _sorted_rows(
-        lambda: graph.triple_parts("train"),
+        lambda: graph.triple_parts(*splits),
         graph.entity_count,
-        inverse_ids(graph),
+        inverses,
         lambda size: _reserved(folder / FILES[1], size, np.int64),
     )
     np.save(folder / FILES[0], offsets)
     if graph.mean_weight:
         relative_weights = _reserved(folder / RELATIVE_WEIGHTS, len(keys), np.float32)
-        for triples, weights in map(graph.training_part, range(graph.partitions)):
-            given = np.tile(weights / np.float32(graph.mean_weight), 2)  # type: ignore[operator]  # It has weights.
-            _add_relative_weights(*_edges(triples, inverse_ids(graph)), given, offsets, keys, relative_weights)
+        for split, part in product(filter(graph.triple_count, splits), range(graph.partitions)):
+            triples, weights = graph.weighted_part(split, part)
+            assert weights is not None
+            given = weights / np.float32(graph.mean_weight)
+            if split != "train":  # A held-out triple needs no weight, and counts in full without one.
+                given = np.where(given > 0, given, np.float32(1))
+            _add_relative_weights(*_edges(triples, inverses), np.tile(given, 2), offsets, keys, relative_weights)
 
 
 def path_files(graph: PreparedGraph) -> list[str]:
@@ -143,7 +157,7 @@ def _edges(triples: Triples, inverses: Ids) -> tuple[Ids, Ids]:
     """Each edge's own entity and its key."""
     heads, relations, tails = triples.T
     backwards = edge_key(inverses[relations], heads, inverses[relations] == relations)
-    return np.concatenate([heads, tails]), np.concatenate([edge_key(relations, tails), backwards])
+    return np.concatenate([heads, tails]), np.concatenate([edge_key(relations, tails, False), backwards])
 
 
 def _sorted_rows(
@@ -172,7 +186,7 @@ def _add_relative_weights(
     owners: Ids, edges: Ids, given: Features, offsets: Ids, keys: Ids, relative_weights: Features
 ) -> None:
     for at in range(len(owners)):
-        edge = lower_bound(keys, offsets[owners[at]], offsets[owners[at] + 1], edges[at] >> 1 << 1)
+        edge = lower_bound(keys, offsets[owners[at]], offsets[owners[at] + 1], unmirrored(edges[at]))
         relative_weights[edge] = min(1.0, relative_weights[edge] + given[at])
 
 
@@ -183,7 +197,7 @@ def _sort_and_merge(offsets: Ids, keys: Ids) -> None:
     for row in range(1, len(offsets)):
         keys[start : offsets[row]].sort()
         for at in range(start, offsets[row]):
-            if at == start or keys[at] >> 1 != keys[kept - 1] >> 1:
+            if at == start or unmirrored(keys[at]) != unmirrored(keys[kept - 1]):
                 keys[kept] = keys[at]
                 kept += 1
         start, offsets[row] = offsets[row], kept
@@ -195,22 +209,22 @@ def _row(edges: Edges, entity: int) -> tuple[int, int]:
 
 
 @kernel
-def _find_runs(edges: Edges, anchors: Ids, relation_ids: Ids, starts: Ids, stops: Ids) -> None:
+def _find_edge_ranges(edges: Edges, anchors: Ids, relation_ids: Ids, starts: Ids, stops: Ids) -> None:
     for query in range(len(anchors)):
-        starts[query], stops[query] = run_of(edges, anchors[query], relation_ids[query])
+        starts[query], stops[query] = edge_range_of(edges, anchors[query], relation_ids[query])
 
 
 @kernel
 def _list_ends(edges: Edges, starts: Ids, stops: Ids, entries: Ids) -> None:
     count = 0
-    for run in range(len(starts)):
-        for edge in range(starts[run], stops[run]):
-            entries[count] = run << 32 | end_of(key_at(edges, edge))
+    for query in range(len(starts)):
+        for edge in range(starts[query], stops[query]):
+            entries[count] = pair_key(query, end_of(key_at(edges, edge)))
             count += 1
 
 
 @kernel
 def _first_ends(edges: Edges, starts: Ids, stops: Ids, ends: NDArray[np.int64]) -> None:
-    for run in range(len(starts)):
-        for at in range(min(stops[run] - starts[run], ends.shape[1])):
-            ends[run, at] = end_of(key_at(edges, starts[run] + at))
+    for query in range(len(starts)):
+        for at in range(min(stops[query] - starts[query], ends.shape[1])):
+            ends[query, at] = end_of(key_at(edges, starts[query] + at))

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph import keys
+from kg_dist.graph.keys import edge_key, end_of, first_key, relation_of
 from kg_dist.graph.queries import Ids
-from kg_dist.ops.caching import compiled
+from kg_dist.ops.caching import compiled, inline_in_kernels
 
 Floats = NDArray[np.float64]
 Features = NDArray[np.float32]
 
 kernel = compiled(error_model="numpy", nogil=True, _nrt=False)
 helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
+inline_in_kernels(keys)
 
 
 class Edges(NamedTuple):
@@ -27,16 +30,6 @@ class Edges(NamedTuple):
     """Rising: the entities that gained edges after training. Their whole rows follow, and replace the stored ones."""
     changed_offsets: Ids
     changed_keys: Ids
-
-
-def edge_key(relation_ids: Ids, ends: Ids, is_mirrored: NDArray[np.bool_] | bool = False) -> Ids:
-    """is_mirrored: the edge follows a triple of a symmetric relation from its tail to its head."""
-    return relation_ids << 32 | ends << 1 | is_mirrored
-
-
-@helper
-def end_of(key: int) -> int:
-    return (key & 0xFFFFFFFF) >> 1
 
 
 @helper
@@ -82,25 +75,25 @@ def first_from(edges: Edges, start: int, stop: int, key: int) -> int:
 
 
 @helper
-def run_end(edges: Edges, start: int, stop: int) -> int:
-    """A run is the edges of one row that have the same relation id. This one begins at `start`."""
-    return first_from(edges, start + 1, stop, ((key_at(edges, start) >> 32) + 1) << 32)
+def edge_range_end(edges: Edges, start: int, stop: int) -> int:
+    """An edge range is the edges of one row that have the same relation id. This one begins at `start`."""
+    return first_from(edges, start + 1, stop, first_key(relation_of(key_at(edges, start)) + 1))
 
 
 @helper
-def run_of(edges: Edges, entity: int, relation_id: int) -> tuple[int, int]:
+def edge_range_of(edges: Edges, entity: int, relation_id: int) -> tuple[int, int]:
     """The edges that lead to the known answers of that query."""
     start, stop = row_of(edges, entity)
-    start = first_from(edges, start, stop, relation_id << 32)
-    return start, first_from(edges, start, stop, (relation_id + 1) << 32)
+    start = first_from(edges, start, stop, first_key(relation_id))
+    return start, first_from(edges, start, stop, first_key(relation_id + 1))
 
 
 @helper
 def leads_to(edges: Edges, start: int, stop: int, entity: int) -> int:
-    """The edge of that run that ends at the entity, or -1."""
+    """The edge of that edge range that ends at the entity, or -1."""
     if start == stop:
         return -1
-    edge = first_from(edges, start, stop, key_at(edges, start) >> 32 << 32 | entity << 1)
+    edge = first_from(edges, start, stop, edge_key(relation_of(key_at(edges, start)), entity, False))
     return edge if edge < stop and end_of(key_at(edges, edge)) == entity else -1
 
 

@@ -3,8 +3,8 @@
 Anchors are taken in rounds until a fixed amount of work is done. Counts are whole numbers and the rounds do not depend
 on the workers, so any number of them finds the same rules.
 
-Where triples have weights, a pair counts by the share of its best path, and towards a support by that of its own triple
-too. Such counts are in small units, and so still whole numbers.
+Where triples have weights, a pair counts by the relative weight of its best path, and towards a support by that of its
+own triple too. Such counts are in small units, and so still whole numbers.
 """
 
 import math
@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kg_dist.distributed.group import Group
+from kg_dist.graph.keys import end_of, pair_key, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.bodies import code_base
 from kg_dist.rules.graph import PathGraph
@@ -23,13 +24,12 @@ from kg_dist.rules.kernels import (
     Edges,
     Features,
     cell_of,
-    end_of,
+    edge_range_end,
     kernel,
     key_at,
     leads_to,
     lower_bound,
     row_of,
-    run_end,
 )
 from kg_dist.rules.table import UNSEEN_PAIRS, Rules
 from kg_dist.rules.threads import on_threads
@@ -145,15 +145,13 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
     for anchor in anchors[positions].tolist():
         paths, is_whole = walker.walk(anchor)
         reached, row = walker.reached(paths), graph.row(anchor)
-        units, links = (
-            graph.row_relative_weights(anchor) * _unit(graph),
-            (np.full(len(reached.entities), -1), np.empty_like(row)),
-        )
+        units = graph.row_relative_weights(anchor) * _unit(graph)
+        links = np.full(len(reached.entities), -1), np.empty_like(row)
         count, has_capacity = _supports(reached, row, units, *links, counters, found)
         supports.append(found[:, :count].copy())
-        own = np.unique(row >> 32)
+        own = np.unique(relation_of(row))
         given = own if len(own) <= _RELATIONS_PER_ANCHOR else np.roll(own, anchor)[:_RELATIONS_PER_ANCHOR]
-        cooccurrences.append((own[:, None] << 32 | given).ravel())
+        cooccurrences.append(pair_key(own[:, None], given).ravel())
         paths_walked, cut = paths_walked + int(paths.starts[-1]), cut + (not (is_whole and has_capacity))
     both = np.unique(np.concatenate([np.empty(0, np.int64), *cooccurrences]), return_counts=True)
     return _Tally(_summed(supports), np.stack(both), paths_walked, cut)
@@ -164,7 +162,7 @@ def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors:
     walker, pairs = Walker(graph, length, budget), np.zeros((2, len(keys)), np.int64)
     answered = np.zeros(len(graph.inverses), np.float32)
     for anchor in anchors[positions].tolist():
-        relation_ids = graph.row(anchor) >> 32
+        relation_ids = relation_of(graph.row(anchor))
         np.maximum.at(answered, relation_ids, graph.row_relative_weights(anchor))
         _add_pairs(walker.reached(walker.walk(anchor)[0]), keys, answered, _unit(graph), pairs)
         answered[relation_ids] = 0
@@ -185,7 +183,7 @@ def _take_turns(edges: Edges, turns: Ids, seen: Ids, has_loops: Ids) -> None:
     for entity in range(len(turns)):
         start, stop = row_of(edges, entity)
         while start < stop:
-            relation_id, end = key_at(edges, start) >> 32, run_end(edges, start, stop)
+            relation_id, end = relation_of(key_at(edges, start)), edge_range_end(edges, start, stop)
             turns[entity] = min(turns[entity], seen[relation_id])
             seen[relation_id] += 1
             has_loops[relation_id] |= leads_to(edges, start, end, entity) >= 0
@@ -196,7 +194,7 @@ def _take_turns(edges: Edges, turns: Ids, seen: Ids, has_loops: Ids) -> None:
 def _supports(
     reached: ReachedEntities, row: Ids, units: Features, first_link: Ids, next_link: Ids, counters: Ids, found: Ids
 ) -> tuple[int, bool]:
-    """Fills `found` with keys and their supports from this anchor. Returns how many, and whether all had room.
+    """Fills `found` with keys and their supports from this anchor. Returns how many, and whether that is all.
 
     units: what each edge of its row adds.
     """
@@ -212,11 +210,8 @@ def _supports(
         for entry in range(reached.starts[body], reached.starts[body + 1]):
             edge = first_link[reached.slots[entry]]
             while edge >= 0:
-                relation_id, added, edge = (
-                    row[edge] >> 32,
-                    int(units[edge] * reached.relative_weights[entry]),
-                    next_link[edge],
-                )
+                relation_id, added = relation_of(row[edge]), int(units[edge] * reached.relative_weights[entry])
+                edge = next_link[edge]
                 if added and code != relation_id + 1:  # A relation is no rule for itself.
                     if not counters[relation_id]:
                         found[0, count] = code * base + relation_id
@@ -230,7 +225,7 @@ def _supports(
 
 @kernel
 def _add_pairs(reached: ReachedEntities, keys: Ids, answered: Features, unit: int, pairs: Ids) -> None:
-    """answered: [relation ids], the share of the anchor's heaviest answer, or 0 without one."""
+    """answered: [relation ids], the relative weight of the anchor's heaviest answer, or 0 without one."""
     base = len(answered) + 1
     for body in range(1, len(reached.codes)):
         lowest, ends = reached.codes[body] * base, 0.0

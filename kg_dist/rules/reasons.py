@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kg_dist.graph.keys import end_of, is_mirrored, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import find
 from kg_dist.rules.applied import AppliedRules
@@ -41,7 +42,7 @@ def body_of(applied: AppliedRules, rule: int) -> list[Step]:
 
 
 def find_reasons(applied: AppliedRules, walker: Walker, head: int, relation: int, tail: int, k: int) -> list[Reason]:
-    """The best `k`, by their rule's confidence times their share, then the shorter, and those that pass fewer hubs.
+    """The best `k`, by their rule's confidence times their relative weight, then the shorter, then by fewer hubs.
 
     No path returns to an entity, and a relation is no rule for itself, so none of them uses the triple.
     """
@@ -64,7 +65,7 @@ def _best(
     applied: AppliedRules, span: slice, paths: Paths, bodies: Ids, end: int, k: int, from_tail: bool
 ) -> list[Reason]:
     """bodies: of the paths, as read from the head."""
-    arrived = 1 + np.flatnonzero((paths.keys[1 : paths.starts[-1]] & (2**32 - 1)) >> 1 == end)
+    arrived = 1 + np.flatnonzero(end_of(paths.keys[1 : paths.starts[-1]]) == end)
     codes = bodies[paths.starts.searchsorted(arrived, side="right") - 1]
     places, is_rule = find(applied.rules.bodies[span], codes)
     is_rule &= codes >= applied.shortest_code
@@ -80,7 +81,10 @@ def _traced(applied: AppliedRules, paths: Paths, path: int, rule: int, from_tail
     while path >= 0:
         keys.append(int(paths.keys[path]))
         path = paths.parents[path]
-    entities = [(key & (2**32 - 1)) >> 1 for key in keys]
-    steps = [Step((key >> 32) % count, ((key >> 32) >= count or bool(key & 1)) != from_tail) for key in keys[:-1]]
+    entities = [end_of(key) for key in keys]
+    steps = [
+        Step(relation_of(key) % count, (relation_of(key) >= count or is_mirrored(key)) != from_tail)
+        for key in keys[:-1]
+    ]
     direction = 1 if from_tail else -1
     return Reason(rule, tuple(entities[::direction]), tuple(steps[::direction]), relative_weight)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kg_dist.graph.keys import first_key, low_of, pair_key
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import find
 from kg_dist.rules.bodies import with_prefixes
@@ -15,7 +16,7 @@ from kg_dist.rules.kernels import Floats
 
 UNSEEN_PAIRS = 5
 """Added to the pairs that a body reaches, so that two hits out of two do not make a certain rule."""
-_MOST_KEPT_FITS = 2**24
+_MOST_KEPT_COMPATIBILITIES = 2**24
 
 
 class RulesOfRelation(NamedTuple):
@@ -23,8 +24,8 @@ class RulesOfRelation(NamedTuple):
     """Sorted, with their prefixes."""
     confidences: Floats
     """[bodies, 2]: over the anchors that have an answer, and over all. 0 for a prefix that is no rule itself."""
-    fits: Floats
-    """[relation ids]: the share of the entities with an edge of that id that are also answers of this relation id."""
+    type_compatibilities: Floats
+    """[relation ids]: the fraction of the entities with an edge of that id that are answers of this relation id."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Rules:
     """The pairs that the body reaches from anchors that have some answer."""
     all_pairs: Ids
     cooccurrences: Ids
-    """[2, n]: the sorted keys `r << 32 | s`, and how many sampled entities have edges of both relation ids."""
+    """[2, n]: the sorted `pair_key`s of two relation ids, and how many sampled entities have edges of both."""
     has_loops: Ids
     """[relation ids]: 1 if a training triple links an entity to itself."""
     anchor_counts: Ids
@@ -72,7 +73,7 @@ class Rules:
 
     def of_relation(self, relation_id: int, inverses: Ids) -> RulesOfRelation:
         if (found := self._by_relation.get(relation_id)) is None:
-            if len(self._by_relation) * len(inverses) > _MOST_KEPT_FITS:
+            if len(self._by_relation) * len(inverses) > _MOST_KEPT_COMPATIBILITIES:
                 self._by_relation.clear()
             span = self.span(relation_id)
             bodies = with_prefixes(self.bodies[span], len(inverses) + 1)
@@ -80,15 +81,15 @@ class Rules:
             confidences[bodies.searchsorted(self.bodies[span])] = np.column_stack(
                 [self.confidences(span), self.supports[span] / (UNSEEN_PAIRS * self.unit[0] + self.all_pairs[span])]
             )
-            fits = self.fits(int(inverses[relation_id]))
-            found = self._by_relation[relation_id] = RulesOfRelation(bodies, confidences, fits)
+            compatibilities = self.type_compatibilities(int(inverses[relation_id]))
+            found = self._by_relation[relation_id] = RulesOfRelation(bodies, confidences, compatibilities)
         return found
 
-    def fits(self, relation_id: int) -> Floats:
-        """[relation ids]: the share of the entities with an edge of that id that have one of this id too."""
-        (keys, counts), fits = self.cooccurrences, np.zeros(len(self.has_loops))
-        row = slice(*keys.searchsorted([relation_id << 32, (relation_id + 1) << 32]))
-        others = keys[row] & (2**32 - 1)
-        fits[others] = counts[row] / (UNSEEN_PAIRS + counts[find(keys, others << 32 | others)[0]])
-        fits[relation_id] = 1
-        return fits
+    def type_compatibilities(self, relation_id: int) -> Floats:
+        """[relation ids]: the fraction of the entities with an edge of that id that have one of this id too."""
+        (keys, counts), compatibilities = self.cooccurrences, np.zeros(len(self.has_loops))
+        row = slice(*keys.searchsorted([first_key(relation_id), first_key(relation_id + 1)]))
+        others = low_of(keys[row])
+        compatibilities[others] = counts[row] / (UNSEEN_PAIRS + counts[find(keys, pair_key(others, others))[0]])
+        compatibilities[relation_id] = 1
+        return compatibilities

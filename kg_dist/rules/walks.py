@@ -1,16 +1,17 @@
 """The paths from one entity, within a budget, and the entities that each body reaches.
 
-A path never visits an entity twice. Its weight is the chance that a random walk along its body takes it: the product
-of 1 / (the entity's edges under that relation id) over its steps. Paths are extended a step at a time. When the paths
-of some length would exceed the budget, the heaviest are kept, so it is the paths through hubs that go.
+A path never visits an entity twice. Its weight is the probability that a random walk along its body takes it: the
+product of 1 / (the entity's edges under that relation id) over its steps. Paths are extended a step at a time. When the
+paths of some length would exceed the budget, the heaviest are kept, so it is the paths through hubs that go.
 
-Where triples have weights, a path's share is the product of its edges' shares. It scales the path's weight afterwards.
+Where triples have weights, a path's relative weight is the product of its edges'. It scales its weight afterwards.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from kg_dist.graph.keys import edge_key, end_of, relation_of, unmirrored
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.bodies import code_base
 from kg_dist.rules.graph import PathGraph
@@ -19,8 +20,8 @@ from kg_dist.rules.kernels import (
     Features,
     Floats,
     cell_of,
+    edge_range_end,
     emptied,
-    end_of,
     helper,
     kernel,
     key_at,
@@ -29,7 +30,6 @@ from kg_dist.rules.kernels import (
     new_table,
     position_in,
     row_of,
-    run_end,
 )
 
 _NO_BODIES = np.empty(0, np.int64)
@@ -80,7 +80,7 @@ class Walker:
         self.graph, self.length, self._base = graph, length, code_base(graph.inverses)
         size = length * budget + 2
         self._paths = Paths(_ids(size), _ids(size), np.empty(size), _ids(size), _ids(size), np.empty(size))
-        self._runs, self._by_relation = np.empty((6, budget + 1), np.int64), np.full((2, self._base), -1)
+        self._edge_ranges, self._by_relation = np.empty((6, budget + 1), np.int64), np.full((2, self._base), -1)
         self._totals = _ids(_WEIGHT_CLASSES)
         most = min(size, graph.entity_count)
         self._reached = ReachedEntities(
@@ -97,7 +97,7 @@ class Walker:
         target: an entity at which paths stop, and at which those of the full length must end.
         """
         limits = self.length, self.length if free_length is None else free_length, target
-        buffers = self._paths, self._runs, self._by_relation, self._totals
+        buffers = self._paths, self._edge_ranges, self._by_relation, self._totals
         count, is_whole = _walk(self.graph.edges, anchor, bodies, *limits, *buffers)
         keys, parents, weights, codes, starts, relative_weights = self._paths
         if self.graph.relative_weights is None:
@@ -172,20 +172,21 @@ def _walk(
     free_length: int,
     target: int,
     paths: Paths,
-    runs: Ids,
+    edge_ranges: Ids,
     by_relation: Ids,
     totals: Ids,
 ) -> tuple[int, bool]:
     """Returns the number of bodies, and whether the budget sufficed."""
-    classes, allowances, run_paths, run_starts, run_sizes, taken = runs[0], runs[1], runs[2], runs[3], runs[4], runs[5]
-    budget, base, is_whole = runs.shape[1] - 1, by_relation.shape[1], True
-    paths.keys[0], paths.parents[0], paths.weights[0] = anchor << 1, -1, 1.0
+    classes, allowances, taken = edge_ranges[0], edge_ranges[1], edge_ranges[2]
+    range_paths, range_starts, range_sizes = edge_ranges[3], edge_ranges[4], edge_ranges[5]
+    budget, base, is_whole = edge_ranges.shape[1] - 1, by_relation.shape[1], True
+    paths.keys[0], paths.parents[0], paths.weights[0] = edge_key(0, anchor, False), -1, 1.0
     paths.codes[0], paths.starts[0], paths.starts[1] = 0, 0, 1
     first_body, body_count = 0, 1
     for depth in range(1, length + 1):
         is_free, first_path, level_end = depth <= free_length, paths.starts[first_body], body_count
 
-        # Looking at an entity's runs is work too, so it has a budget of its own.
+        # Looking at an entity's edge ranges is work too, so it has a budget of its own.
         for body in range(first_body, level_end):
             child = lower_bound(bodies, 0, len(bodies), paths.codes[body] * base + 1)
             goes_on = is_free or (child < len(bodies) and bodies[child] // base == paths.codes[body])
@@ -196,7 +197,7 @@ def _walk(
                 allowances[path - first_path] = min(stop - start, base - 1)
         is_whole &= _ration(classes, allowances, paths.starts[level_end] - first_path, budget, totals)
 
-        run_count = 0
+        range_count = 0
         for body in range(first_body, level_end):
             code = paths.codes[body] * base + 1
             low = lower_bound(bodies, 0, len(bodies), code)
@@ -205,48 +206,43 @@ def _walk(
                 allowance = allowances[path - first_path]
                 start, stop = row_of(edges, end_of(paths.keys[path])) if allowance else (0, 0)
                 while start < stop and allowance:
-                    end, allowance = run_end(edges, start, stop), allowance - 1
-                    first, size = start, end - start
-                    if not is_free and position_in(bodies, low, high, code + (key_at(edges, start) >> 32)) < 0:
+                    end, allowance = edge_range_end(edges, start, stop), allowance - 1
+                    relation_id, first, size = relation_of(key_at(edges, start)), start, end - start
+                    if not is_free and position_in(bodies, low, high, code + relation_id) < 0:
                         size = 0
                     elif depth == length and target >= 0:
                         first = leads_to(edges, start, end, target)
                         size = int(first >= 0)
                     if size:
-                        run_paths[run_count], run_starts[run_count], taken[run_count] = path, first, size
-                        run_sizes[run_count] = end - start
-                        run_count += 1
+                        range_paths[range_count], range_starts[range_count], taken[range_count] = path, first, size
+                        range_sizes[range_count] = end - start
+                        range_count += 1
                     start = end
-        for run in range(run_count):
-            classes[run] = _weight_class(paths.weights[run_paths[run]] / run_sizes[run])
-        is_whole &= _ration(classes, taken, run_count, budget, totals)
+        for at in range(range_count):
+            classes[at] = _weight_class(paths.weights[range_paths[at]] / range_sizes[at])
+        is_whole &= _ration(classes, taken, range_count, budget, totals)
 
-        # Each body's runs are chained by relation id, in the order found, so that a new body's paths stand together.
-        run, count, next_run, first_run, last_run = (
-            0,
-            paths.starts[level_end],
-            allowances,
-            by_relation[0],
-            by_relation[1],
-        )
+        # A body's edge ranges are chained by relation id, in the order found, so a new body's paths stand together.
+        at, count = 0, paths.starts[level_end]
+        next_range, first_range, last_range = allowances, by_relation[0], by_relation[1]
         for body in range(first_body, level_end):
-            own_first = run
-            while run < run_count and run_paths[run] < paths.starts[body + 1]:
-                relation_id, next_run[run] = key_at(edges, run_starts[run]) >> 32, -1
-                if first_run[relation_id] < 0:
-                    first_run[relation_id] = run
+            own_first = at
+            while at < range_count and range_paths[at] < paths.starts[body + 1]:
+                relation_id, next_range[at] = relation_of(key_at(edges, range_starts[at])), -1
+                if first_range[relation_id] < 0:
+                    first_range[relation_id] = at
                 else:
-                    next_run[last_run[relation_id]] = run
-                last_run[relation_id] = run
-                run += 1
-            for opening in range(own_first, run):
-                relation_id = key_at(edges, run_starts[opening]) >> 32
-                chained, first_run[relation_id] = first_run[relation_id], -1
+                    next_range[last_range[relation_id]] = at
+                last_range[relation_id] = at
+                at += 1
+            for opening in range(own_first, at):
+                relation_id = relation_of(key_at(edges, range_starts[opening]))
+                chained, first_range[relation_id] = first_range[relation_id], -1
                 while chained >= 0:
-                    parent, first = run_paths[chained], run_starts[chained]
-                    weight = paths.weights[parent] / run_sizes[chained]
+                    parent, first = range_paths[chained], range_starts[chained]
+                    weight = paths.weights[parent] / range_sizes[chained]
                     count = _extend(edges, first, first + taken[chained], paths, parent, weight, count)
-                    chained = next_run[chained]
+                    chained = next_range[chained]
                 if count > paths.starts[body_count]:
                     paths.codes[body_count] = paths.codes[body] * base + 1 + relation_id
                     body_count += 1
@@ -257,18 +253,18 @@ def _walk(
 
 @kernel
 def _scale_by_relative_weights(edges: Edges, relative_weights: Features, paths: Paths, count: int) -> None:
-    """An edge that was added after training has a share of 1."""
+    """An edge that was added after training has a relative weight of 1."""
     paths.relative_weights[0], edge, stop = 1.0, 0, 0
     for path in range(1, count):
-        parent, wanted = paths.parents[path], paths.keys[path] >> 1
+        parent, wanted = paths.parents[path], unmirrored(paths.keys[path])
         # A path usually takes the edge after that of the one before it.
         edge += 1
-        if parent != paths.parents[path - 1] or edge >= stop or edges.keys[edge] >> 1 != wanted:
+        if parent != paths.parents[path - 1] or edge >= stop or unmirrored(edges.keys[edge]) != wanted:
             owner, edge, stop = end_of(paths.keys[parent]), 0, 0
             if owner + 1 < len(edges.offsets):
                 stop = edges.offsets[owner + 1]
-                edge = lower_bound(edges.keys, edges.offsets[owner], stop, wanted << 1)
-        is_stored = edge < stop and edges.keys[edge] >> 1 == wanted
+                edge = lower_bound(edges.keys, edges.offsets[owner], stop, wanted)
+        is_stored = edge < stop and unmirrored(edges.keys[edge]) == wanted
         paths.relative_weights[path] = paths.relative_weights[parent] * (relative_weights[edge] if is_stored else 1.0)
         paths.weights[path] *= paths.relative_weights[path]
 
@@ -287,18 +283,12 @@ def _group_by_end(paths: Paths, reached: ReachedEntities, latest: Ids) -> tuple[
                 entities += 1
             slot = reached.table[cell]
             if latest[slot] < reached.starts[body]:
-                latest[slot], reached.slots[entries], reached.counts[entries], reached.weights[entries] = (
-                    entries,
-                    slot,
-                    0,
-                    0,
-                )
-                reached.relative_weights[entries] = 0
+                latest[slot], reached.slots[entries] = entries, slot
+                reached.counts[entries], reached.weights[entries], reached.relative_weights[entries] = 0, 0, 0
                 entries += 1
-            reached.counts[latest[slot]] += 1
-            reached.relative_weights[latest[slot]] = max(
-                reached.relative_weights[latest[slot]], paths.relative_weights[path]
-            )
-            reached.weights[latest[slot]] += paths.weights[path]
+            entry = latest[slot]
+            reached.counts[entry] += 1
+            reached.relative_weights[entry] = max(reached.relative_weights[entry], paths.relative_weights[path])
+            reached.weights[entry] += paths.weights[path]
         reached.starts[body + 1] = entries
     return entities, mask

@@ -6,11 +6,11 @@ from itertools import groupby
 
 import numpy as np
 
-from kg_dist.rules import neighbour_evidence as limits
+from kg_dist.ranking.features import neighbours as limits
 from kg_dist.rules.graph import PathGraph
 
 RELATIONS = 3
-SAMPLES = limits.Samples(peers=8, answers=6, constant_edges=12, per_run=1)
+SAMPLES = limits.Samples(peers=8, answers=6, constant_edges=12, per_relation=1)
 INVERSES = [3, 4, 2, 0, 1, 2]
 """Relation 2 is symmetric."""
 
@@ -32,17 +32,17 @@ def both_graphs(triples, entities=14):
     return plain, PathGraph.of_triples(triples, entities, np.array(INVERSES))
 
 
-def runs(graph, entity):
+def edge_ranges(graph, entity):
     return [(relation, [end for _, end in run]) for relation, run in groupby(graph[entity], lambda edge: edge[0])]
 
 
 def answers(graph, entity, relation):
-    return dict(runs(graph, entity)).get(relation, [])
+    return dict(edge_ranges(graph, entity)).get(relation, [])
 
 
 def all_paths(graph, entities, length, body=(), weight=1.0):
     """Every (body, entities, weight), by depth-first search and without a budget."""
-    for relation, ends in runs(graph, entities[-1]) if len(body) < length else ():
+    for relation, ends in edge_ranges(graph, entities[-1]) if len(body) < length else ():
         for end in set(ends) - set(entities):
             longer = (*body, relation), (*entities, end), weight / len(ends)
             yield longer
@@ -67,7 +67,7 @@ def walk(graph, anchor, length, budget):
         steps = [
             ((*body, relation), entities, weight / len(ends), ends)
             for (body, entities, weight), allowance in opened
-            for relation, ends in runs(graph, entities[-1])[:allowance]
+            for relation, ends in edge_ranges(graph, entities[-1])[:allowance]
         ]
         by_body = defaultdict(list)
         taken = rationed([step[2] for step in steps], [len(step[3]) for step in steps], budget)
@@ -119,12 +119,14 @@ def path_evidence(graph, rules, anchor, relation, candidate, length):
 def fit(graph, entity, relation):
     """How well it suits as an anchor of that relation id."""
     having = {each: {e for e in range(len(graph)) if answers(graph, e, each)} for each in set(INVERSES)}
-    relative_weights = (len(having[own] & having[relation]) / (5 + len(having[own])) for own, _ in runs(graph, entity))
+    relative_weights = (
+        len(having[own] & having[relation]) / (5 + len(having[own])) for own, _ in edge_ranges(graph, entity)
+    )
     return 1 if entity in having[relation] else max(relative_weights, default=0)
 
 
 def constant_edges(graph, entity):
-    listed = [(relation, end) for relation, ends in runs(graph, entity) for end in ends[: SAMPLES.per_run]]
+    listed = [(relation, end) for relation, ends in edge_ranges(graph, entity) for end in ends[: SAMPLES.per_relation]]
     return listed[: SAMPLES.constant_edges]
 
 

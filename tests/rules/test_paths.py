@@ -4,10 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 import plain
+import polars as pl
 import pytest
 import torch
 from helpers import clustered_triples
 
+import kg_dist
 from kg_dist.config.schema import RulesOptions
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
@@ -20,6 +22,7 @@ from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reasons import find_reasons
 from kg_dist.rules.walks import Walker
 from kg_dist.store.checksums import CheckedFiles, checksum_of_file
+from kg_dist.store.graph import PreparedGraph
 
 BASE = len(plain.INVERSES) + 1
 
@@ -74,6 +77,34 @@ def test_the_mapped_graph_has_the_training_triples_and_a_cut_file_is_refused(pre
     (tmp_path / FILES[1]).write_bytes((tmp_path / FILES[1]).read_bytes()[:200])
     with pytest.raises(UserError, match="damaged"):
         PathGraph.mapped(files, graph)
+
+
+def test_a_graph_of_all_splits_counts_held_out_triples_without_a_weight_in_full(tmp_path):
+    splits = {
+        "train": [("a", "r", "b", 1.0), ("b", "r", "c", 3.0), ("c", "r", "d", 2.0)],
+        "valid": [("a", "r", "c", 0.5), ("a", "r", "d", 0.0)],
+        "test": [("b", "r", "d", 0.0)],
+    }
+    (tmp_path / "in").mkdir()
+    for split, triples in splits.items():
+        pl.DataFrame(triples, ["head", "relation", "tail", "w"], orient="row").write_parquet(
+            tmp_path / "in" / f"{split}.parquet"
+        )
+    kg_dist.prepare(tmp_path / "in", out=tmp_path / "graph", options={"input.weight": "w"})
+    graph = PreparedGraph(tmp_path / "graph")
+    labels = [label for part in graph.entity_parts() for label in part["label"].to_pylist()]
+
+    def weights(*splits):
+        paths = PathGraph.built(graph, splits)
+        edges = (
+            (e, *edge)
+            for e, row in enumerate(rows(paths))
+            for edge in zip(row, paths.row_relative_weights(e), strict=True)
+        )
+        return {labels[e] + labels[end]: weight for e, (relation_id, end), weight in edges if relation_id == 0}
+
+    assert weights("train") == {"ab": 0.5, "bc": 1, "cd": 1}
+    assert weights(*splits) == weights("train") | {"ac": 0.25, "ad": 1, "bd": 1}
 
 
 @pytest.mark.parametrize("budget", [3, 16, 70, 10_000])

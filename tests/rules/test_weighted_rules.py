@@ -23,12 +23,12 @@ def model(weights, tmp_path_factory):
     return kg_dist.load(kg_dist.run(rows, out=tmp_path_factory.mktemp("run"), options=OPTIONS))
 
 
-def shares_of(weights):
+def relative_weights_of(weights):
     return {row: min(1, weight / np.mean(list(weights.values()))) for row, weight in weights.items()}
 
 
-def test_a_pair_counts_by_the_share_of_its_best_path(weights, model):
-    relative_weights, edges = shares_of(weights), defaultdict(list)
+def test_a_pair_counts_by_the_relative_weight_of_its_best_path(weights, model):
+    relative_weights, edges = relative_weights_of(weights), defaultdict(list)
     for (head, relation, tail), relative_weight in relative_weights.items():
         edges[head, relation, False].append((tail, relative_weight))
         edges[tail, relation, True].append((head, relative_weight))
@@ -55,7 +55,7 @@ def test_a_pair_counts_by_the_share_of_its_best_path(weights, model):
 
 def test_paths_through_light_triples_come_later_and_added_ones_count_in_full(weights, model):
     added = [("Person::0", "knows", "Person::new"), ("Person::new", "knows", "Person::10")]
-    relative_weights, grown = shares_of(weights) | dict.fromkeys(added, 1), model.with_links(added)
+    relative_weights, grown = relative_weights_of(weights) | dict.fromkeys(added, 1), model.with_links(added)
     for tail in ("Person::10", "Person::20", "Person::30"):
         paths = grown.paths(head="Person::0", relation="knows", tail=tail, k=50).select("confidence", "facts").rows()
         strengths = [

@@ -21,7 +21,7 @@ from kg_dist.graph.scope import chosen_relations
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.probability.gaps import MISSING_FRACTION, gaps_of, likeliest_gaps
-from kg_dist.ranking.features.rule_features import log_fit
+from kg_dist.ranking.features.rule_features import log_expected_answers
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.rules.kernels import Floats
 from kg_dist.store.graph import Triples
@@ -104,7 +104,7 @@ def _best_answers(model: LoadedModel, queries: Queries) -> tuple[Queries, Floats
     missing = np.log(gaps_of(stage.rule_features, queries).missing)
     for shortlists in stage.shortlists(queries):
         (logits,) = stage.logits(queries, shortlists, by_member=False)
-        probabilities = shortlists.listed_scores(logits) - shortlists.fits[:, None]
+        probabilities = shortlists.listed_scores(logits) - shortlists.anchor_terms[:, None]
         columns = np.argsort(-logits, axis=1, kind="stable")[:, :_ANSWERS_PER_QUERY]
         these, places = np.take_along_axis(shortlists.is_listed, columns, axis=1).nonzero()
         rows.append(these + shortlists.span.start)
@@ -117,7 +117,7 @@ def _log_probabilities(model: LoadedModel, queries: Queries) -> Floats:
     """That each answer is the one which its query lacks, by a re-ranker that was fitted without that triple."""
     stage = model.stage_with_rules
     _, answers, fits = gaps_of(stage.rule_features, queries)
-    return Predictor(stage.first, stage).held_out().score_answers(queries) - log_fit(fits, answers)
+    return Predictor(stage.first, stage).held_out().score_answers(queries) - log_expected_answers(fits, answers)
 
 
 def _features(log_probabilities: Floats, missing: Floats, answers: Floats, fits: Floats) -> Floats:

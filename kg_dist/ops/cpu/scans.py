@@ -17,14 +17,13 @@ from kg_dist.ops.cpu.compiling import Floats, Ids, exp, helper, scratch
 from kg_dist.ops.cpu.lanes import fma, if_less, item, like, load_like, store, where_less
 
 _CANDIDATES_AT_ONCE = 16 * ROWS
-_LOW_BITS = 2**32 - 1
 _pass = compiled(error_model="numpy", nogil=True)
 
 
 class Lists(NamedTuple):
-    """Some entities for each query, from a range of the `entries`, which rise in their low 32 bits."""
+    """Some entities for each query, from a range of `entities` in which they rise."""
 
-    entries: Ids
+    entities: Ids
     cursors: Ids
     """[kinds, queries]: the first entry that the pass has not reached. The pass moves it on."""
     stops: Ids
@@ -59,13 +58,10 @@ def _score(queries: Floats, at: int, vectors: Floats, first: int, count: int, sp
 def _next_below(lists: Lists, kind: int, query: int, stop: int) -> int:
     """The query's next entity if it is below `stop`, or else -1."""
     cursor = item(lists.cursors, kind * lists.cursors.shape[1] + query)
-    if (
-        cursor == item(lists.stops, kind * lists.cursors.shape[1] + query)
-        or item(lists.entries, cursor) & _LOW_BITS >= stop
-    ):
+    if cursor == item(lists.stops, kind * lists.cursors.shape[1] + query) or item(lists.entities, cursor) >= stop:
         return -1
     lists.cursors[kind, query] = cursor + 1
-    return item(lists.entries, cursor) & _LOW_BITS
+    return item(lists.entities, cursor)
 
 
 @_pass

@@ -1,8 +1,8 @@
 """What the edges of an anchor and a candidate say about them, apart from the paths between the two.
 
-An entity's edge to a constant, such as `language: French`, is an attribute. A rule with a constant says that entities
-with some attribute have some answer. There are too many to store, so their confidences are counted for each query, in
-samples of bounded size: the first edges of a run, which are in random order.
+A constant edge is an edge together with its end, such as `language: French`. A rule with a constant says that entities
+with some constant edge have some answer. There are too many to store, so their confidences are counted for each query,
+in samples of bounded size: the first edges of an edge range, which are in random order.
 """
 
 import math
@@ -10,43 +10,45 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kg_dist.graph.keys import end_of, relation_of, unmirrored
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.kernels import (
     Edges,
     Features,
     Floats,
     cell_of,
+    edge_range_end,
+    edge_range_of,
     emptied,
-    end_of,
     helper,
     kernel,
     key_at,
     new_table,
     row_of,
-    run_end,
-    run_of,
 )
 
 NEIGHBOUR_FEATURES = (
-    "anchor's degree", "anchor's answers", "anchor's fit", "degree", "anchors", "fit", "is the anchor",
-    "anchor's best attribute", "anchor's second attribute", "anchor's attributes", "anchor's mean attribute",
-    "best attribute", "second attribute", "attributes", "mean attribute",
+    "anchor's degree", "anchor's answers", "anchor's type compatibility",
+    "degree", "anchors", "type compatibility", "is the anchor",
+    "anchor's best constant edge", "anchor's second constant edge",
+    "anchor's constant edges", "anchor's mea constant edge",
+    "best constant edge", "second constant edge", "constant edges", "mea constant edge",
 )  # fmt: skip
 _BY_ANCHOR, _BY_CANDIDATE = 7, 11
-MOST_RUNS, UNSEEN_PEERS = 64, 3
+MOST_EDGE_RANGES, UNSEEN_PEERS = 64, 3
 
 
 class Samples(NamedTuple):
     """The most that are looked at."""
 
     peers: int
-    """Of the entities that share an attribute."""
+    """Of the entities that share a constant edge."""
     answers: int
     """Of one entity."""
     constant_edges: int
     """Of one entity."""
-    per_run: int
-    """Of those attributes, under one relation id."""
+    per_relation: int
+    """Of those constant edges, under one relation id."""
 
     @classmethod
     def for_peers(cls, peers: int) -> "Samples":
@@ -70,37 +72,41 @@ class Scratch(NamedTuple):
 
 
 @helper
-def _fit(edges: Edges, entity: int, fits: Floats, relation_id: int) -> float:
-    """The highest of `fits` over its relation ids. 1 if it has an edge of that one."""
-    start, stop = run_of(edges, entity, relation_id)
+def _type_compatibility(edges: Edges, entity: int, compatibilities: Floats, relation_id: int) -> float:
+    """The highest of `compatibilities` over its relation ids. 1 if it has an edge of that one."""
+    start, stop = edge_range_of(edges, entity, relation_id)
     if start < stop:
         return 1.0
     (start, stop), best = row_of(edges, entity), 0.0
-    for _ in range(MOST_RUNS):
+    for _ in range(MOST_EDGE_RANGES):
         if start == stop:
             break
-        best, start = max(best, fits[key_at(edges, start) >> 32]), run_end(edges, start, stop)
+        other: int = relation_of(key_at(edges, start))
+        best, start = max(best, compatibilities[other]), edge_range_end(edges, start, stop)
     return best
 
 
 @kernel
-def type_features(edges: Edges, entities: Ids, fits: Floats, relation_id: int, found: Floats) -> None:
-    """found: [2, entities], each one's fit as an anchor of that relation id, and its number of answers."""
+def type_features(edges: Edges, entities: Ids, compatibilities: Floats, relation_id: int, found: Floats) -> None:
+    """found: [2, entities], each one's type compatibility as an anchor of that relation id, and its answer count."""
     for at in range(len(entities)):
-        start, stop = run_of(edges, entities[at], relation_id)
-        found[0, at], found[1, at] = _fit(edges, entities[at], fits, relation_id), stop - start
+        start, stop = edge_range_of(edges, entities[at], relation_id)
+        found[0, at], found[1, at] = (
+            _type_compatibility(edges, entities[at], compatibilities, relation_id),
+            stop - start,
+        )
 
 
 @kernel
-def _list_constant_edges(edges: Edges, entity: int, per_run: int, constant_edges: Ids) -> int:
+def _list_constant_edges(edges: Edges, entity: int, per_relation: int, constant_edges: Ids) -> int:
     """The keys of its first edges under each relation id. Returns how many."""
     (start, stop), count = row_of(edges, entity), 0
-    for _ in range(MOST_RUNS):
+    for _ in range(MOST_EDGE_RANGES):
         if start == stop:
             break
-        end = run_end(edges, start, stop)
-        for edge in range(start, min(end, start + per_run, start + len(constant_edges) - count)):
-            constant_edges[count] = key_at(edges, edge) >> 1 << 1
+        end = edge_range_end(edges, start, stop)
+        for edge in range(start, min(end, start + per_relation, start + len(constant_edges) - count)):
+            constant_edges[count] = unmirrored(key_at(edges, edge))
             count += 1
         if count == len(constant_edges):
             break
@@ -122,36 +128,37 @@ def add_neighbour_features(
     inverses: Ids,
     anchor: int,
     relation_id: int,
-    anchor_fit: float,
-    fits: Floats,
+    anchor_compatibility: float,
+    compatibilities: Floats,
     candidates: Ids,
     samples: Samples,
     scratch: Scratch,
     features: Features,
     first: int,
 ) -> None:
-    """candidates: [n], or -1 for none. features: [n, columns], whose NEIGHBOUR_FEATURES begins at `first`."""
+    """candidates: [n], or -1 for none. features: [n, columns], whose NEIGHBOUR_FEATURES begin at `first`."""
     table, values, counts, sizes, constant_edges = scratch
-    (start, stop), (first_answer, answers_end) = row_of(edges, anchor), run_of(edges, anchor, relation_id)
+    (start, stop), (first_answer, answers_end) = row_of(edges, anchor), edge_range_of(edges, anchor, relation_id)
     mask = emptied(table, len(candidates))
     for row in range(len(candidates)):
         candidate, counts[row] = candidates[row], 0
         if candidate >= 0:
             table[cell_of(table, mask, candidates, candidate)] = row
-            own, anchors = row_of(edges, candidate), run_of(edges, candidate, inverses[relation_id])
+            own, anchors = row_of(edges, candidate), edge_range_of(edges, candidate, inverses[relation_id])
             features[row, first], features[row, first + 1] = stop - start, answers_end - first_answer
-            features[row, first + 2], features[row, first + 3] = anchor_fit, own[1] - own[0]
+            features[row, first + 2], features[row, first + 3] = anchor_compatibility, own[1] - own[0]
             features[row, first + 4] = anchors[1] - anchors[0]
-            features[row, first + 5] = _fit(edges, candidate, fits, inverses[relation_id])
+            features[row, first + 5] = _type_compatibility(edges, candidate, compatibilities, inverses[relation_id])
             features[row, first + 6] = candidate == anchor
 
-    # Of the other entities that share one of the anchor's attributes and have an answer, how many have this one?
-    constant_edge_count = _list_constant_edges(edges, anchor, samples.per_run, constant_edges)
+    # Of the other entities that share one of the anchor's constant edges and have an answer, how many have this one?
+    constant_edge_count = _list_constant_edges(edges, anchor, samples.per_relation, constant_edges)
     for constant_edge in constant_edges[:constant_edge_count]:
-        (start, stop), peers, touched = run_of(edges, end_of(constant_edge), inverses[constant_edge >> 32]), 0, 0
+        start, stop = edge_range_of(edges, end_of(constant_edge), inverses[relation_of(constant_edge)])
+        peers = touched = 0
         for edge in range(start, min(stop, start + samples.peers)):
             peer = end_of(key_at(edges, edge))
-            answer, end = run_of(edges, peer, relation_id) if peer != anchor else (0, 0)
+            answer, end = edge_range_of(edges, peer, relation_id) if peer != anchor else (0, 0)
             peers += answer < end
             for each in range(answer, min(end, answer + samples.answers)):
                 row = table[cell_of(table, mask, candidates, end_of(key_at(edges, each)))]
@@ -164,31 +171,30 @@ def add_neighbour_features(
             _note(features, row, first + _BY_ANCHOR, confidence)
             features[row, first + _BY_ANCHOR + 3] += confidence / constant_edge_count
 
-    # Of the entities that share one of the candidate's attributes, how many are answers already?
+    # Of the entities that share one of the candidate's constant edges, how many are answers already?
     sampled = min(answers_end - first_answer, samples.answers)
     if not sampled:
         return
     mask, distinct = emptied(table, sampled * samples.constant_edges), 0
     for edge in range(first_answer, first_answer + sampled):
-        for constant_edge in constant_edges[
-            : _list_constant_edges(edges, end_of(key_at(edges, edge)), samples.per_run, constant_edges)
-        ]:
+        listed = _list_constant_edges(edges, end_of(key_at(edges, edge)), samples.per_relation, constant_edges)
+        for constant_edge in constant_edges[:listed]:
             cell = cell_of(table, mask, values, constant_edge)
             if table[cell] < 0:
                 table[cell], values[distinct], counts[distinct], sizes[distinct] = distinct, constant_edge, 0, 0
                 distinct += 1
             counts[table[cell]] += 1
     for row in range(len(candidates)):
-        constant_edge_count = (
-            _list_constant_edges(edges, candidates[row], samples.per_run, constant_edges) if candidates[row] >= 0 else 0
-        )
+        if candidates[row] < 0:
+            continue
+        constant_edge_count = _list_constant_edges(edges, candidates[row], samples.per_relation, constant_edges)
         for constant_edge in constant_edges[:constant_edge_count]:
             at = table[cell_of(table, mask, values, constant_edge)]
             if at >= 0:
                 if not sizes[at]:
-                    start, stop = run_of(edges, end_of(constant_edge), inverses[constant_edge >> 32])
+                    start, stop = edge_range_of(edges, end_of(constant_edge), inverses[relation_of(constant_edge)])
                     sizes[at] = stop - start
-                # The one that was seen is not scaled up from the sample: most attributes are seen just once.
+                # The one that was seen is not scaled up from the sample: most constant edges are seen just once.
                 hits = 1 + (counts[at] - 1) * (answers_end - first_answer) / sampled
                 confidence = min(hits, sizes[at]) / (sizes[at] + UNSEEN_PEERS)
                 _note(features, row, first + _BY_CANDIDATE, confidence)

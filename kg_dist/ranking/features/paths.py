@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph.keys import end_of, low_of
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.kernels import (
     Edges,
     Features,
     Floats,
     cell_of,
-    end_of,
+    edge_range_of,
     kernel,
     key_at,
     leads_to,
     position_in,
-    run_of,
 )
 from kg_dist.rules.table import RulesOfRelation
 from kg_dist.rules.walks import ReachedEntities
@@ -76,7 +76,7 @@ def _strengths(
                     )
     for slot in range(len(best)):
         found.values[slot] = best[slot, 0] + 1e-4 * best[slot, 1] + 1e-8 * best[slot, 2]
-    start, stop = run_of(edges, anchor, relation_id)
+    start, stop = edge_range_of(edges, anchor, relation_id)
     if stop - start <= len(best):
         for edge in range(start, stop):
             slot = reached.table[
@@ -143,7 +143,7 @@ def _path_features(
             rows[slot] = row
             for place in range(3):
                 features[row, place] = found.best[slot, place]
-    base = len(rules.fits) + 1
+    base = len(rules.type_compatibilities) + 1
     for body in range(1, len(reached.codes)):
         code, rule, length = reached.codes[body], found.rules[body], 0
         if code < shortest:
@@ -180,7 +180,7 @@ def rank_by_rules(
 ) -> float:
     """The target's filtered rank by its strength alone. All that no rule reaches tie.
 
-    allowed: as for `propose`. known: entries whose low 32 bits are the answers to leave out, with the target.
+    allowed: as for `propose`. known: entries of `KnownAnswers`, for the answers to leave out and the target.
     others: how many other candidates remain.
     """
     mask = len(reached.table) - 1
@@ -190,7 +190,7 @@ def rank_by_rules(
         if values[slot] >= own and (not len(allowed) or allowed[reached.entities[slot]]):
             higher, equal = higher + (values[slot] > own), equal + (values[slot] == own)
     for entry in known:
-        slot = reached.table[cell_of(reached.table, mask, reached.entities, entry & 0xFFFFFFFF)]
+        slot = reached.table[cell_of(reached.table, mask, reached.entities, low_of(entry))]
         if slot >= 0 and (not len(allowed) or allowed[reached.entities[slot]]):
             higher, equal = higher - (values[slot] > own), equal - (values[slot] == own)
     return 1 + higher + (equal if own else others - higher) / 2

@@ -26,15 +26,15 @@ GRAPH_FEATURES = (*PATH_FEATURES, *NEIGHBOUR_FEATURES)
 _FREE_LENGTH = 2
 _ALL = np.empty(0, dtype=bool)
 
-_LEAST_FIT = 1e-4
+_LEAST_TYPE_COMPATIBILITY = 1e-4
 
 Observer = Callable[[int, ReachedEntities, Floats], None]
 """Takes a query's position, what its paths reach, and the strength of each such entity's rules."""
 
 
-def log_fit(fits: Floats, answers: Floats) -> Floats:
+def log_expected_answers(compatibilities: Floats, answers: Floats) -> Floats:
     """Roughly, the logarithm of how many answers an entity should have under a relation id."""
-    return np.log(fits + _LEAST_FIT) + np.log1p(answers)
+    return np.log(compatibilities + _LEAST_TYPE_COMPATIBILITY) + np.log1p(answers)
 
 
 class CandidateFeatures(NamedTuple):
@@ -46,10 +46,12 @@ class CandidateFeatures(NamedTuple):
 
 class RuleFeatures(AppliedRules):
     def as_anchors(self, entities: Ids, relation_id: int) -> Floats:
-        """[2, entities]: how well each fits as an anchor of that relation id, from 0 to 1, and its known answers."""
+        """[2, entities]: each one's type compatibility as an anchor of that relation id, and its known answers."""
         inverses, found = self.graph.inverses, np.empty((2, len(entities)))
-        fits = self.rules.of_relation(int(inverses[relation_id]), inverses).fits
-        type_features(self.graph.edges, entities, fits, int(self.graph.as_walked(np.array(relation_id))), found)
+        compatibilities = self.rules.of_relation(int(inverses[relation_id]), inverses).type_compatibilities
+        type_features(
+            self.graph.edges, entities, compatibilities, int(self.graph.as_walked(np.array(relation_id))), found
+        )
         return found
 
     def features(
@@ -105,8 +107,8 @@ class RuleFeatures(AppliedRules):
                 candidates[listed:],
             )
             add_path_features(reached, strength, rules, shortest, candidates, values)
-            fit = self.as_anchors(np.array([anchor]), relation_id)[0, 0]
-            query = anchor, relation_id, fit, rules.fits
+            compatibility = self.as_anchors(np.array([anchor]), relation_id)[0, 0]
+            query = anchor, relation_id, compatibility, rules.type_compatibilities
             add_neighbour_features(edges, inverses, *query, candidates, samples, scratch, values, len(PATH_FEATURES))
             if observe:
                 observe(at, reached, strength.values)

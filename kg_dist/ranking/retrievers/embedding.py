@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.transfer import to_device
 from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.keys import pair_key
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.models.products import ProductScorer
@@ -105,7 +106,7 @@ class EmbeddingRanker:
         if self._on_gpu:
             return self._on_gpu.top_candidates(queries, k, known, preferred)
         numbers, k = np.arange(len(queries.anchors)), min(k, self.vectors.count)
-        left_out = [known, KnownAnswers(numbers << 32 | queries.anchors, numbers)]
+        left_out = [known, KnownAnswers(pair_key(numbers, queries.anchors), numbers)]
         kinds: list[Allowed] = [None] if preferred is None else [None, preferred]
         if self._takes_scan(queries):
             from kg_dist.ranking.retrievers.product_scans import top_candidates
@@ -217,19 +218,19 @@ class EmbeddingRanker:
         order, groups = self._by_projection(relation_ids, shape[0])
         sorting, asked = to_device((torch.from_numpy(order), torch.from_numpy(relation_ids[order])), ends.device)
         for candidates in self._candidates(shape[1]):
-            for projection_id, runs in groups.items():
+            for projection_id, spans in groups.items():
                 project = self.scorer.projection(projection_id)
                 projected = project(candidates.vectors)
-                for run in runs:
-                    these, compared = sorting[run], projected
-                    queries = self.scorer.queries(ends.index_select(0, anchors.index_select(0, these)), asked[run])
+                for span in spans:
+                    these, compared = sorting[span], projected
+                    queries = self.scorer.queries(ends.index_select(0, anchors.index_select(0, these)), asked[span])
                     if targets is not None:
                         # They join every block, so that they get the same arithmetic as the other candidates.
                         compared = torch.cat([project(ends[targets[these]]), projected])
-                    yield _Tile(order[run], candidates, self.scorer.compare_all(queries, compared).contiguous())
+                    yield _Tile(order[span], candidates, self.scorer.compare_all(queries, compared).contiguous())
 
     def _by_projection(self, relation_ids: Ids, most: int) -> tuple[Ids, dict[int, list[slice]]]:
-        """An order of the queries, and for each projection the runs in it, of at most so many, that use it."""
+        """An order of the queries, and for each projection the spans in it, of at most so many, that use it."""
         # By relation and then side, queries that project the candidates alike stand together.
         order, start = np.lexsort(np.divmod(relation_ids, self.scorer.relation_count)), 0
         groups: dict[int, list[slice]] = defaultdict(list)

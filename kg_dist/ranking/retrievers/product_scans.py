@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.keys import first_key, low_of, pair_key
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.models.scorer import Scorer
@@ -77,7 +78,7 @@ class _Scan:
         padded = np.arange(rounded_up(len(queries.anchors), PANEL)).clip(max=len(queries.anchors) - 1)
         self.groups: list[Ids] = np.split(padded, range(_QUERIES_AT_ONCE, len(padded), _QUERIES_AT_ONCE))
         """The positions of the queries. The last one fills its panel."""
-        self._entries = np.concatenate([np.empty(0, np.int64), *(each.entries for each in lists)])
+        self._entities = low_of(np.concatenate([np.empty(0, np.int64), *(each.entries for each in lists)]))
 
     def passes(self, on_progress: OnProgress) -> Iterator[tuple[int, Floats, Lists, int, Floats]]:
         """For each block of candidates and group of queries: its number, panels and lists, then the block's first id
@@ -97,7 +98,7 @@ class _Scan:
         cursors, stops = np.empty((2, len(self._lists), len(these)), np.int64)
         offset = 0
         for kind, (entries, lists) in enumerate(self._lists):
-            cursors[kind] = offset + entries.searchsorted((lists[these] << 32) + first)
-            stops[kind] = offset + entries.searchsorted((lists[these] + 1) << 32)
+            cursors[kind] = offset + entries.searchsorted(pair_key(lists[these], first))
+            stops[kind] = offset + entries.searchsorted(first_key(lists[these] + 1))
             offset += len(entries)
-        return Lists(self._entries, cursors, stops)
+        return Lists(self._entities, cursors, stops)

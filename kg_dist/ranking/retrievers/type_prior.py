@@ -1,4 +1,4 @@
-"""The first stage for entities that have no vectors: how well each fits the relation, whatever the anchor is.
+"""The first stage for entities that have no vectors: their type compatibility, whatever the anchor is.
 
 It takes the place of a scorer and its vectors, so that it is ranked by the same code. An entity's vector is its id, and
 a relation id projects that to its score.
@@ -15,7 +15,7 @@ from kg_dist.distributed.group import Group
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.models.scorer import Scorer, Scores
 from kg_dist.ops.catalogue import EAGER
-from kg_dist.ranking.features.rule_features import RuleFeatures, log_fit
+from kg_dist.ranking.features.rule_features import RuleFeatures, log_expected_answers
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 
 
@@ -58,7 +58,7 @@ class _Prior:
         opposite = int(self._rule_features.graph.inverses[relation_id])
 
         def project(ids: Tensor) -> Tensor:
-            scores = log_fit(*self._rule_features.as_anchors(ids[:, 0].long().numpy(), opposite))
+            scores = log_expected_answers(*self._rule_features.as_anchors(ids[:, 0].long().numpy(), opposite))
             return torch.from_numpy(scores.astype(np.float32))[:, None]
 
         return project
