@@ -42,23 +42,23 @@ class ModelWriter:
     def __init__(self, folder: AnyPath) -> None:
         self._target, self._draft = folder, folder.parent / f".{folder.name}.partial"
         # An object store cannot rename, so there a model that replaces nothing is spared the copy.
-        self._folder = self._draft if isinstance(folder, Path) or (folder / MANIFEST).exists() else folder
+        self.folder = self._draft if isinstance(folder, Path) or (folder / MANIFEST).exists() else folder
         self.checksums: Checksums = {}
         """Of what this worker wrote."""
 
     def clear(self) -> None:
-        for folder in {self._draft, self._folder}:
+        for folder in {self._draft, self.folder}:
             withdraw(folder)
 
     def table(self, name: str, blocks: Iterable[tuple[int, Tensor]]) -> list[int]:
         """blocks: a first id, and [rows, width] from it on. Returns the first id of each file."""
-        starts, checksums = write_rows(self._folder, name, ((start, {name: _finite(block)}) for start, block in blocks))
+        starts, checksums = write_rows(self.folder, name, ((start, {name: _finite(block)}) for start, block in blocks))
         self.checksums |= checksums
         return starts
 
     def written(self, name: str, starts: Sequence[int], checksums: Checksums) -> RowFiles:
         """starts, checksums: of all workers."""
-        return RowFiles(CheckedFiles(self._folder, checksums, _WRITE_AGAIN), name, starts)
+        return RowFiles(CheckedFiles(self.folder, checksums, _WRITE_AGAIN), name, starts)
 
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in graph.files()[rank::workers]:
@@ -67,14 +67,14 @@ class ModelWriter:
             self._copy(replace(graph.checked, checksums=None), MANIFEST, _GRAPH)
 
     def part(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        self.checksums |= write_tensors(self._folder, f"{name}.safetensors", tensors)
+        self.checksums |= write_tensors(self.folder, f"{name}.safetensors", tensors)
 
     def path_graph(self, folder: Path, names: Iterable[str]) -> None:
         for name in names:
             self._copy(CheckedFiles(folder, None), name, RULES)
 
     def check(self) -> None:
-        CheckedFiles(self._folder, self.checksums, _WRITE_AGAIN).verify()
+        CheckedFiles(self.folder, self.checksums, _WRITE_AGAIN).verify()
 
     def finish(
         self,
@@ -92,18 +92,18 @@ class ModelWriter:
             "files": files,
             "checksums": dict(sorted(checksums.items())),
         }
-        write_manifest(self._folder / MANIFEST, _KIND, content)
-        if isinstance(self._folder, Path) and isinstance(self._target, Path):
+        write_manifest(self.folder / MANIFEST, _KIND, content)
+        if isinstance(self.folder, Path) and isinstance(self._target, Path):
             self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
-            self._folder.replace(self._target)
-        elif self._folder != self._target:
+            self.folder.replace(self._target)
+        elif self.folder != self._target:
             withdraw(self._target)
             for name in (*checksums, MANIFEST):
-                copy_file(self._folder / name, self._target / name)
-            withdraw(self._folder)
+                copy_file(self.folder / name, self._target / name)
+            withdraw(self.folder)
 
     def _copy(self, source: CheckedFiles, name: str, subfolder: str) -> None:
-        with durable(self._folder / subfolder / name) as stream:
+        with durable(self.folder / subfolder / name) as stream:
             self.checksums[f"{subfolder}/{name}"] = source.copy(name, stream)
 
 
