@@ -1,7 +1,9 @@
 """How the CPU kernels are compiled and called."""
 
+import functools
 import math
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -20,6 +22,7 @@ _FLOATS_PER_CACHE_LINE = 16
 _LEAST_EXPONENT = -41.0
 _LOG_2 = math.log(2)
 _this_thread = threading.local()
+_one_at_a_time = threading.Lock()
 
 ROWS_AHEAD = 4
 """How early a row that lies anywhere in memory is asked for."""
@@ -32,13 +35,34 @@ One for each thread would make the rounding depend on the number of threads.
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
-kernel = compiled(error_model="numpy", parallel=True)
 shard_kernel = compiled(error_model="numpy")
 """One thread's work. It compiles much faster in a function of its own than inside the parallel loop."""
 # Helpers allocate nothing. Without reference counting, threads do not fight over their arguments' counters.
 helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
 summing_helper = compiled(error_model="numpy", forceinline=True, _nrt=False, fastmath={"reassoc", "contract"})
 """May add in any order, which lets the compiler vectorise a sum. NaN and infinity keep their meaning."""
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiles a function with `prange` loops, to be called from Python by any number of threads."""
+    parallel = compiled(error_model="numpy", parallel=True)(function)
+
+    @functools.wraps(function)
+    def launch(*arguments: Any) -> None:
+        if _is_thread_safe():
+            return parallel(*arguments)
+        with _one_at_a_time:
+            return parallel(*arguments)
+
+    return launch
+
+
+def _is_thread_safe() -> bool:
+    """Without OpenMP or TBB, Numba takes its work queue, which aborts the process if two threads use it at once."""
+    try:
+        return numba.threading_layer() != "workqueue"
+    except ValueError:  # It has not chosen yet.
+        return False
 
 
 @register_jitable
