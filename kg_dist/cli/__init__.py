@@ -3,16 +3,20 @@
 import logging
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from kg_dist.cli import querying, training
 from kg_dist.cli.messages import show_messages
+from kg_dist.cli.repeats import RefusingRepeats
 from kg_dist.core.errors import UserError, as_infrastructure_error
 
 log = logging.getLogger(__name__)
 
 app = typer.Typer(
+    cls=RefusingRepeats,
     help="Turn a knowledge-graph dump into a trained link predictor.",
     no_args_is_help=True,
     add_completion=False,
@@ -21,6 +25,19 @@ app = typer.Typer(
 )
 app.add_typer(training.app)
 app.add_typer(querying.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"kg-dist {version('kg-dist')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """Only declares `--version`."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -36,10 +36,10 @@ def split_arguments(arguments: list[str] | None, config: str | None) -> tuple[li
 
 
 def paths_and_options(arguments: list[str] | None) -> tuple[list[str], dict[str, Any]]:
-    # A path may hold `=` too, as in `year=2024/part-0.tsv`.
-    assignments = [word for word in arguments or [] if re.match(r"[\w.-]+=", word) and not _names_a_path(word)]
+    assignments = [word for word in arguments or [] if is_assignment(word)]
     return [word for word in arguments or [] if word not in assignments], parse_assignments(assignments)
 
 
-def _names_a_path(word: str) -> bool:
-    return os.path.lexists(word.partition("/")[0])
+def is_assignment(word: str) -> bool:
+    # A path may hold `=` too, as in `year=2024/part-0.tsv`.
+    return bool(re.match(r"[\w.-]+=", word)) and not os.path.lexists(word.partition("/")[0])
