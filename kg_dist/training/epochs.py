@@ -91,10 +91,6 @@ class FixedShapeEpochs(Epochs):
         self._replays: dict[int, Work] = {}
         self._phase, self._has_capacity = -1, trainer.group.size == 1
 
-    @property
-    def is_captured(self) -> bool:
-        return bool(self._record and self._replays)
-
     def train(self, epoch: int, step: int) -> Checks:
         if (phase := self._trainer.model.scorer.training_phase_of(epoch)) != self._phase:
             self._phase, self._replays = phase, {}
@@ -146,6 +142,7 @@ class FixedShapeEpochs(Epochs):
         # A replay takes its dropout from the generator's state at that moment, so a resumed run draws the same.
         with seeded(derived_seed(self._config.seed, Purpose.DROPOUT, step, group.rank), group.device):
             self._replays[size]()
+        self._trainer.is_captured = self._record is not None
 
     def _grow_capacity(self) -> None:
         self.step.exchange.grow_capacity(int(self.step.largest_request))

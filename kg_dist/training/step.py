@@ -16,7 +16,7 @@ from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
 from kg_dist.models.sparse_matrices import SparseMatrices
-from kg_dist.ops.choice import choose_kernels, choose_precision
+from kg_dist.ops.choice import choose_kernels, choose_precision, which_are_fused
 from kg_dist.ops.randomness import seeded
 from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
 from kg_dist.ranking.predictor import Predictor
@@ -43,6 +43,9 @@ class Trainer:
         self.loader = BatchLoader(config, graph, group)
         as_drawn = with_values(config, {"train.negatives": self.loader.negatives.count})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
+        self.is_fused_by_worker = group.gather(which_are_fused(self.kernels, as_drawn))
+        self.is_captured = False
+        """Whether the latest step was the replay of a CUDA graph."""
         self.model = LinkModel(ModelContext(config, graph.relation_counts(), self.kernels)).to(group.device)
         self.precision = choose_precision(as_drawn, group.device)
         self.objective = Objective(config, self.model, self.precision, self.loader.pool)

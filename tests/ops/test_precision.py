@@ -20,6 +20,11 @@ def test_a_cpu_takes_float32_even_if_it_has_a_matrix_unit(monkeypatch):
     assert chosen("cpu", {"cluster.precision": "bfloat16"}) == torch.bfloat16
 
 
+@pytest.mark.parametrize("options", [{"model.scorer": "transe"}, {"train.loss": "bce"}, {"train.corruption": "unif"}])
+def test_without_the_sampled_softmax_of_a_product_nothing_takes_bfloat16(options):
+    assert chosen("cuda", options | {"cluster.precision": "bfloat16"}) == torch.float32
+
+
 @pytest.mark.parametrize(("is_supported", "expected"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_a_gpu_takes_bfloat16_if_it_has_it(monkeypatch, is_supported, expected):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: is_supported)

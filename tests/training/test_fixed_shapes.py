@@ -13,6 +13,7 @@ from kg_dist.graph.queries import Queries
 from kg_dist.sampling.negatives import Corrupted
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.training import epochs as epochs_module
+from kg_dist.training.diagnostics.arithmetic import describe_arithmetic
 from kg_dist.training.diagnostics.pace import measure_pace
 from kg_dist.training.epochs import FixedShapeEpochs, PlannedEpochs, rate_factor
 from kg_dist.training.job import Stopped, TrainingJob
@@ -154,7 +155,8 @@ def test_replaying_a_recorded_step_equals_running_it(graph, monkeypatch, options
     replayed, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, replayed, record_operations)
     assert train(replayed, epochs) == pytest.approx(train(run, fixed(config, graph, run)), rel=1e-6)
-    assert epochs.is_captured
+    epochs.close()
+    assert [describe_arithmetic(trainer)["captured"] for trainer in (replayed, run)] == [True, False]
     assert_same_state(replayed, run)
 
 
@@ -175,7 +177,7 @@ def test_a_faulty_capture_falls_back_with_one_warning_and_harms_nothing(graph, r
     fallen, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, fallen, record, warnings.append)
     assert train(fallen, epochs) == train(run, fixed(config, graph, run))
-    assert len(warnings) == 1 and words in warnings[0] and not epochs.is_captured
+    assert len(warnings) == 1 and words in warnings[0] and not describe_arithmetic(fallen)["captured"]
     assert_same_state(fallen, run)
 
 

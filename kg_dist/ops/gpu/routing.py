@@ -11,23 +11,22 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from kg_dist.ops.gpu.tiles import FLOATS_PER_WARP, MOST_WARPS, routing_tile
 from kg_dist.ops.reference import routing
 
 _SHORTEST = tl.constexpr(routing.SHORTEST)
-_FLOATS_PER_WARP, _MOST_WARPS = 512, 16
-_LARGEST_TILE = 4 * _FLOATS_PER_WARP * _MOST_WARPS
 
 
 def route(
     embeddings: Tensor, seed_nodes: Tensor, neighbours: Tensor, iterations: int, weight: float, sharpness: float = 1.0
 ) -> Tensor:
     _, parts, components, size = embeddings.shape
-    slots, padded, span = map(triton.next_power_of_2, (max(1, neighbours.shape[1]), components, size))
-    if slots * padded * span > _LARGEST_TILE:  # It would not stay in registers.
+    if not (lengths := routing_tile(neighbours.shape[1], components, size)):
         return routing.route(embeddings, seed_nodes, neighbours, iterations, weight, sharpness)
+    slots, padded, span = lengths
     sizes = {"PARTS": parts, "K": components, "SIZE": size, "FANOUT": neighbours.shape[1], "ROUNDS": iterations}
     tile = {"SLOTS": slots, "PADDED_K": padded, "SPAN": span}
-    warps = min(max(1, slots * padded * span // _FLOATS_PER_WARP), _MOST_WARPS)
+    warps = min(max(1, slots * padded * span // FLOATS_PER_WARP), MOST_WARPS)
     inputs = (tensor.contiguous() for tensor in (embeddings, seed_nodes, neighbours))
     return _Routing.apply(*inputs, (float(weight), sharpness / size**0.5), sizes | tile | {"num_warps": warps})
 
