@@ -30,7 +30,9 @@ print(RunFolder(Path(sys.argv[2])).metrics()["sampler"])
 
 
 def test_the_self_check_needs_neither_ray_nor_polars_nor_dgl(graph):
-    code = "from kg_dist import cli; from kg_dist.training import self_check; self_check.TURNS = 1; cli.main()"
+    code = (
+        "from kg_dist import cli; from kg_dist.training.diagnostics import self_check; self_check.TURNS = 1; cli.main()"
+    )
     result = run_without(["ray", "polars", "dgl"], code, "self-check", graph.folder, "model.dim=8")
     assert result.returncode == 0 and "whole step" in result.stdout, result.stderr
 
