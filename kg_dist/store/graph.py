@@ -1,6 +1,6 @@
 """The prepared graph: Parquet tables under a manifest. Needs Arrow and NumPy only."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,6 +85,16 @@ def join_triples(parts: list[Triples]) -> Triples:
 def shard_range(count: int, index: int, shards: int) -> tuple[int, int]:
     """The range of a table's rows that one partition holds, or that one worker owns."""
     return count * index // shards, count * (index + 1) // shards
+
+
+def twin_classes(twins: Iterable[Mapping[str, Any]], is_symmetric: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """twins: as a manifest lists them. Returns [relations]: the lowest id that twins connect each with, or -1."""
+    relations, others = np.array([(twin["relation"], twin["other"]) for twin in twins], np.int64).reshape(-1, 2).T
+    classes, has_twins = np.arange(len(is_symmetric)), is_symmetric.copy()
+    has_twins[relations] = True
+    while (classes[relations] != classes[others]).any():
+        np.minimum.at(classes, relations, classes[others])
+    return np.where(has_twins, classes, -1)
 
 
 class GraphWriter:
@@ -215,6 +225,10 @@ class PreparedGraph:
         """[relations]: whether each is declared so."""
         declared = pa.array(self.options["split.symmetric"] or [], pa.large_string())
         return pc.is_in(self.relations["label"], declared).to_numpy()
+
+    def twin_classes(self) -> NDArray[np.int64]:
+        """[relations]: the lowest id in each one's class of twins, or -1. One declared symmetric is its own twin."""
+        return twin_classes(self.manifest["twins"], self.is_symmetric())
 
     def entity_parts(self) -> Iterator[pa.Table]:
         """`id`, `label`, `name` and `type`, in order of id."""
