@@ -70,7 +70,8 @@ class Ours:
     def evaluation_seconds(self) -> float:
         """What `eval_triples_per_second` counts: all the figures of valid and test, with the entities' encoding."""
         started = time.perf_counter()
-        evaluator = Evaluator(self.config, self._graph, self._trainer.predictor())
+        predictor = self._trainer.predictor()
+        evaluator = Evaluator(self.config, self._graph, lambda splits: predictor)
         for name in ("valid", "test"):
             evaluator.split(name)
         return time.perf_counter() - started

@@ -217,7 +217,8 @@ def audit(
 ) -> pl.DataFrame:
     """Every triple, judged by a model that never saw it; the most suspect first. The arguments are those of `run`.
 
-    Columns: head, relation, tail, suspicion from 0 to 1, and suggestion: a likelier tail, or null.
+    Columns: head, relation, tail, suspicion: the probability of being wrong; suggestion: a likelier tail, or null;
+    and unjudged: why the suspicion is null, if it is.
     folds: the triples are dealt into so many parts, and each is judged by a model of the others.
     """
     from kg_dist.runs.audit import run_audit

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 Section = tuple[str, pl.DataFrame | None]
-_MOST_NEIGHBOURS, _MOST_PATHS, _PATHS_PER_RULE = 10, 6, 2
+_MOST_ROWS, _MOST_PATHS, _PATHS_PER_RULE = 10, 6, 2
 
 
 def entity_sections(weights: pl.DataFrame) -> Iterator[Section]:
@@ -26,13 +26,10 @@ def triple_sections(explanation: pl.DataFrame, paths: pl.DataFrame | None) -> It
     elif paths is not None:
         yield "No path supports this triple.", None
     kinds = {kind: rows for (kind,), rows in explanation.partition_by("kind", as_dict=True, include_key=False).items()}
-    score, parts = kinds.pop("score")["value"].item(), ""
-    if "rules" in kinds:
-        added = kinds.pop("rules")["value"].item()
-        parts = f": {score - added:.4f} from the embedding, and {added:+.4f} from re-ranking, which also rescales it"
-    yield f"The score is {score:.4f}{parts}.", None
-    whole = "the embedding's score" if parts else "it"
+    yield f"The score is {kinds.pop('score')['value'].item():.4f}.", None
+    whole = "it" if paths is None else "the embedding's score"
     titles = {
+        "feature": ("The evidence that moves it most in the re-ranker, beside an average candidate:", "contribution"),
         "component": (f"Each component's part in {whole}:", "part"),
         "neighbour": (f"The neighbours whose removal changes {whole} most:", "change"),
         "matrix": ("The relation's matrices:", "theta"),
@@ -40,4 +37,4 @@ def triple_sections(explanation: pl.DataFrame, paths: pl.DataFrame | None) -> It
     for kind, rows in kinds.items():
         (title, value), filled = titles[kind], [column.name for column in rows if column.null_count() < len(rows)]
         shown = rows.select(filled).select(pl.exclude("value"), pl.col("value").alias(value))
-        yield title, shown.head(_MOST_NEIGHBOURS) if kind == "neighbour" else shown
+        yield title, shown.head(_MOST_ROWS) if kind in ("feature", "neighbour") else shown

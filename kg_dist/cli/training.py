@@ -21,6 +21,7 @@ from kg_dist.cli.arguments import (
 from kg_dist.cli.tables import Format, print_frame, print_records, refuse_binary_on_terminal
 from kg_dist.config.parsing import describe_options, parse_assignments
 from kg_dist.core.errors import UserError
+from kg_dist.core.wording import probability_basis
 from kg_dist.reporting.figures import METRIC_COLUMNS, caveats, metric_records, readable
 from kg_dist.runs.warm_start import with_earlier_options
 from kg_dist.tuning.spaces import load_space
@@ -190,6 +191,8 @@ def _print_run(finished: "Run", form: Format) -> None:
     if not results:
         log.info("No triples were held out, so there are no metrics.")
     _print_metrics(results, form, detailed=False)
+    if "probability" in finished.metrics:
+        log.info("%s", probability_basis(finished.metrics["probability"]))
     if form == Format.TABLE:
         from kg_dist.inference.answers.examples import example_predictions
         from kg_dist.inference.loaded import LoadedModel

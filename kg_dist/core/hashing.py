@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     RERANKER = 16
     FALSE_ANSWERS = 17
     AUDIT = 18
+    PROBABILITY = 30
 
 
 def splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -1,19 +1,19 @@
 """All the figures for one set of triples, in the layout of `metrics.json`."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import Config
-from kg_dist.evaluation.calibration import FEWEST_OF_EACH_KIND, Calibration, calibrate
 from kg_dist.evaluation.classification import LabelledScores, accuracy, fit_thresholds
 from kg_dist.evaluation.false_triples import generate_false_triples
-from kg_dist.evaluation.metrics import RankArray, by_group, by_side, rank_metrics
+from kg_dist.evaluation.metrics import RankArray, by_group, by_side, mean_reciprocal_rank, rank_metrics
 from kg_dist.evaluation.ranks import RankingTask, Ranks
-from kg_dist.evaluation.samples import sample_split, sample_triples
+from kg_dist.evaluation.samples import sample_triples
+from kg_dist.graph.facts import Splits, splits_for_ranking
 from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.predictor import Predictor
@@ -21,6 +21,9 @@ from kg_dist.ranking.top import OnProgress, ignore_progress
 from kg_dist.store.graph import PreparedGraph, Triples, join_triples
 
 _NO_TRIPLES = join_triples([])
+_STAGES = ("embedding", "rules")
+_VALID, _TEST, _OUTSIDE = range(3)
+"""Where a triple belongs, which says what the model may know when it is ranked."""
 
 
 class Evaluation(NamedTuple):
@@ -31,6 +34,24 @@ class Evaluation(NamedTuple):
     in_train: NDArray[np.bool_]
 
 
+class Unknown(NamedTuple):
+    """True triples with a label that the model lacks. It cannot give their answers, so they count as misses."""
+
+    relations: Sequence[str] = ()
+    is_asked: NDArray[np.bool_] = np.empty((0, 2), bool)
+    """[triples, 2]: the tail, and the head."""
+
+
+class ScoredExamples(NamedTuple):
+    triples: Triples
+    truths: NDArray[np.bool_]
+    scores: NDArray[np.float64]
+    """[triples, 2]: of the tail and of the head."""
+
+    def labelled(self) -> LabelledScores:
+        return LabelledScores(self.triples[:, 1], self.scores.mean(axis=1), self.truths)
+
+
 class _Examples(NamedTuple):
     """True and false triples to tell apart."""
 
@@ -38,122 +59,166 @@ class _Examples(NamedTuple):
     truths: NDArray[np.bool_]
     are_generated: bool
 
-    def with_scores(self, scores: NDArray[np.float64]) -> LabelledScores | None:
-        return LabelledScores(self.triples[:, 1], scores, self.truths) if len(scores) else None
-
 
 class Evaluator:
     """Its methods are collective, and give every worker the same result."""
 
     def __init__(
-        self, config: Config, graph: PreparedGraph, predictor: Predictor, thresholds: NDArray[np.float64] | None = None
+        self,
+        config: Config,
+        graph: PreparedGraph,
+        predictor_on: Callable[[Splits | None], Predictor],
+        thresholds: NDArray[np.float64] | None = None,
+        left_out: Triples | None = None,
     ) -> None:
-        """thresholds: [relations], if they are not to be fitted on the graph's validation triples."""
-        self._graph, self._predictor, self._given_thresholds = graph, predictor, thresholds
+        """predictor_on: gives the model with paths through those splits, or for None through all that it answers with.
+
+        thresholds: [relations], if they are not to be fitted on the graph's validation triples.
+        left_out: held-out triples that an earlier model was trained on.
+        """
+        self._graph, self._predictor_on, self._given_thresholds = graph, cache(predictor_on), thresholds
         self._most, self._seed = config.eval.max_triples, config.seed
-        self._scope = EvaluationScope(graph, config.eval)
+        self._scope, self._whole = EvaluationScope(graph, config.eval, left_out), EvaluationScope(graph, None, left_out)
         self._validation_scores: NDArray[np.float64] | None = None
 
     def split(self, split: str, on_progress: OnProgress = ignore_progress) -> Evaluation | None:
         """None if the split has nothing within the evaluation scope."""
-        graph, among = self._graph, self._scope.among
-        is_limited, available = bool(self._scope.described()), graph.triple_count(split)
-        if is_limited:
-            available = sum(len(among(part)) for part in graph.triple_parts(split))
+        graph, scope, available = self._graph, self._scope, self._graph.triple_count(split)
+        if scope.is_limited:
+            available = sum(len(scope.among(part)) for part in graph.triple_parts(split))
         if not available:
             return None
-        true, false = self._sample(*(graph.triple_parts(split, true=truth) for truth in (True, False)))
-        if split != "valid":
-            return self._rank(
-                self._predictor, true, available, self._examples(true, false, KnownTriples(graph)), on_progress
+        true, false = self._sample(scope, *(graph.triple_parts(split, true=truth) for truth in (True, False)))
+        if is_all_validation := split == "valid" and not scope.described():
+            examples = self._validation
+        else:
+            examples = self._examples(
+                true, false, KnownTriples(graph, WITHOUT_TEST) if split == "valid" else KnownTriples(graph)
             )
-        examples = self._examples(true, false, KnownTriples(graph, WITHOUT_TEST)) if is_limited else self._validation
-        return self._rank(self._predictor.held_out(), true, available, examples, on_progress)
+        place = _VALID if split == "valid" else _TEST
+        found, scores = self._rank(true, examples, lambda triples: np.full(len(triples), place), on_progress)
+        if is_all_validation:
+            self._validation_scores = scores
+        evaluation = self._summed_up(true, found, available, examples, scores)
+        if split == "valid":
+            evaluation.figures["selection_mrr"] = mean_reciprocal_rank(found["selection"])
+        return self._with_left_out(evaluation, graph.triple_parts(split))
 
     def other_triples(
-        self, true: Triples, false: Triples, on_progress: OnProgress = ignore_progress
+        self, true: Triples, false: Triples, unknown: Unknown, on_progress: OnProgress = ignore_progress
     ) -> Evaluation | None:
-        """Triples from outside the graph's splits. The true ones join the filter."""
+        """Triples from a file. The true ones join the filter. One of a held-out split is ranked as that split is."""
+        graph = self._graph
         if not (available := len(self._scope.among(true))):
             return None
-        (sample, false), also_true = self._sample([true], [false]), self._graph.with_mirrors(true)
-        examples = self._examples(sample, false, KnownTriples(self._graph, added=also_true))
-        return self._rank(self._predictor, sample, available, examples, on_progress, also_true)
+        (sample, false), also_true = self._sample(self._scope, [true], [false]), graph.with_mirrors(true)
+        examples = self._examples(sample, false, KnownTriples(graph, added=also_true))
+        splits = [KnownTriples(graph, [split], truths=[True, False]) for split in ("valid", "test")]
 
-    def calibration(self) -> Calibration:
-        return self._calibrate(self._scored_validation(), self._predictor.held_out().score_triples)
+        def place_of(triples: Triples) -> NDArray[np.int64]:
+            return np.select([known.contains(triples) for known in splits], [_VALID, _TEST], _OUTSIDE)
 
-    def embedding_calibration(self) -> Calibration:
-        """For the first stage's scores, which are those that exported vectors give."""
-        triples = self._validation.triples
-        scored = self._validation.with_scores(self._predictor.first.score_triples(triples)) if len(triples) else None
-        return self._calibrate(scored, self._predictor.first.score_triples)
+        found, scores = self._rank(sample, examples, place_of, on_progress, also_true)
+        # They are thinned as the others were.
+        missed = np.random.default_rng(self._seed).permutation(len(unknown.relations))
+        missed = missed[: round(len(missed) * len(sample) / available)]
+        misses = Unknown([unknown.relations[at] for at in missed], unknown.is_asked[missed])
+        evaluation = self._summed_up(sample, found, available + len(unknown.relations), examples, scores, misses)
+        return self._with_left_out(evaluation, [true])
+
+    def validation(self) -> ScoredExamples:
+        """True and false triples of all relations, whatever the scope, each scored by a fit that left it out."""
+        triples, truths, _ = self._validation
+        if self._validation_scores is None:
+            self._validation_scores = self._predictor(_VALID).side_scores(triples)
+        return ScoredExamples(triples, truths, self._validation_scores)
 
     def thresholds(self) -> NDArray[np.float64]:
-        """[relations]. NaN without validation data."""
-        if self._given_thresholds is not None:
-            return self._given_thresholds
-        scored, count = self._scored_validation(), self._graph.relation_count
-        return np.full(count, np.nan) if scored is None else fit_thresholds(scored, count)
+        """[relations], for the whole model's score. NaN without validation data."""
+        return self._thresholds_of(self.validation()) if self._given_thresholds is None else self._given_thresholds
 
-    def _calibrate(self, scored: LabelledScores | None, score: Callable[[Triples], NDArray[np.float64]]) -> Calibration:
-        if scored is not None and len(extra := self._further_false_triples):
-            relations, scores = np.append(scored.relations, extra[:, 1]), np.append(scored.scores, score(extra))
-            scored = LabelledScores(relations, scores, np.pad(scored.truths, (0, len(extra))))
-        return calibrate(scored, self._graph.relation_count)
+    def embedding_thresholds(self) -> NDArray[np.float64]:
+        """For the first stage's scores, which are those that exported vectors give."""
+        triples, truths, _ = self._validation
+        return self._thresholds_of(
+            ScoredExamples(triples, truths, Predictor(self._predictor(_VALID).first).side_scores(triples))
+        )
 
-    @cached_property
-    def _further_false_triples(self) -> Triples:
-        """Generated ones, for the relations that have enough true validation triples but too few marked false."""
-        triples, truths, are_generated = self._validation
+    def _thresholds_of(self, examples: ScoredExamples) -> NDArray[np.float64]:
         count = self._graph.relation_count
-        true, false = (np.bincount(triples[truths == truth, 1], minlength=count) for truth in (True, False))
-        lacking = triples[truths & ((true >= FEWEST_OF_EACH_KIND) & (false < FEWEST_OF_EACH_KIND))[triples[:, 1]]]
-        if are_generated or not len(lacking):
-            return _NO_TRIPLES
-        return generate_false_triples(self._graph, lacking, KnownTriples(self._graph, WITHOUT_TEST), self._seed)[1]
+        return fit_thresholds(examples.labelled(), count) if len(examples.triples) else np.full(count, np.nan)
 
-    def _sample(self, *kinds: Iterable[Triples]) -> list[Triples]:
-        return [sample_triples(map(self._scope.among, parts), self._most, self._seed) for parts in kinds]
+    def _predictor(self, place: int) -> Predictor:
+        if place == _VALID:
+            return self._predictor_on(splits_for_ranking(self._graph, "valid")).held_out()
+        return self._predictor_on(splits_for_ranking(self._graph, "test") if place == _TEST else None)
+
+    def _sample(self, scope: EvaluationScope, *kinds: Iterable[Triples]) -> list[Triples]:
+        return [sample_triples(map(scope.among, parts), self._most, self._seed) for parts in kinds]
 
     def _rank(
         self,
-        predictor: Predictor,
         triples: Triples,
-        available: int,
         examples: _Examples,
+        place_of: Callable[[Triples], NDArray[np.int64]],
         on_progress: OnProgress,
         also_true: Triples = _NO_TRIPLES,
+    ) -> tuple[dict[str, RankArray], NDArray[np.float64]]:
+        """Ranks [triples, 2] of each kind, and the examples' scores."""
+        places, example_places = place_of(triples), place_of(examples.triples)
+        found: dict[str, RankArray] = {}
+        scores = np.empty((len(examples.triples), 2))
+        for place in np.union1d(places, example_places).tolist():
+            predictor, these, scored = self._predictor(place), places == place, example_places == place
+            if not these.any():
+                scores[scored] = predictor.side_scores(examples.triples[scored])
+                continue
+            task = RankingTask(self._graph, triples[these], predictor.first.vectors.group, also_true, self._scope)
+            outcome = task.rank_and_score(predictor, examples.triples[scored], on_progress, place == _VALID)
+            scores[scored], popular = outcome.scores, task.by_popularity()
+            kinds = outcome.ranks._asdict() | outcome.by_stage | {"selection": outcome.without_test}
+            for kind, ranks in (kinds | {"popular": popular.filtered, "raw popular": popular.raw}).items():
+                found.setdefault(kind, np.empty((len(triples), 2)))[these] = ranks
+        return found, scores
+
+    def _summed_up(
+        self,
+        triples: Triples,
+        found: dict[str, RankArray],
+        available: int,
+        examples: _Examples,
+        scores: NDArray[np.float64],
+        misses: Unknown | None = None,
     ) -> Evaluation:
-        graph = self._graph
-        task = RankingTask(graph, triples, predictor.first.vectors.group, also_true, self._scope)
-        (ranks, by_stage, scores), popular = (
-            task.rank_and_score(predictor, examples.triples, on_progress),
-            task.by_popularity(),
-        )
-        if predictor.is_held_out and not self._scope.described():
-            self._validation_scores = scores
-        in_train = KnownTriples(graph, ["train"]).contains(triples)
-        relations, both = graph.relations.take(triples[:, 1]), (ranks.filtered, popular.filtered)
+        graph, misses = self._graph, misses or Unknown()
+        in_train, relations = KnownTriples(graph, ["train"]).contains(triples), graph.relations.take(triples[:, 1])
+        ranks = {kind: np.vstack([each, np.where(misses.is_asked, np.inf, np.nan)]) for kind, each in found.items()}
+        both, count = (ranks["filtered"], ranks["popular"]), len(ranks["filtered"])
+        is_novel = np.append(~in_train, np.ones(len(misses.relations), bool))
+        categories = relations["category"].fill_null("unseen").to_pylist() + ["unseen"] * len(misses.relations)
         figures = {
-            "triples": len(triples),
+            "triples": count,
             "question": self._scope.described(),
-            "sampled_from": available if available > len(triples) else None,
-            "unseen": int(self._unseen(triples).sum()),
+            "sampled_from": available if available > count else None,
+            "unseen": int(self._unseen(triples).sum()) + len(misses.relations),
             "also_in_train": int(in_train.sum()),
             "filtered": rank_metrics(*both),
-            "raw": rank_metrics(ranks.raw, popular.raw),
-            "novel": rank_metrics(*(each[~in_train] for each in both)),
+            "raw": rank_metrics(ranks["raw"], ranks["raw popular"]),
+            "novel": rank_metrics(*(each[is_novel] for each in both)),
             "by_stage": {
-                stage: rank_metrics(by_stage[stage], popular.filtered) if stage in by_stage else None
-                for stage in ("embedding", "rules")
+                stage: rank_metrics(ranks[stage], ranks["popular"]) if stage in ranks else None for stage in _STAGES
             },
             "by_side": by_side(*both),
-            "by_relation": by_group(*both, relations["label"].to_pylist()),
-            "by_category": by_group(*both, relations["category"].fill_null("unseen").to_pylist()),
+            "by_relation": by_group(*both, [*relations["label"].to_pylist(), *misses.relations]),
+            "by_category": by_group(*both, categories),
             "classification": self._classify(examples, scores),
         }
-        return Evaluation(figures, triples, ranks, popular.filtered, in_train)
+        return Evaluation(figures, triples, Ranks(found["raw"], found["filtered"]), found["popular"], in_train)
+
+    def _with_left_out(self, evaluation: Evaluation, parts: Iterable[Triples]) -> Evaluation:
+        if len(self._scope.left_out) and (count := sum(int(self._scope.is_left_out(part).sum()) for part in parts)):
+            evaluation.figures["in_earlier_train"] = count
+        return evaluation
 
     def _unseen(self, triples: Triples) -> NDArray[np.bool_]:
         """Whether each triple names an entity or a relation that train lacks."""
@@ -164,8 +229,8 @@ class Evaluator:
 
     def _classify(self, examples: _Examples, scores: NDArray[np.float64]) -> dict[str, Any] | None:
         """None without thresholds, or without false triples."""
-        labelled = examples.with_scores(scores)
-        if labelled is None or np.isnan((thresholds := self.thresholds())[labelled.relations]).any():
+        labelled = ScoredExamples(examples.triples, examples.truths, scores).labelled()
+        if not len(scores) or np.isnan((thresholds := self.thresholds())[labelled.relations]).any():
             return None
         return {
             "accuracy": accuracy(labelled, thresholds),
@@ -176,15 +241,10 @@ class Evaluator:
 
     @cached_property
     def _validation(self) -> _Examples:
-        """Of all relations, whatever the scope."""
-        true, false = (sample_split(self._graph, "valid", self._most, self._seed, truth) for truth in (True, False))
+        true, false = self._sample(
+            self._whole, *(self._graph.triple_parts("valid", true=truth) for truth in (True, False))
+        )
         return self._examples(true, false, KnownTriples(self._graph, WITHOUT_TEST))
-
-    def _scored_validation(self) -> LabelledScores | None:
-        triples = self._validation.triples
-        if self._validation_scores is None:
-            self._validation_scores = self._predictor.held_out().score_triples(triples) if len(triples) else np.empty(0)
-        return self._validation.with_scores(self._validation_scores)
 
     def _examples(self, true: Triples, false: Triples, facts: KnownTriples) -> _Examples:
         """Empty unless there are both kinds. facts: what generated false triples are drawn from, and must not be."""

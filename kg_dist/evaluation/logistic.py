@@ -1,4 +1,4 @@
-"""A logistic model over a few features of a triple, with an offset for each relation."""
+"""A logistic model over a few features of a triple. Each relation's weights are drawn towards those of all."""
 
 from typing import NamedTuple
 
@@ -8,47 +8,75 @@ from numpy.typing import NDArray
 from kg_dist.graph.queries import Ids
 
 Floats = NDArray[np.float64]
-_STEPS = 60
-_PRIOR_PRECISION, _OFFSET_PRECISION = 1.0, 2.0
+
+_SHARED_PRECISION, _OFFSET_PRECISION = 1.0, 2.0
+_MOST_STEPS = 500
 
 
 class LogisticModel(NamedTuple):
     weights: Floats
-    """[features + 1], the intercept last."""
-    offsets: Floats
-    """[relations]"""
+    """[relations + 1, features + 1], the intercept last. The last row serves a relation that had no examples."""
 
     def logits(self, features: Floats, relations: Ids) -> Floats:
         """features: [n, features]"""
-        return features @ self.weights[:-1] + self.weights[-1] + self.offsets[relations]
+        weights = self.weights[relations]
+        return (features * weights[:, :-1]).sum(axis=1) + weights[:, -1]
 
-    def fitted(
-        self, features: Floats, relations: Ids, is_positive: NDArray[np.bool_], seen: float = 1.0
-    ) -> "LogisticModel":
-        """By Fisher scoring, under a normal prior around this model, so that few examples change it little.
 
-        seen: the share of the true examples that are known to be. The rest stand among the negatives.
-        """
-        inputs, model = np.column_stack([features, np.ones(len(features))]), self
-        for _ in range(_STEPS):
-            probabilities = logistic(model.logits(features, relations)).clip(1e-9, 1 - 1e-9)
-            slopes = (1 - probabilities) / (1 - seen * probabilities)
-            errors, curvatures = (
-                (seen * probabilities - is_positive) * slopes,
-                seen * probabilities * (1 - probabilities) * slopes,
-            )
-            # The offsets are eliminated first, since there may be thousands and none touches another.
-            own = np.bincount(relations, curvatures, len(self.offsets)) + _OFFSET_PRECISION
-            on_offsets = np.bincount(relations, errors, len(own)) + _OFFSET_PRECISION * (model.offsets - self.offsets)
-            mixed = np.stack([np.bincount(relations, curvatures * column, len(own)) for column in inputs.T])
-            matrix = (inputs.T * curvatures) @ inputs + _PRIOR_PRECISION * np.eye(len(mixed)) - mixed / own @ mixed.T
-            gradient = inputs.T @ errors + _PRIOR_PRECISION * (model.weights - self.weights)
-            step = np.linalg.solve(matrix, gradient - mixed @ (on_offsets / own))
-            offset_step = (on_offsets - step @ mixed) / own
-            size = 1 / max(1.0, np.abs(step).max(), np.abs(offset_step).max())  # A full step can overshoot.
-            model = LogisticModel(model.weights - size * step, model.offsets - size * offset_step)
-        return model
+class Examples(NamedTuple):
+    features: Floats
+    """[n, features]"""
+    relations: Ids
+    is_positive: NDArray[np.bool_]
+    seen: Floats | float = 1.0
+    """The probability that a true example is known to be. The others stand among the negatives."""
+    counts: Floats | float = 1.0
+    """How many examples each stands for."""
+
+
+def fit_logistic(
+    examples: Examples, relation_count: int, prior: Floats, slope_spread: Floats | float = 0.0
+) -> LogisticModel:
+    """The likeliest weights under a normal prior, so that few examples change them little.
+
+    prior: [features + 1], its mean. slope_spread: how far a relation's slopes may stray from the shared ones.
+    """
+    from scipy.optimize import minimize
+
+    features, _, is_positive, seen, counts = examples
+    present, rows = np.unique(examples.relations, return_inverse=True)
+    inputs, width = np.column_stack([features, np.ones(len(features))]), len(prior)
+    spreads = np.append(np.broadcast_to(slope_spread, width - 1), _OFFSET_PRECISION**-0.5)
+    # The search works in whitened coordinates, in which correlated features do not slow it.
+    basis = np.linalg.inv(np.linalg.cholesky((inputs.T * counts) @ inputs / 16 + np.eye(width))).T
+
+    def unpacked(parameters: Floats) -> tuple[Floats, Floats]:
+        return basis @ parameters[:width], parameters[width:].reshape(-1, width)
+
+    def loss(parameters: Floats) -> tuple[float, Floats]:
+        shift, own = unpacked(parameters)
+        logits = (inputs * (prior + shift + own * spreads)[rows]).sum(axis=1)
+        probabilities, log_complements = logistic(logits), -np.logaddexp(0, logits)
+        with np.errstate(divide="ignore"):
+            log_unseen = np.logaddexp(log_complements, np.log(1 - np.asarray(seen)) + logits + log_complements)
+        value = -(counts * np.where(is_positive, logits + log_complements, log_unseen)).sum()
+        slopes = np.where(is_positive, probabilities - 1, seen * probabilities * np.exp(log_complements - log_unseen))
+        by_relation = np.stack([np.bincount(rows, counts * slopes * column, len(present)) for column in inputs.T], 1)
+        on_shift = basis.T @ (by_relation.sum(axis=0) + _SHARED_PRECISION * shift)
+        penalty = (_SHARED_PRECISION * shift @ shift + (own**2).sum()) / 2
+        return value + penalty, np.append(on_shift, by_relation * spreads + own)
+
+    start = np.zeros((1 + len(present)) * width)
+    options = {"maxiter": _MOST_STEPS, "ftol": 1e-12}
+    shift, own = unpacked(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+    weights = np.tile(prior + shift, (relation_count + 1, 1))
+    weights[present] += own * spreads
+    return LogisticModel(weights)
 
 
 def logistic(logits: Floats) -> Floats:
-    return (1 + np.tanh(logits / 2)) / 2
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def logit(probabilities: Floats) -> Floats:
+    return np.log(probabilities) - np.log1p(-probabilities)

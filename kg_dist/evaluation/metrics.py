@@ -14,8 +14,8 @@ def mean_reciprocal_rank(ranks: RankArray) -> float:
     return float(np.nanmean(1 / ranks))
 
 
-def rank_metrics(ranks: RankArray, by_popularity: RankArray) -> dict[str, float] | None:
-    """None if nothing was asked for."""
+def rank_metrics(ranks: RankArray, by_popularity: RankArray) -> dict[str, Any] | None:
+    """None if nothing was asked for. An infinite rank is a miss, and has no place in the mean rank."""
     if not len(asked := ranks[~np.isnan(ranks)]):
         return None
     mrr, hits = mean_reciprocal_rank(ranks), {f"hits@{k}": float((asked <= k).mean()) for k in (1, 3, 10)}
@@ -25,7 +25,7 @@ def rank_metrics(ranks: RankArray, by_popularity: RankArray) -> dict[str, float]
         "mrr": mrr,
         **interval,
         "popularity_mrr": mean_reciprocal_rank(by_popularity),
-        "mr": float(asked.mean()),
+        "mr": float(found.mean()) if len(found := asked[np.isfinite(asked)]) else None,
         **hits,
     }
 

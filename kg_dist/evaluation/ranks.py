@@ -29,6 +29,9 @@ class Outcome(NamedTuple):
     by_stage: dict[str, NDArray[np.float64]]
     """Filtered, and laid out like those."""
     scores: NDArray[np.float64]
+    """[triples, 2], of those that were to be scored."""
+    without_test: NDArray[np.float64]
+    """The filtered ranks, but with the test triples left in if that was asked for."""
 
 
 class RankingTask:
@@ -54,12 +57,18 @@ class RankingTask:
         return self.rank_and_score(predictor, join_triples([])).ranks
 
     def rank_and_score(
-        self, predictor: Predictor, triples: Triples, on_progress: OnProgress = ignore_progress
+        self,
+        predictor: Predictor,
+        triples: Triples,
+        on_progress: OnProgress = ignore_progress,
+        for_selection: bool = False,
     ) -> Outcome:
-        """Collective. Also scores those triples."""
-        found = predictor.rank(self._queries, self._known, self._allowed, triples, on_progress)
+        """Collective. Also scores those triples. for_selection: also rank without the test triples in the filter."""
+        other_filter = self._known_without_test if for_selection else None
+        found = predictor.rank(self._queries, self._known, self._allowed, triples, on_progress, other_filter)
         by_stage = {stage: self._by_triple(ranks) for stage, ranks in found.by_stage.items()}
-        return Outcome(Ranks(self._by_triple(found.raw), self._by_triple(found.filtered)), by_stage, found.scores)
+        ranks = Ranks(self._by_triple(found.raw), self._by_triple(found.filtered))
+        return Outcome(ranks, by_stage, found.scores, self._by_triple(found.otherwise_filtered))
 
     def with_and_without_test(
         self, predictor: Predictor, on_progress: OnProgress = ignore_progress

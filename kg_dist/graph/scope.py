@@ -7,13 +7,18 @@ from numpy.typing import NDArray
 
 from kg_dist.config.schema import Config, EvalOptions
 from kg_dist.core.errors import UserError, nearest
-from kg_dist.store.graph import PreparedGraph, Triples
+from kg_dist.graph.search import are_among
+from kg_dist.store.graph import PreparedGraph, Triples, join_triples
 
 
 class EvaluationScope:
     """With none of the options set, it asks for both sides of every triple among all entities."""
 
-    def __init__(self, graph: PreparedGraph, options: EvalOptions | None = None) -> None:
+    def __init__(
+        self, graph: PreparedGraph, options: EvalOptions | None = None, left_out: Triples | None = None
+    ) -> None:
+        """left_out: held-out triples that an earlier model was trained on. They are never asked for."""
+        self.left_out = join_triples([]) if left_out is None else left_out
         self._options = options = options or EvalOptions()
         self.relations = chosen_relations(graph, options.relations)
         self._sides = np.array([options.side != "head", options.side != "tail"])
@@ -24,15 +29,22 @@ class EvaluationScope:
 
     def asked(self, triples: Triples) -> NDArray[np.bool_]:
         """[triples, 2]: whether each one's tail, and its head, is to be ranked."""
-        asked = self.relations[triples[:, 1], None] & self._sides
+        asked = (self.relations[triples[:, 1]] & ~self.is_left_out(triples))[:, None] & self._sides
         return asked if self.candidates is None else asked & self.candidates[triples[:, ::-2]]
+
+    def is_left_out(self, triples: Triples) -> NDArray[np.bool_]:
+        return are_among(triples, self.left_out)
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.described() or len(self.left_out))
 
     def relation_ids(self) -> NDArray[np.bool_]:
         """[relation ids]: those whose queries it asks."""
         return (self._sides[:, None] & self.relations).ravel()
 
     def among(self, triples: Triples) -> Triples:
-        return triples[self.asked(triples).any(axis=1)] if self.described() else triples
+        return triples[self.asked(triples).any(axis=1)] if self.is_limited else triples
 
     def described(self) -> dict[str, Any] | None:
         """For `metrics.json`. None if nothing is limited."""

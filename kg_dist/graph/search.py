@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph.keys import pair_key
 from kg_dist.graph.queries import Ids
+from kg_dist.store.graph import Triples
 
 
 def find(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
@@ -20,6 +22,14 @@ def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
     sizes = np.searchsorted(sorted_keys, highest, side="right") - starts
     ranges = np.repeat(np.arange(len(sizes)), sizes)
     return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]
+
+
+def are_among(triples: Triples, others: Triples) -> NDArray[np.bool_]:
+    if not len(others):
+        return np.zeros(len(triples), bool)
+    pairs, numbers = np.unique(pair_key(others[:, 0], others[:, 2]), return_inverse=True)
+    places, has_pair = find(pairs, pair_key(triples[:, 0], triples[:, 2]))
+    return has_pair & find(np.sort(pair_key(numbers, others[:, 1])), pair_key(places, triples[:, 1]))[1]
 
 
 def sorted_distinct(ids: Ids) -> Ids:

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -11,30 +11,33 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from kg_dist.config.parsing import spell
-from kg_dist.config.schema import Config, InputOptions, RulesOptions
+from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.distributed.group import Group
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.evaluation.calibration import Calibration
+from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.graph.adjacency import with_inverses
 from kg_dist.graph.blocks import Block
 from kg_dist.graph.extended import Types
+from kg_dist.graph.facts import TRAIN, Splits, answering_splits, trained_entities
 from kg_dist.graph.known import KnownTriples
-from kg_dist.graph.queries import Ids
+from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
+from kg_dist.graph.twins import Twins
 from kg_dist.inference.labels import Labels
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
+from kg_dist.probability.model import Context, Probability
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
-from kg_dist.store.graph import COLUMNS, PreparedGraph, join_triples, shard_range
+from kg_dist.ranking.top import ignore_progress
+from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, join_triples, shard_range
 from kg_dist.store.model import (
-    CALIBRATION,
+    EARLIER_TRAIN,
     MINED_RULES,
+    PROBABILITY,
     RERANKER,
     ROWS,
     RULES,
@@ -46,7 +49,7 @@ from kg_dist.store.model import (
 
 if TYPE_CHECKING:
     from kg_dist.ranking.features.rule_features import RuleFeatures
-    from kg_dist.ranking.tiers import SecondStage
+    from kg_dist.rules.graph import PathGraph
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,14 @@ class Links(NamedTuple):
     outgoing: Ids
 
 
+def with_new_facts(paths: "PathGraph", triples: Triples, entity_count: int) -> "PathGraph":
+    """A fact that the paths have already stays as it is, with its weight."""
+    is_old = np.maximum(triples[:, 0], triples[:, 2]) < paths.entity_count
+    queries = Queries.one_side(triples[is_old], len(paths.inverses) // 2, ask_head=False)
+    is_old[is_old] = paths.known_answers(queries).contains(queries.answers)
+    return paths if is_old.all() else paths.with_triples(triples[~is_old], entity_count)
+
+
 class LoadedModel:
     has_vectors = True
 
@@ -69,33 +80,108 @@ class LoadedModel:
         self.entities, self.relations = Labels.of_entities(self.graph), Labels.of_relations(self.graph)
         self.facts: PreparedGraph = self.graph
         """The graph that queries are answered on. It differs from the stored one once facts were added."""
-        self.known, self.false = KnownTriples(self.facts), KnownTriples(self.facts, truths=[False])
+        self.added = join_triples([])
+        """The facts that were added."""
+        self.trained = trained_entities(self.graph)
+        """[entities]: whether each has a vector that means something. None if all have."""
+        self.twins = Twins(self.graph)
+        self._shared: list[Probability | None] = []
+        """Holds the probability once it is read, for all copies of this model."""
         self.added_links: dict[int, Links] = {}
         """Of the unseen entities that were given a vector after training. Their ids follow the graph's."""
         self.waiting_false = pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String))
         """By label: triples that were marked false, and name an entity that later facts may still bring."""
-        self._predictors: dict[bool, Predictor] = {}
-        self._plain_stage: SecondStage | None = None
+        self._index_facts()
 
     def changed(self, facts: PreparedGraph, entities: Labels) -> Self:
         """A copy that answers on those facts."""
         model = copy.copy(self)
-        model.facts, model.entities, model._predictors, model._plain_stage = facts, entities, {}, None
-        model.known, model.false = KnownTriples(facts), KnownTriples(facts, truths=[False])
+        model.facts, model.entities = facts, entities
+        model._index_facts()
         return model
+
+    def _index_facts(self) -> None:
+        self.known, self.false = KnownTriples(self.facts), KnownTriples(self.facts, truths=[False])
+        own = answering_splits(self.graph)
+        has_own_test = "test" not in own and self.graph.triple_count("test")
+        self.given_true = KnownTriples(self.facts, own) if has_own_test else self.known
+        self.given_false = KnownTriples(self.facts, own, truths=[False])
+        """These two leave out a test split of the user's own, about which the model is to know nothing."""
+        self._predictors: dict[bool, Predictor] = {}
+        for name in ("type_statistics", "_on_paths"):
+            vars(self).pop(name, None)
 
     def predictor(self, kernels: Kernels = EAGER) -> Predictor:
         if (is_eager := kernels is EAGER) not in self._predictors:
             self._predictors[is_eager] = self._predictor(kernels)
         return self._predictors[is_eager]
 
-    def calibration(self) -> Calibration:
-        """For the scores that its predictor gives."""
-        return self._calibration
+    def predictor_on(self, splits: Splits | None, kernels: Kernels = EAGER) -> Predictor:
+        """With paths through those splits and the added facts. None stands for all that it answers with."""
+        predictor = self.predictor(kernels)
+        if splits in (None, self.stored.path_splits) or not self.has_rules or not self.has_vectors:
+            return predictor
+        from kg_dist.rules.graph import PathGraph
+
+        assert splits is not None
+        return predictor.on(with_new_facts(PathGraph.built(self.graph, splits), self.added, self.entities.count))
+
+    def as_trained(self) -> Self:
+        """A copy whose paths and reasons go through train alone."""
+        model = self.changed(self.facts, self.entities)
+        if stage := self.predictor_on(TRAIN).second:
+            model.rule_features = stage.rule_features
+        return model
+
+    def evaluator(self, config: Config, kernels: Kernels = EAGER) -> Evaluator:
+        return Evaluator(
+            config, self.facts, partial(self.predictor_on, kernels=kernels), self.thresholds(), self.earlier_train
+        )
+
+    @property
+    def earlier_train(self) -> Triples | None:
+        """The held-out triples that a model which this one descends from was trained on."""
+        is_stored = self.has_vectors and self.stored.has_part(EARLIER_TRAIN)
+        return self.stored.part(EARLIER_TRAIN)["triples"].numpy() if is_stored else None
+
+    @property
+    def probability(self) -> Probability | None:
+        """None if there was too little to fit it on."""
+        if not self._shared:
+            is_stored = self.stored.has_part(PROBABILITY)
+            self._shared.append(
+                Probability.from_tensors(self.stored.part(PROBABILITY)) if is_stored else self._fitted_now()
+            )
+        return self._shared[0]
+
+    def _fitted_now(self) -> Probability | None:
+        from kg_dist.probability.fitting import fit_probability
+
+        log.info(
+            "This model stores no probability, so one is fitted now. "
+            "Repeat its run's command with probability.missing=0.1 to store it."
+        )
+        model = LoadedModel(self.stored)
+        validation, scope = model.evaluator(model.config).validation(), EvaluationScope(model.graph)
+        return fit_probability(model.config, model.graph, model.predictor_on(TRAIN), validation, scope, ignore_progress)
+
+    def probability_context(self, predictor: Predictor) -> Context:
+        look_up = predictor.second.rule_features.graph.known_answers if predictor.second else self._on_paths.answers
+        return Context(predictor, look_up, self.twins)
 
     @cached_property
-    def _calibration(self) -> Calibration:
-        return Calibration.from_tensors(self.stored.part(RULES_CALIBRATION if self.has_rules else CALIBRATION))
+    def _on_paths(self) -> KnownTriples:
+        is_all = self.stored.path_splits == answering_splits(self.graph)
+        return self.given_true if is_all else KnownTriples(self.facts, self.stored.path_splits)
+
+    def is_trained(self, triples: Triples) -> NDArray[np.bool_]:
+        """Whether the model has learnt anything about all three parts of each."""
+        is_trained = self.trained_relations[triples[:, 1]]
+        return is_trained if self.trained is None else is_trained & self.trained[triples[:, ::2]].all(axis=1)
+
+    @cached_property
+    def trained_relations(self) -> NDArray[np.bool_]:
+        return self.graph.relation_counts()[:, 0] > 0
 
     def thresholds(self) -> NDArray[np.float64] | None:
         """[relations], to measure accuracy with. None if they are to be fitted again."""
@@ -116,24 +202,16 @@ class LoadedModel:
         rules = Rules.from_tensors(self.stored.part(MINED_RULES))
         return RuleFeatures(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
 
-    @property
-    def stage_with_rules(self) -> "SecondStage":
-        """Its second stage. A model without rules gets one that knows the graph, and keeps the embedding's order."""
-        if stage := self.predictor().second or self._plain_stage:
-            return stage
-        from kg_dist.ranking.features.rule_features import RuleFeatures
-        from kg_dist.ranking.reranker import Reranker
-        from kg_dist.ranking.tiers import SecondStage
-        from kg_dist.rules.graph import PathGraph, inverse_ids
-        from kg_dist.rules.mining import mine_rules
+    @cached_property
+    def type_statistics(self) -> "RuleFeatures":
+        """Says which queries lack answers. A model without rules works it out when it is asked."""
+        if self.has_rules:
+            return self.rule_features
+        from kg_dist.probability.candidates import type_statistics
+        from kg_dist.rules.graph import PathGraph
 
-        triples, options = join_triples(list(self.facts.triple_parts("train"))), RulesOptions(length=1)
-        paths = PathGraph.of_triples(triples, self.entities.count, inverse_ids(self.graph))
-        rule_features = RuleFeatures(
-            paths, mine_rules(paths, 1, options.budget, Group(), lambda *progress: None), options
-        )
-        self._plain_stage = SecondStage(self.predictor().first, rule_features, Reranker.unfitted(len(paths.inverses)))
-        return self._plain_stage
+        paths = PathGraph.built(self.graph, self.stored.path_splits)
+        return type_statistics(with_new_facts(paths, self.added, self.entities.count))
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -148,17 +226,6 @@ class LoadedModel:
     @property
     def types(self) -> Types:
         return self.facts.entity_types
-
-    def input_options(self, config: Config) -> InputOptions:
-        """For a file that is put to the model. It need not look like the dump, but may well do so."""
-        own = self.config.input.model_dump(
-            include={"columns", "header", "delimiter", "skip_rows", "relation", "typed_ids", "unwrap"},
-            exclude_defaults=True,
-        )
-        if own and not config.input.model_fields_set:
-            spelt = " ".join(f"input.{key}={spell(value)}" for key, value in own.items())
-            log.warning("The run's input was read with %s. Repeat that if these triples are laid out alike.", spelt)
-        return config.input
 
     def require_neighbours(self, purpose: str) -> None:
         if not (encoder := self.link_model.encoder).uses_neighbours:
@@ -200,7 +267,7 @@ class LoadedModel:
             Reranker.from_tensors(self.stored.part(RERANKER)),
             EvaluationScope(self.facts, self.config.eval),
         )
-        return Predictor(first, SecondStage(first, self.rule_features, reranker, scope))
+        return Predictor(first, SecondStage(first, self.rule_features, reranker, scope, self.twins))
 
     def _link_model(self, kernels: Kernels) -> LinkModel:
         model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels, will_load=True))

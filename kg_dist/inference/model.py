@@ -15,8 +15,10 @@ from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
+from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import predictions, scoring
 from kg_dist.inference.explain import explanations
+from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.outputs.exporting import export_model
 from kg_dist.inference.unseen_entities import with_unseen_entities
@@ -59,6 +61,7 @@ class Model:
     def __init__(self, source: ModelSource, host: Host, own_classes: Sequence[Any] = ()) -> None:
         """Reads nothing yet: a process pool would hang on a refusal that came while it was unpickling."""
         self._source, self._host, self._own_classes = source, host, own_classes
+        self._has_stated_basis = False
 
     @classmethod
     def _made(cls, source: ModelSource, host: Host, loaded: LoadedModel | None = None) -> Self:
@@ -101,13 +104,14 @@ class Model:
     ) -> pl.DataFrame:
         """Given two parts of a triple, the `k` likeliest third ones, best first.
 
-        Columns: head, relation, tail, score, rank, known. Known triples are the true ones of train, valid and test.
+        Columns: head, relation, tail, score, rank, known, probability. Known triples are the true ones of all splits.
         candidate_type, candidates: only entities of that type, or with those labels, may be answers.
         why: add the columns embedding_score and reason, which is the answer's best path in words, or null.
         """
         answer_options = predictions.checked_answer_options(
             self._loaded, k, include_known, candidate_type, candidates, why
         )
+        self._state_basis()
         return predictions.predict_one(self._loaded, (head, relation, tail), answer_options)
 
     def predict_many(self, queries: Any, **arguments: Any) -> pl.DataFrame:
@@ -133,7 +137,10 @@ class Model:
         model = self._loaded
         config = only_these(options, "input.", *_CLUSTER_KEYS)
         answer_options = predictions.checked_answer_options(model, k, include_known, candidate_type, candidates, why)
-        batches = predictions.batches_of(model, read_queries(queries, model.input_options(config)), answer_options)
+        batches = predictions.batches_of(
+            model, read_queries(queries, layout_for(model, queries, config, are_queries=True)), answer_options
+        )
+        self._state_basis()
         return public_steps(
             self._host.map_batches(config.cluster, model, partial(predictions.predict_batch, answer_options), batches)
         )
@@ -142,23 +149,25 @@ class Model:
     def discover(self, relation: str | None = None, k: int = 100, *, options: Options | None = None) -> pl.DataFrame:
         """The `k` likeliest missing triples of a relation, or of the whole graph, likeliest first.
 
-        Columns: head, relation, tail, probability, reason. The probability is that of being true, if the graph lacks
-        a tenth of its facts at random. options: `cluster.address` for Ray tasks.
+        Columns: head, relation, tail, probability, reason. options: `cluster.address` for Ray tasks.
         """
         from kg_dist.inference.curation.discovery import discover
 
         predictions.require_answers(k)
         model, cluster = self._loaded, only_these(options, *_CLUSTER_KEYS).cluster
         asked = None if relation is None else model.relations.id_of(relation)
+        self._state_basis()
         return discover(model, asked, int(k), partial(self._host.map_batches, cluster))
 
     @public
     def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
         """triples: a file, a frame or a list of triples. options: `input.` options.
 
-        Columns: head, relation, tail, score, calibrated_score, above_threshold.
+        Columns: head, relation, tail, score, calibrated_score, above_threshold, embedding_score, known.
+        The calibrated score is the probability that `predict` and `discover` show.
         """
-        layout = self._loaded.input_options(only_these(options, "input."))
+        layout = layout_for(self._loaded, triples, only_these(options, "input."))
+        self._state_basis()
         return scoring.score_triples(self._loaded, read_triples(triples, layout.model_copy(update={"marks": False})))
 
     @public
@@ -197,16 +206,19 @@ class Model:
     ) -> pl.DataFrame:
         """For an entity, its routing weights: neighbour, relation, direction, component, weight.
 
-        For a triple, a `value` in rows of each `kind`: its score, a component's or the rules' part in that, the change
-        without a neighbour, and a TranSparse matrix's θ.
+        For a triple, a `value` in rows of each `kind`: its score, a feature's contribution to its rank, a component's
+        part in the embedding's score, the change without a neighbour, and a TranSparse matrix's θ.
         """
         model = self._loaded
         if entity is None and head is not None and relation is not None and tail is not None:
             ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
+            for end in ids[::2]:
+                predictions.require_trained(model, end)
             return explanations.explain_triple(model, *ids)
         if entity is None or (head, relation, tail) != (None, None, None):
             raise UserError("Give either an entity, or all of head, relation and tail.")
-        weights = explanations.routing_weights(model, found := model.entities.id_of(entity))
+        predictions.require_trained(model, found := model.entities.id_of(entity))
+        weights = explanations.routing_weights(model, found)
         for level, remark in zip(
             (logging.INFO, logging.WARNING), explanations.remarks(model, found, weights), strict=False
         ):
@@ -215,8 +227,13 @@ class Model:
 
     @public
     def vectors(self, labels: Iterable[str]) -> NDArray[np.float32]:
-        """[labels, width]: the entities' vectors as the scorer takes them, after encoding."""
-        return self._loaded.vectors.gather(self._loaded.entities.known_ids(labels)).numpy()
+        """[labels, width]: the entities' vectors as the scorer takes them, after encoding.
+
+        The vector of an entity that was never trained is NaN.
+        """
+        model, ids = self._loaded, self._loaded.entities.known_ids(labels)
+        vectors = model.vectors.gather(ids).numpy()
+        return vectors if model.trained is None else np.where(model.trained[ids, None], vectors, np.float32("nan"))
 
     @public
     def export(self, out: Location, *, format: str = "parquet") -> AnyPath:
@@ -229,7 +246,7 @@ class Model:
 
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
-        triples = read_facts(links, self._loaded.input_options(only_these(options, "input.")))
+        triples = read_facts(links, layout_for(self._loaded, links, only_these(options, "input.")))
         return self._changed(with_unseen_entities, triples)
 
     @public
@@ -237,8 +254,13 @@ class Model:
         """A model that applies its rules to these triples in place of its own graph. Only their entities exist."""
         from kg_dist.inference.unseen_graph import on_unseen_graph
 
-        triples = read_facts(facts, self._loaded.input_options(only_these(options, "input.")))
+        triples = read_facts(facts, layout_for(self._loaded, facts, only_these(options, "input.")))
         return self._changed(on_unseen_graph, triples)
+
+    def _state_basis(self) -> None:
+        if not self._has_stated_basis and self._loaded.has_vectors:
+            self._has_stated_basis, probability = True, self._loaded.probability
+            log.info("%s", probability_basis(probability.described() if probability else None))
 
     def _changed(self, change: Change, facts: pl.DataFrame) -> Self:
         source = self._source._replace(changes=(*self._source.changes, (change, facts)))

@@ -5,14 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.extended import ExtendedGraph, Types
+from kg_dist.graph.queries import Ids
+from kg_dist.inference.answers.predictions import known_rows
 from kg_dist.inference.labels import Labels, ids_of_triples
-from kg_dist.inference.loaded import Links, LoadedModel
+from kg_dist.inference.loaded import Links, LoadedModel, with_new_facts
 from kg_dist.models.encoder import row_from_neighbours
 from kg_dist.store.graph import COLUMNS, Triples
 
@@ -22,10 +25,10 @@ _AT_ONCE = 2048
 def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel:
     """given: triples by label, and `true`. All become known, and paths go through the true ones.
 
-    Only those between a new entity and an old one shape a vector.
+    An entity that is new, or was never trained, gets a vector from its links to trained ones.
     """
     old_count, (links, false) = model.entities.count, true_and_false(model, given)
-    model.relations.known_ids(links["relation"].unique(maintain_order=True))
+    links = of_known_relations(model, links, "links") if len(links) else links
     ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
     labels = ends.filter(model.entities.ids_of(ends).is_null())
     entities = model.entities.followed_by(labels)
@@ -33,25 +36,36 @@ def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel
     types = with_types_of(labels, model.types, model.config.input.type_separator)
     false_ids, waiting = usable_and_waiting(false, entities, model.relations)
     grown = model.changed(ExtendedGraph(model.facts, triples, false_ids, types, keeps_triples=True), entities)
-    grown.waiting_false = waiting
-    if model.has_rules and len(triples):
-        grown.rule_features = model.rule_features.on(model.rule_features.graph.with_triples(triples, entities.count))
-    if not len(labels) or not model.has_vectors:
+    grown.waiting_false, grown.added = waiting, np.concatenate([model.added, triples])
+    if model.has_rules:
+        grown.rule_features = model.rule_features.on(with_new_facts(model.rule_features.graph, triples, entities.count))
+    if not model.has_vectors:
         return grown
-    model.require_neighbours("give a new entity a vector")
-    lists = _links_to_old(triples, old_count, model.config.router.neighbours)
+    has_vector = np.append(
+        np.ones(old_count, bool) if model.trained is None else model.trained, np.zeros(len(labels), bool)
+    )
+    if len(labels):
+        model.require_neighbours("give a new entity a vector")
+    lists = _links_to_trained(triples, has_vector, model.config.router.neighbours)
     if lonely := [label for index, label in enumerate(labels) if old_count + index not in lists]:
         raise UserError(
-            f"The new entity {lonely[0]!r} has no link to one that the model knows. Add one, or leave it out."
+            f"The new entity {lonely[0]!r} has no link to one that the model was trained on. Add one, or leave it out."
         )
-
-    rows, vectors = torch.empty(2, len(labels), model.config.model.width)
-    for first in range(0, len(labels), _AT_ONCE):
-        these = range(old_count + first, old_count + min(first + _AT_ONCE, len(labels)))
-        rows[first : first + _AT_ONCE], vectors[first : first + _AT_ONCE] = _encode(model, these, lists)
-    grown.rows, grown.vectors = _Longer(model.rows, rows), _Longer(model.vectors, vectors)
-    grown.added_links = model.added_links | lists
+    if not lists or not model.link_model.encoder.uses_neighbours:
+        return grown
+    ids = np.array(sorted(lists))
+    encoded = [_encode(model, ids[first : first + _AT_ONCE].tolist(), lists) for first in range(0, len(ids), _AT_ONCE)]
+    rows, vectors = map(torch.cat, zip(*encoded, strict=True))
+    grown.rows, grown.vectors = _Patched(model.rows, ids, rows), _Patched(model.vectors, ids, vectors)
+    has_vector[ids] = True
+    grown.added_links, grown.trained = model.added_links | lists, None if has_vector.all() else has_vector
     return grown
+
+
+def of_known_relations(model: LoadedModel, facts: pl.DataFrame, what: str) -> pl.DataFrame:
+    """The others are left out, with a warning."""
+    ids = facts.with_columns(head=pl.lit(0), relation=model.relations.ids_of(facts["relation"]), tail=pl.lit(0))
+    return facts.filter(known_rows(model, facts, ids, what))
 
 
 def true_and_false(model: LoadedModel, given: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -76,7 +90,7 @@ def with_types_of(labels: pl.Series, types: Types, separator: str) -> Types:
     return names, np.append(types[1], [codes.get(prefix, 0) for prefix in prefixes]).astype(np.int32)
 
 
-def _encode(model: LoadedModel, entities: range, lists: dict[int, Links]) -> tuple[Tensor, Tensor]:
+def _encode(model: LoadedModel, entities: list[int], lists: dict[int, Links]) -> tuple[Tensor, Tensor]:
     """The unseen entities' rows and their vectors, both [entities, width]."""
     block = model.block(entities, [lists[entity] for entity in entities])
     rows = torch.cat(
@@ -86,11 +100,11 @@ def _encode(model: LoadedModel, entities: range, lists: dict[int, Links]) -> tup
     return own, model.link_model.encode(rows, block)
 
 
-def _links_to_old(triples: Triples, old_count: int, most: int) -> dict[int, Links]:
+def _links_to_trained(triples: Triples, has_vector: NDArray[np.bool_], most: int) -> dict[int, Links]:
     """Like the stored lists: each neighbour once, in an order that is random but fixed."""
     sides = [np.column_stack([side, np.full(len(side), at)]) for at, side in enumerate((triples[:, ::-1], triples))]
     links = np.unique(np.concatenate(sides), axis=0)
-    links = links[(links[:, 0] >= old_count) & (links[:, 2] < old_count)]
+    links = links[~has_vector[links[:, 0]] & has_vector[links[:, 2]]]
     lists: dict[int, dict[int, tuple[int, int, int]]] = {}
     order = np.argsort(hash_ids(0, Purpose.NEIGHBOUR_ORDER, links[:, 2]), kind="stable")
     for entity, relation, neighbour, outgoing in links[order].tolist():
@@ -98,15 +112,26 @@ def _links_to_old(triples: Triples, old_count: int, most: int) -> dict[int, Link
     return {entity: Links(*np.array(list(found.values())[:most]).T) for entity, found in lists.items()}
 
 
-class _Longer(Vectors):
-    def __init__(self, old: Vectors, added: Tensor) -> None:
-        super().__init__(old.group, old.count + len(added), old.width)
-        self._old, self._added = old, added
+class _Patched(Vectors):
+    """Other vectors for some ids, which are rising. Those beyond the old ones follow them without a gap."""
+
+    def __init__(self, old: Vectors, ids: Ids, vectors: Tensor) -> None:
+        super().__init__(old.group, max(old.count, int(ids[-1]) + 1), old.width)
+        self._old, self._ids, self._vectors = old, torch.from_numpy(ids), vectors
 
     def take(self, ids: Tensor) -> Tensor:
-        is_old = ids < self._old.count
-        return torch.cat([self._old.take(ids[is_old]), self._added[ids[~is_old] - self._old.count]])
+        is_own, found = torch.isin(ids, self._ids), torch.empty(len(ids), self.width)
+        found[is_own] = self._vectors[torch.searchsorted(self._ids, ids[is_own])]
+        if not is_own.all():
+            found[~is_own] = self._old.take(ids[~is_own])
+        return found
 
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        yield from self._old.blocks()
-        yield self._old.count, self._added
+        for first, block in self._old.blocks():
+            inside = (first <= self._ids) & (self._ids < first + len(block))
+            yield (
+                first,
+                block.index_copy(0, self._ids[inside] - first, self._vectors[inside]) if inside.any() else block,
+            )
+        if self.count > self._old.count:
+            yield self._old.count, self._vectors[self._ids >= self._old.count]

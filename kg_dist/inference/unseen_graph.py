@@ -6,12 +6,10 @@ import numpy as np
 import polars as pl
 
 from kg_dist.core.errors import UserError
-from kg_dist.evaluation.calibration import Calibration
 from kg_dist.graph.extended import ExtendedGraph
-from kg_dist.inference.answers.predictions import known_rows
 from kg_dist.inference.labels import Labels, ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.inference.unseen_entities import true_and_false, usable_and_waiting, with_types_of
+from kg_dist.inference.unseen_entities import of_known_relations, true_and_false, usable_and_waiting, with_types_of
 from kg_dist.ops.catalogue import Kernels
 from kg_dist.preparation.ids import hash_labels
 from kg_dist.ranking.predictor import Predictor
@@ -29,10 +27,7 @@ def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     rule_features, (facts, false) = model.rule_features, true_and_false(model, rows)
     if not len(facts):
         raise UserError("The graph has no true triple. Give the facts to answer on.")
-    only_relations = facts.with_columns(
-        head=pl.lit(0), relation=model.relations.ids_of(facts["relation"]), tail=pl.lit(0)
-    )
-    facts = facts.filter(known_rows(model, facts, only_relations, "graph's facts"))
+    facts = of_known_relations(model, facts, "graph's facts")
     labels = pl.concat([facts["head"], facts["tail"]]).unique().sort()
     # As in a prepared graph, ids follow the labels' hashes, so that the first edges of a run are a random sample.
     labels = labels.gather(np.argsort(hash_labels(labels.to_arrow(), 0), kind="stable"))
@@ -43,7 +38,7 @@ def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     false_ids, waiting = usable_and_waiting(pl.concat([earlier, false]), entities, model.relations)
     graph = ExtendedGraph(model.graph, triples, false_ids, types, keeps_triples=False)
     moved = _WithoutVectors(model).changed(graph, entities)
-    moved.waiting_false = waiting
+    moved.waiting_false, moved.trained = waiting, None
     moved.rule_features = rule_features.on(PathGraph.of_triples(triples, entities.count, rule_features.graph.inverses))
     return moved
 
@@ -61,12 +56,13 @@ class _WithoutVectors(LoadedModel):
     def require_neighbours(self, purpose: str) -> None:
         _ = self.vectors
 
-    def calibration(self) -> Calibration:
-        return Calibration(*np.full((3, self.graph.relation_count), np.nan))
+    @property
+    def probability(self) -> None:
+        return None
 
     def thresholds(self) -> Floats:
-        return self.calibration().thresholds
+        return np.full(self.graph.relation_count, np.nan)
 
     def _predictor(self, kernels: Kernels) -> Predictor:
         first, reranker = type_prior(self.rule_features), Reranker.from_tensors(self.stored.part(PRIOR_RERANKER))
-        return Predictor(first, SecondStage(first, self.rule_features, reranker, has_vectors=False))
+        return Predictor(first, SecondStage(first, self.rule_features, reranker, twins=self.twins, has_vectors=False))

@@ -1,8 +1,9 @@
 """Triples and queries that are put to a trained model. They are read whole, and keep their order."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
 from kg_dist.ingest.arrays import rows_as_frame
-from kg_dist.ingest.columns import QUERIES
+from kg_dist.ingest.columns import QUERIES, TRIPLES
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.pieces import Tally
@@ -20,6 +21,39 @@ from kg_dist.store.graph import COLUMNS
 log = logging.getLogger(__name__)
 
 _QUERY_FORM = "A query has two of head, relation and tail; leave the third empty, or write `?`."
+
+
+class Trial(NamedTuple):
+    options: InputOptions
+    rows: pl.DataFrame
+    """`head`, `relation` and `tail`."""
+    names_its_columns: bool
+    """Whether those were found under just these names, which leaves no doubt."""
+
+
+def try_layout(given: Any, options: InputOptions, required: Collection[str], are_queries: bool) -> Trial:
+    """Reads without warnings. A column of truths or weights that the files lack is dropped, unless it is `required`."""
+    sources = _input(given, options).sources
+    if are_queries:
+        options = _for_queries(options)
+    readers = [open_reader(source, options, QUERIES if are_queries else TRIPLES) for source in sources]
+    present = {name for reader in readers for name in reader.selection.extra_columns}
+    absent = dict.fromkeys(options.extra_columns.keys() - present - set(required))
+    parts = [
+        rows.select(COLUMNS) for reader in readers for piece in reader.pieces() for rows in reader.read(piece, Tally())
+    ]
+    rows = pl.concat([pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String)), *parts])
+    is_named = all(
+        at is None or reader.column_name(at).strip().lower() == name
+        for reader in readers
+        for name, at in zip(COLUMNS, reader.selection.positions, strict=False)
+    )
+    return Trial(options.model_copy(update=absent), rows, is_named)
+
+
+def are_plain_tuples(given: Any) -> bool:
+    """Their order is no guess."""
+    return (frame := rows_as_frame(given)) is not given and list(frame.columns) == ["0", "1", "2"]
 
 
 def read_triples(given: Any, options: InputOptions) -> pl.DataFrame:
@@ -40,11 +74,7 @@ def _read(given: Any, options: InputOptions) -> pl.DataFrame:
 
 def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation` and `tail`, with one null in each row."""
-    # These describe the facts that may come with the queries.
-    only_for_facts = dict.fromkeys(
-        (*options.extra_columns, "relation", "typed_ids", *["columns"] * bool(options.relation))
-    )
-    options = options.model_copy(update=only_for_facts)
+    options = _for_queries(options)
     findings: Findings = {}
     parts = []
     for source in _input(given, options).sources:
@@ -65,6 +95,12 @@ def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
     return rows
 
 
+def _for_queries(options: InputOptions) -> InputOptions:
+    """Without what describes the facts that may come with the queries."""
+    only_for_facts = (*options.extra_columns, "relation", "typed_ids", *["columns"] * bool(options.relation))
+    return options.model_copy(update=dict.fromkeys(only_for_facts))
+
+
 def read_labels(file: Location) -> list[str]:
     """One on each line."""
     try:
@@ -79,9 +115,9 @@ def read_labels(file: Location) -> list[str]:
 def _input(given: Any, options: InputOptions) -> RawInput:
     if isinstance(given, list | tuple) and not given:
         raise UserError("Give at least one triple, as (head, relation, tail).")
-    # The order of a tuple is no guess, and a few triples that are put to a model need not look like a graph.
-    if (frame := rows_as_frame(given)) is not given and list(frame.columns) == ["0", "1", "2"] and not options.relation:
-        given = frame.rename(dict(zip(frame.columns, COLUMNS, strict=True)))
+    # A few triples that are put to a model need not look like a graph.
+    if are_plain_tuples(given) and not options.relation:
+        given = rows_as_frame(given).rename(dict(zip("012", COLUMNS, strict=True)))
     source = resolve_input(given, options)
     if not isinstance(source, RawInput):
         raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")

@@ -16,6 +16,7 @@ from kg_dist.store.graph import Triples, join_triples
 # The second stage is imported only where there is one, so that a model without rules answers without Numba.
 if TYPE_CHECKING:
     from kg_dist.ranking.tiers import SecondStage
+    from kg_dist.rules.graph import PathGraph
 
 Floats = NDArray[np.float64]
 
@@ -32,7 +33,9 @@ class Ranked(NamedTuple):
     by_stage: dict[str, Floats]
     """The filtered ranks by the `embedding` alone and the `rules` alone, where the model has them."""
     scores: Floats
-    """Of the triples that were given too."""
+    """[triples, 2]: the `side_scores` of the triples that were given too."""
+    otherwise_filtered: Floats
+    """Under the other filter, or without one the same as `filtered`."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,21 @@ class Predictor:
         """For validation triples, on which the re-ranker was fitted: each is scored by the fold that left it out."""
         return replace(self, is_held_out=True)
 
+    def on(self, paths: "PathGraph") -> Self:
+        """The same model, with paths through other facts."""
+        return replace(self, second=self.second and self.second.on(paths))
+
     def score_triples(self, triples: Triples) -> Floats:
         """The mean of the tail's score and the head's."""
+        return self.side_scores(triples).mean(axis=1)
+
+    def side_scores(self, triples: Triples) -> Floats:
+        """[triples, 2]: the tail's score and the head's. An embedding alone gives their mean for both."""
+        if not len(triples):
+            return np.empty((0, 2))
         if self.second is None:
-            return self.first.score_triples(triples)
-        return self.score_answers(self._both_sides(triples)).reshape(-1, 2).mean(axis=1)
+            return self.first.score_triples(triples)[:, None].repeat(2, axis=1)
+        return self.score_answers(self._both_sides(triples)).reshape(-1, 2)
 
     def score_answers(self, queries: Queries) -> Floats:
         """[queries]: each answer's score, from its query's side alone."""
@@ -70,17 +83,18 @@ class Predictor:
         allowed: Allowed = None,
         triples: Triples = _NO_TRIPLES,
         on_progress: OnProgress = ignore_progress,
+        other_filter: KnownAnswers | None = None,
     ) -> Ranked:
         """triples: to score as well. Their queries are mostly the same, so that then costs little."""
         if self.second is None:
-            raw, filtered = self.first.ranks(queries, [known], allowed, on_progress)
-            scores = self.first.score_triples(triples) if len(triples) else np.empty(0)
-            return Ranked(raw, filtered, {"embedding": filtered}, scores)
+            filters = [known] if other_filter is None else [known, other_filter]
+            raw, *filtered = self.first.ranks(queries, filters, allowed, on_progress)
+            return Ranked(raw, filtered[0], {"embedding": filtered[0]}, self.side_scores(triples), filtered[-1])
         count, everything = len(queries.answers), Queries(*np.hstack([queries, self._both_sides(triples)]))
-        scores, *ranks = self._compute(everything, known, allowed, on_progress)
-        raw, filtered, by_first_stage, by_rules = (each[:count] for each in ranks)
+        scores, *ranks = self._compute(everything, known, allowed, on_progress, other_filter)
+        raw, whole, by_first_stage, by_rules, otherwise = (each[:count] for each in ranks)
         by_stage = {"embedding": by_first_stage, "rules": by_rules} if self.second.has_vectors else {"rules": by_rules}
-        return Ranked(raw, filtered, by_stage, scores[count:].reshape(-1, 2).mean(axis=1))
+        return Ranked(raw, whole, by_stage, scores[count:].reshape(-1, 2), otherwise)
 
     def top_answers(self, queries: Queries, k: int, excluded: KnownAnswers | None, allowed: Allowed = None) -> Top:
         """The best `k` entities for each query, whose own `answers` are ignored."""
@@ -90,11 +104,13 @@ class Predictor:
 
         return merged_top(self.second, queries, k, excluded, allowed)
 
-    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None) -> Top:
+    def top_relations(
+        self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None, allowed: Allowed = None
+    ) -> Top:
         """The best `k` relations from each head to its tail."""
         if self.second is None:
-            return self.first.top_relations(heads, tails, k, excluded)
-        pairs, relations, _, _ = self.first.top_relations(heads, tails, max(k, MOST_RELATIONS), excluded)
+            return self.first.top_relations(heads, tails, k, excluded, allowed)
+        pairs, relations, _, _ = self.first.top_relations(heads, tails, max(k, MOST_RELATIONS), excluded, allowed)
         scores = self.score_triples(np.column_stack([heads[pairs], relations, tails[pairs]]))
         return best_of_each(pairs, relations, scores, np.lexsort([-scores, pairs]), k)
 
@@ -102,20 +118,28 @@ class Predictor:
         return Queries.both_sides(triples, self.first.scorer.relation_count)
 
     def _compute(
-        self, queries: Queries, known: KnownAnswers | None, allowed: Allowed, on_progress: OnProgress = ignore_progress
+        self,
+        queries: Queries,
+        known: KnownAnswers | None,
+        allowed: Allowed,
+        on_progress: OnProgress = ignore_progress,
+        other_filter: KnownAnswers | None = None,
     ) -> Floats:
         """As `RankComputation.run`. known: of the first queries, which are the ones to rank."""
-        from kg_dist.ranking.rank_computation import RankComputation, Ranking
+        from kg_dist.ranking.rank_computation import ROWS, RankComputation, Ranking
 
         assert self.second is not None
         mine = np.flatnonzero(queries.anchors % self.workers.size == self.workers.rank)
-        ranking = None if known is None else Ranking(known.take(mine[mine < len(known.lists)]), allowed)
+        ranking = None
+        if known is not None:
+            ranked = mine[mine < len(known.lists)]
+            ranking = Ranking(known.take(ranked), allowed, None if other_filter is None else other_filter.take(ranked))
         own = (
             RankComputation(self.second, queries.take(mine), ranking, self.is_held_out).run(on_progress)
             if len(mine)
-            else np.empty((5, 0))
+            else np.empty((len(ROWS), 0))
         )
-        found = np.empty((5, len(queries.answers)))
+        found = np.empty((len(ROWS), len(queries.answers)))
         for positions, values in self.workers.gather((mine, own)):
             found[:, positions] = values
         return found

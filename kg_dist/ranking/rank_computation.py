@@ -15,7 +15,7 @@ from kg_dist.ranking.top import Allowed, OnProgress
 from kg_dist.rules.kernels import Floats
 from kg_dist.rules.walks import ReachedEntities
 
-SCORE, RAW, FILTERED, BY_FIRST_STAGE, BY_RULES = range(5)
+SCORE, RAW, FILTERED, BY_FIRST_STAGE, BY_RULES, OTHERWISE_FILTERED = ROWS = range(6)
 """The rows of what `RankComputation.run` returns."""
 _CANDIDATES_AT_ONCE = 2**19
 _FIRST_STAGE_FRACTION = 0.15
@@ -28,6 +28,7 @@ class Ranking(NamedTuple):
     known: KnownAnswers
     """With their own answers."""
     allowed: Allowed
+    other_filter: KnownAnswers | None = None
 
 
 class RankComputation:
@@ -44,10 +45,10 @@ class RankComputation:
             stage.first.score_answers(queries),
         )
         self._members = folds_of(queries) if is_held_out else np.zeros_like(queries.answers)
-        self._found = np.full((5, len(queries.answers)), np.nan)
+        self._found = np.full((len(ROWS), len(queries.answers)), np.nan)
 
     def run(self, on_progress: OnProgress) -> Floats:
-        """[5, queries], with NaN for the ranks of those that are only scored."""
+        """[ROWS, queries], with NaN for the ranks of those that are only scored."""
         if self._ranked:
             self._rank_by_first_stage(lambda fraction: on_progress(fraction * _FIRST_STAGE_FRACTION))
         for shortlists in self._stage.shortlists(self._distinct, self._rank_by_rules if self._ranked else None):
@@ -64,8 +65,8 @@ class RankComputation:
 
     def _rank_by_first_stage(self, on_progress: OnProgress) -> None:
         assert self._ranking is not None
-        (known, allowed), ranked = self._ranking, slice(self._ranked)
-        self._filters = [self._in_graph.take(ranked), known]
+        (known, allowed, other_filter), ranked = self._ranking, slice(self._ranked)
+        self._filters = [self._in_graph.take(ranked), known, *([] if other_filter is None else [other_filter])]
         self._first_ranks = self._stage.first.ranks(self._queries.take(ranked), self._filters, allowed, on_progress)
         self._found[BY_FIRST_STAGE, ranked] = self._first_ranks[2]
         self._candidate_count = self._stage.rule_features.graph.entity_count if allowed is None else int(allowed.sum())
@@ -74,7 +75,7 @@ class RankComputation:
 
     def _rank_by_rules(self, shortlist: int, reached: ReachedEntities, strengths: Floats) -> None:
         assert self._ranking is not None
-        known, allowed = self._ranking
+        known, allowed, _ = self._ranking
         for query in self._order[self._starts[shortlist] : self._starts[shortlist + 1]].tolist():
             if query < self._ranked:
                 left_out, answer = known.entries[slice(*self._bounds[query])], self._queries.answers[query]
@@ -129,6 +130,7 @@ class RankComputation:
             is_known, 1 + raw - without_graph, ranks[0] + self._filtered_counts[0][these]
         )
         self._found[FILTERED, these] = np.where(is_known, 1, ranks[1])
+        self._found[OTHERWISE_FILTERED, these] = np.where(is_known, 1, ranks[-1])
 
 
 def _beats(scores: Floats, targets: Floats) -> Floats:

@@ -25,6 +25,18 @@ _ALSO_AS_THEY_ARE = [
 _ALSO_AS_FLAGS = [GRAPH_FEATURES.index(name) for name in ("confidence", "direct links", "anchor's answers", "anchors")]
 LOG_PROBABILITY = len(GRAPH_FEATURES)
 """The input that holds a candidate's log-softmax in the first stage. That stage's other features follow."""
+INPUT_FEATURES = (
+    *GRAPH_FEATURES,
+    *["embedding's score"] * 3,
+    "embedding's score from the other side",
+    "cosine with the anchor",
+    "mean cosine with the anchor's answers",
+    "highest cosine with the anchor's answers",
+    "anchor's mean cosine with the candidate's anchors",
+    "anchor's highest cosine with the candidate's anchors",
+    *(GRAPH_FEATURES[column] for column in (*_ALSO_AS_THEY_ARE, *_ALSO_AS_FLAGS)),
+)
+"""The feature that each input is a form of, where there are vectors."""
 
 
 def as_inputs(features: Tensor, first_stage: Tensor) -> Tensor:

@@ -4,15 +4,15 @@ A score depends on the query and the model alone. It is the logarithm of the can
 answer, plus a term for how many answers the anchor should have. A query's candidates fall into four tiers:
 
 1. the answers that the graph has, in the first stage's order;
-2. the shortlist, in the re-ranker's order;
+2. the shortlist, in the re-ranker's order, but first those whose twin the graph has;
 3. all others, in the first stage's order;
 4. the anchor itself, if the relation has no loops.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,15 +21,19 @@ from torch import Tensor
 
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
+from kg_dist.graph.twins import Twins
 from kg_dist.ranking.features.rule_features import GRAPH_FEATURES, Observer, RuleFeatures, log_expected_answers
 from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, VectorFeatures
 from kg_dist.ranking.reranker import Reranker, as_inputs
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.ranking.top import Allowed
+from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Floats
 
 _QUERIES_PER_PASS, _MOST_AT_ONCE, _FLOATS_AT_ONCE = 8192, 256, 2**25
 _CANDIDATES_PER_PASS, _CANDIDATES_AT_ONCE = 2**21, 2**16
+_IMPLIED = 1e6
+"""Added to the logit of a candidate that its twin implies."""
 _ANCHOR_COLUMNS = [GRAPH_FEATURES.index(name) for name in ("anchor's type compatibility", "anchor's answers")]
 
 
@@ -42,6 +46,8 @@ class Shortlists(NamedTuple):
     """[queries, n], with -1 for none. Column 0 is the anchor's."""
     is_listed: NDArray[np.bool_]
     """[queries, n]: whether the candidate belongs to the second tier."""
+    is_implied: NDArray[np.bool_]
+    """[queries, n]: whether it is listed, and the graph has its twin."""
     first_scores: Floats
     """[queries, n], by the first stage."""
     inputs: Tensor
@@ -56,11 +62,14 @@ class Shortlists(NamedTuple):
 
     def listed_scores(self, logits: Floats) -> Floats:
         """logits: [..., queries, n], and -inf where none is listed. The probability at the cut is added to each."""
+        # An implied candidate is no rival of the others: it does not make them less likely to be missing.
+        logits = np.where(self.is_implied, -np.inf, logits)
         highest = logits.max(axis=-1, keepdims=True, initial=-1e30)
         probabilities = np.exp(logits - highest)
         probabilities *= -np.expm1(self.cuts[:, None]) / np.maximum(probabilities.sum(axis=-1, keepdims=True), 1)
         with np.errstate(divide="ignore"):
-            return self.anchor_terms[:, None] + np.logaddexp(np.log(probabilities), self.cuts[:, None])
+            log_probabilities = np.logaddexp(np.log(probabilities), self.cuts[:, None])
+        return self.anchor_terms[:, None] + np.where(self.is_implied, 0, log_probabilities)
 
     def other_scores(self, rows: Ids, entities: Ids, first_scores: Floats, is_known: NDArray[np.bool_]) -> Floats:
         """For candidates of the other tiers. rows: each one's query."""
@@ -79,7 +88,12 @@ class SecondStage:
     """None while it is being fitted."""
     scope: EvaluationScope | None = None
     """If it names a type, the shortlists of its queries also hold the best candidates of that type."""
+    twins: Twins | None = None
     has_vectors: bool = field(default=True, kw_only=True)
+
+    def on(self, graph: PathGraph) -> Self:
+        """The same model, with paths through other facts."""
+        return replace(self, rule_features=self.rule_features.on(graph))
 
     def shortlists(self, queries: Queries, observe: Observer | None = None) -> Iterator[Shortlists]:
         """The queries' own `answers` are ignored."""
@@ -109,7 +123,8 @@ class SecondStage:
         """[members, queries, n], or [1, queries, n] for their mean. -inf where none is listed."""
         assert self.reranker is not None
         logits = self.reranker.logits(shortlists.inputs, queries.relation_ids[shortlists.span]).double().numpy()
-        return np.where(shortlists.is_listed, logits if by_member else logits.mean(axis=0, keepdims=True), -np.inf)
+        logits = (logits if by_member else logits.mean(axis=0, keepdims=True)) + _IMPLIED * shortlists.is_implied
+        return np.where(shortlists.is_listed, logits, -np.inf)
 
     def _with_features(
         self,
@@ -136,14 +151,28 @@ class SecondStage:
         log_probabilities = scores - normalisers[:, None]
         leading = slice(1, 1 + min(length - length // 3, self.first.vectors.count))
         cuts = log_probabilities[:, leading].min(axis=1, where=is_listed[:, leading], initial=0)
+        is_implied = np.zeros_like(is_listed)
+        if self.twins and rule_features.options.direct_links:
+            is_implied = is_listed & self.twins.imply(rule_features.graph.known_answers, queries, candidates)
         if self.reranker is not None:
             # Without a re-ranker, being proposed must not lift a candidate above those that the first stage prefers.
             is_listed &= (self.reranker.choices[queries.relation_ids, None] >= 0) | (log_probabilities >= cuts[:, None])
+            is_listed |= is_implied
         relative = torch.from_numpy(np.stack([log_probabilities, scores - scores[:, 1:2]], axis=-1)).float()
         inputs = as_inputs(torch.from_numpy(features), torch.cat([relative, by_first], dim=-1))
         anchor_terms = log_expected_answers(*features[:, 0, _ANCHOR_COLUMNS].T.astype(np.float64))
         return Shortlists(
-            span, candidates, is_listed, scores, inputs, is_anchor_last, normalisers, lowest, cuts, anchor_terms
+            span,
+            candidates,
+            is_listed,
+            is_implied,
+            scores,
+            inputs,
+            is_anchor_last,
+            normalisers,
+            lowest,
+            cuts,
+            anchor_terms,
         )
 
     def _first_stage_features(self, queries: Queries, candidates: Ids) -> Tensor:

@@ -48,12 +48,12 @@ def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
         limits = " ".join(f"eval.{key}={spell(value)}" for key, value in scope.items() if value not in (None, "both"))
         yield f"The {split} figures are limited to {limits}."
     if count := result.get("in_earlier_train"):
-        yield leak_caveat(split, count)
+        yield f"{count:,} {split} triples are left out, since the model of train.init_from was trained on them."
+    if count := result.get("leaked_from_earlier_train"):
+        yield f"The run of train.init_from was trained on {count:,} {split} triples, which flatters the figures."
+    if count := result.get("unknown"):
+        yield f"{count:,} of the {split} triples have a label that the model lacks. The true ones count as misses."
     if result["sampled_from"]:
         yield f"The {split} figures are from a seeded sample of {result['triples']:,} of {result['sampled_from']:,}."
     if result["classification"] and result["classification"]["false_triples"] == "generated":
         yield f"The {split} accuracy is against generated false triples."
-
-
-def leak_caveat(split: str, count: int) -> str:
-    return f"The run of train.init_from was trained on {count:,} of the {split} triples, so their figures are too good."

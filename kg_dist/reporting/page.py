@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 
 from kg_dist.core.errors import UserError
+from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers.examples import example_answers, example_triples
 from kg_dist.inference.explain.explanations import are_nearly_uniform, remarks, routing_weights
 from kg_dist.inference.loaded import LoadedModel
@@ -25,7 +26,7 @@ def write_report(run: RunFolder) -> None:
 
 
 def _contents(run: RunFolder) -> dict[str, Any]:
-    model, metrics, history = LoadedModel(run.folder), run.metrics(), run.history()
+    model, metrics, history = LoadedModel(run.folder).as_trained(), run.metrics(), run.history()
     results = {split: metrics[split] for split in ("valid", "test") if metrics[split]}
     last = next(reversed(results), None)
     detailed = metric_records(last, results[last], True) if last else []
@@ -41,7 +42,8 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "data": list(describe_data(model.graph)),
         "split": last,
         "overall": readable([row for split, result in results.items() for row in metric_records(split, result, False)]),
-        "caveats": [caveat for split, result in results.items() for caveat in caveats(split, result)],
+        "caveats": [caveat for split, result in results.items() for caveat in caveats(split, result)]
+        + ([probability_basis(metrics["probability"])] if "probability" in metrics else []),
         "groups": {group: readable(rows) for group, rows in groups.items()},
         "curves": {title: address for title, address in curves.items() if address},
         "sparsity": charts.sparse_degrees_by_size(model.graph, model.config),

@@ -3,9 +3,11 @@
 It works as a loaded model does, on the CPU and from the stored vectors, so what is evaluated is what is served.
 """
 
+import tempfile
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -13,7 +15,9 @@ import safetensors.torch
 from kg_dist.config.schema import Config
 from kg_dist.core.events import Note, Report, Stage
 from kg_dist.distributed.group import Group
+from kg_dist.graph.facts import TRAIN, Splits, answering_splits
 from kg_dist.graph.scope import EvaluationScope
+from kg_dist.graph.twins import Twins
 from kg_dist.ranking.features.rule_features import RuleFeatures
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.reranker import Reranker
@@ -40,30 +44,34 @@ def add_rules(
     run: RunFolder,
     embedding: EmbeddingRanker,
     inherited: dict[str, Tensors],
+    scope: EvaluationScope,
     writer: ModelWriter,
     group: Group,
     report: Report,
 ) -> tuple[Predictor, dict[str, Any]]:
-    """Collective. Writes the rules' part of the model. Returns the whole model, and its entry in `metrics.json`."""
+    """Collective. Writes the rules' part of the model.
+
+    Returns the whole model with paths through train alone, and its entry in `metrics.json`.
+    """
     started = time.perf_counter()
     report(Note(f"Mining rules of up to {config.rules.length} steps."))
-    with group.folder_of_machine("kg-dist-paths-", partial(write_path_graph, graph)) as folder:
-        paths = PathGraph.mapped(CheckedFiles(folder, None), graph)
-        if group.is_rank_zero:
-            writer.path_graph(folder, path_files(graph))
+    paths = paths_through(graph, TRAIN, group)
+    if group.is_rank_zero:
+        with tempfile.TemporaryDirectory(prefix="kg-dist-paths-") as folder:
+            write_path_graph(graph, Path(folder), answering_splits(graph))
+            writer.path_graph(Path(folder), path_files(graph))
     rules = _mined(config, paths, run, group, report)
 
-    scope = EvaluationScope(graph, config.eval)
-    stage = SecondStage(embedding, rule_features := RuleFeatures(paths, rules, config.rules), None, scope)
-    if RERANKER in inherited:
+    rule_features, twins = RuleFeatures(paths, rules, config.rules), Twins(graph)
+    stage = SecondStage(embedding, rule_features, None, scope, twins)
+    fit = partial(fit_reranker, graph=graph, seed=config.seed, group=group, report=report)
+    reranker, choice = fit(stage, scope=scope, most=most_fitted_triples(config))
+    if RERANKER in inherited and not choice["shortlist_mrr"]:
         reranker, for_prior = (Reranker.from_tensors(inherited[part]) for part in (RERANKER, PRIOR_RERANKER))
         choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
     else:
-        fit = partial(fit_reranker, graph=graph, seed=config.seed, group=group, report=report)
-        reranker, choice = fit(stage, scope=scope, most=most_fitted_triples(config))
-        without_vectors = SecondStage(
-            type_prior(rule_features, _CANDIDATES_FOR_THE_PRIOR), rule_features, None, has_vectors=False
-        )
+        prior = type_prior(rule_features, _CANDIDATES_FOR_THE_PRIOR)
+        without_vectors = SecondStage(prior, rule_features, None, twins=twins, has_vectors=False)
         for_prior, _ = fit(without_vectors, scope=EvaluationScope(graph), most=_TRIPLES_FOR_THE_PRIOR)
     if group.is_rank_zero:
         writer.part(MINED_RULES, rules.tensors())
@@ -75,6 +83,12 @@ def add_rules(
     described = {"count": count, "anchors": int(rules.anchor_counts[0]), "exact": rules.are_exact, "reranker": choice}
     predictor = Predictor(embedding, replace(stage, reranker=reranker), group)
     return predictor, described | {"seconds": time.perf_counter() - started}
+
+
+def paths_through(graph: PreparedGraph, splits: Splits, group: Group) -> PathGraph:
+    """Collective. The workers of a machine map one copy."""
+    with group.folder_of_machine("kg-dist-paths-", partial(write_path_graph, graph, splits=splits)) as folder:
+        return PathGraph.mapped(CheckedFiles(folder, None), graph)
 
 
 def _mined(config: Config, paths: PathGraph, run: RunFolder, group: Group, report: Report) -> Rules:

@@ -35,7 +35,9 @@ def fit_reranker(
 
         def wanted(triples: Triples, is_within: bool = is_within) -> np.ndarray:
             """[triples, 2]"""
-            return scope.asked(triples) if is_within else ~is_asked.reshape(2, -1).T[triples[:, 1]]
+            if is_within:
+                return scope.asked(triples)
+            return ~is_asked.reshape(2, -1).T[triples[:, 1]] & ~scope.is_left_out(triples)[:, None]
 
         triples = sample_triples((part[wanted(part).any(axis=1)] for part in graph.triple_parts("valid")), most, seed)
         queries = Queries.both_sides(triples, graph.relation_count).take(np.flatnonzero(wanted(triples)))
@@ -76,10 +78,11 @@ def _examples(
     for shortlists in stage.shortlists(distinct.take(mine)):
         these = np.flatnonzero((shortlists.span.start <= own_position) & (own_position < shortlists.span.stop))
         rows = own_position[these] - shortlists.span.start
-        is_answer = shortlists.is_listed[rows] & (shortlists.candidates[rows] == queries.answers[these, None])
+        is_ranked = shortlists.is_listed & ~shortlists.is_implied
+        is_answer = is_ranked[rows] & (shortlists.candidates[rows] == queries.answers[these, None])
         these, rows, is_answer = (each[is_answer.any(axis=1)] for each in (these, rows, is_answer))
         candidates = shortlists.candidates[rows].clip(0)
-        is_wrong = shortlists.is_listed[rows] & ~known.take(these).contains(candidates.T).T
+        is_wrong = is_ranked[rows] & ~known.take(these).contains(candidates.T).T
         if allowed is not None:
             is_wrong &= allowed[candidates]
         kept, rows = np.unique(rows, return_inverse=True)

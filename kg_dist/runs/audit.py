@@ -57,7 +57,9 @@ class _Plan(NamedTuple):
 def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame: Any, folds: int) -> pl.DataFrame:
     _refuse_unfit(settings, folds)
     is_prepared = isinstance(resolve_input(inputs, settings.input, entity_frame), PreparedGraph)
-    whole = settings if is_prepared else with_defaults(settings, {"split.valid": 0, "split.test": 0})
+    whole = (
+        settings if is_prepared else with_defaults(settings, {"split.valid": 0, "split.test": 0, "split.fitting": 0})
+    )
     with stages.opened(AuditFolder, inputs, out, whole, entity_frame) as (engine, audit, graph):
         graph.verify()
         threads, options = engine.place_workers(), _fold_options(adopt_graph_options(settings, graph), graph)
@@ -75,10 +77,15 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
                     tables[fold] = _stored_table(audit, fold)
                     log.info("Fold %d of %d is judged.", fold + 1, folds)
         judged = pl.concat([table for table in tables.values() if table is not None and len(table)])
-        judged = judged.sort("suspicion", "head", "relation", "tail", descending=[True, False, False, False])
+        from kg_dist.inference.curation.suspicion import with_suspicion
+
+        judged, wrong = with_suspicion(judged)
+        log.info("About %.1f%% of the judged triples look wrong, and the suspicion assumes that share.", 100 * wrong)
+        if unjudged := judged["unjudged"].count():
+            log.info("%s triples cannot be judged. They come last, with the cause in `unjudged`.", f"{unjudged:,}")
         with replacing(audit.table) as stream:
             judged.drop(_REASONS).write_parquet(stream)
-        write_audit_report(audit.report, graph.manifest["name"], judged, folds)
+        write_audit_report(audit.report, graph.manifest["name"], judged, folds, wrong)
     log.info("The audit is in %s, and its report is %s", audit.table, audit.report)
     return judged.drop(_REASONS)
 
@@ -104,7 +111,7 @@ def _fold_options(settings: Config, graph: PreparedGraph) -> dict[str, Any]:
         if declared(key).stage not in (Stage.PREPARATION, Stage.EXECUTION)
     }
     given |= {key: graph.options[key] for key in ("prepare.seed", "prepare.fanout")}
-    layout = {"input.truth": "true", "input.trim": False, "input.type_separator": ""}
+    layout = {"input.truth": "true", "input.trim": False, "input.type_separator": "", "split.fitting": 0}
     layout |= {
         "split.symmetric": graph.options["split.symmetric"],
         "input.weight": "weight" if graph.mean_weight else None,
@@ -199,9 +206,10 @@ def _write_input(graph: PreparedGraph, settings: Config, folds: int, fold: int, 
 
 
 def _deal(graph: PreparedGraph, triples: Triples, seed: int, folds: int, fold: int) -> dict[str, np.ndarray]:
-    """Each split's members. Copies, and both directions of a symmetric triple, go together."""
-    is_reversed = graph.is_symmetric()[triples[:, 1]] & (triples[:, 0] > triples[:, 2])
-    columns = np.where(is_reversed[:, None], triples[:, ::-1], triples).T
+    """Each split's members. Copies and twins go together, or a wrong fact would vouch for itself."""
+    classes = graph.twin_classes()[triples[:, 1]]
+    units = np.column_stack([triples[:, ::2].min(axis=1), classes, triples[:, ::2].max(axis=1)])
+    columns = np.where(classes[:, None] >= 0, units, triples).T
     is_test = hash_ids(seed, Purpose.AUDIT, *columns) % np.uint64(folds) == fold
     fraction = np.clip(_VALID_TRIPLES / sum(map(graph.triple_count, SPLITS)), *_VALID_FRACTIONS)
     is_valid = ~is_test & (hash_ids(seed, Purpose.AUDIT, *columns, fold) / 2.0**64 < fraction)

@@ -1,19 +1,17 @@
-"""A warm start without validation triples keeps what the earlier run fitted on its own: re-rankers and calibration."""
-
-import logging
+"""A warm start with too few validation triples keeps what the earlier run fitted: re-rankers and the probability."""
 
 import numpy as np
 import torch
 
-from kg_dist.config.parsing import with_defaults
-from kg_dist.config.schema import Config
+from kg_dist.config.parsing import with_values
+from kg_dist.config.schema import Config, Source
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.probability.gaps import Gaps
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.model import CALIBRATION, RULES_CALIBRATION, StoredModel
+from kg_dist.store.model import CALIBRATION, PROBABILITY, RULES_CALIBRATION, StoredModel
 from kg_dist.store.origins import open_origin
 from kg_dist.store.run import INHERITED, RunFolder
 from kg_dist.store.tensors import write_tensors
-
-log = logging.getLogger(__name__)
 
 
 def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:
@@ -21,6 +19,9 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
     assert config.train.init_from is not None
     if not isinstance(origin := open_origin(config.train.init_from), StoredModel):
         return config
+    # Rules without a re-ranker would change the scores, and leave the probability behind.
+    if not graph.triple_count("valid") and config.sources().get("rules.enabled") != Source.GIVEN:
+        config = with_values(config, {"rules.enabled": origin.config.rules.enabled})
     earlier = {label: at for at, label in enumerate(origin.graph.relations["label"].to_pylist())}
     ids = np.array([earlier.get(label, -1) for label in graph.relations["label"].to_pylist()])
     relation_ids = np.concatenate([ids, np.where(ids < 0, -1, ids + origin.graph.relation_count)])
@@ -34,7 +35,8 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
             from kg_dist.ranking.reranker import Reranker
 
             parts[part] = Reranker.from_tensors(tensors).for_relations(relation_ids).tensors()
+    if config.rules.enabled == origin.config.rules.enabled and (probability := LoadedModel(origin).probability):
+        parts[PROBABILITY] = probability.for_relations(ids, Gaps.counted(graph)).tensors()
     flat = {f"{part}:{name}": values for part, named in parts.items() for name, values in named.items()}
     run.note(inherited=write_tensors(run.folder, INHERITED, flat))
-    # Rules without a re-ranker would change the scores, and leave the calibration behind.
-    return config if origin.config.rules.enabled else with_defaults(config, {"rules.enabled": False})
+    return config

@@ -18,7 +18,6 @@ from kg_dist.graph.scope import refuse_unfit_scope
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.preparation.summary import summarise
-from kg_dist.reporting.figures import leak_caveat
 from kg_dist.runs import resume
 from kg_dist.runs.destinations import output_folder
 from kg_dist.runs.interruption import Interruption
@@ -35,6 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_FEW_VALIDATION_TRIPLES = 200
 Folder = TypeVar("Folder", bound=ResultsFolder)
 OnEpoch = Callable[[dict[str, Any]], object] | None
 
@@ -103,7 +103,7 @@ def train_to_the_end(
     if not folder.checkpoints.committed() and not folder.is_finished():
         if folder.inherited():
             folder.note(inherited=None)
-        if settings.train.init_from and not graph.triple_count("valid"):
+        if settings.train.init_from and graph.triple_count("valid") < _FEW_VALIDATION_TRIPLES:
             from kg_dist.runs.final_model import inherit_fitted_parts
 
             settings = inherit_fitted_parts(settings, graph, folder)
@@ -119,8 +119,6 @@ def train_to_the_end(
     if inherited := folder.inherited():
         inherited.verify()
     refuse_unfit_scope(graph, settings)
-    if settings.train.init_from and (folder.noted("in_earlier_train") is None or not folder.checkpoints.latest()):
-        folder.note(in_earlier_train=_warn_of_leaks(settings, graph))
     if graph.folder != folder.prepared:
         log.info("%s", describe_memory(graph, settings))
     log.info("Writing to %s", folder.folder)
@@ -149,8 +147,6 @@ def run_trials(engine: Engine, settings: Config, trial_store: "TrialStore") -> N
     try:
         if not trial_store.has_work():
             return
-        if settings.train.init_from:
-            _warn_of_leaks(trial_store.sample_configs()[-1], trial_store.graph)
         trial_store.graph.verify()
         at_once, threads = engine.place_trials(trial_store)
         interruption = Interruption(lambda event: None, "Stopping the trials.")
@@ -160,11 +156,3 @@ def run_trials(engine: Engine, settings: Config, trial_store: "TrialStore") -> N
     except KeyboardInterrupt:
         log.info("Stopped. The same command with --out %s resumes.", trial_store.folder.folder)
         raise
-
-
-def _warn_of_leaks(settings: Config, graph: PreparedGraph) -> dict[str, int]:
-    from kg_dist.inference.leaks import in_earlier_train
-
-    for split, count in (counts := in_earlier_train(settings, graph)).items():
-        log.warning("%s Keep its split: give train, valid and test files.", leak_caveat(split, count))
-    return counts

@@ -84,5 +84,5 @@ def _ready(run: Location) -> Model:
         model.predict(head=entity, relation=relation, why=loaded.has_rules)
         model.predict(head=entity, tail=entity, k=1)
         known_facts(loaded, 0, 1)
-    loaded.calibration()
+    _ = loaded.probability
     return model

@@ -62,6 +62,11 @@ def _model_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
     return _with_sources(manifest) | {"path_splits": ["train"]}
 
 
+def _audit_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
+    """Its folds' tables lack what the share of wrong triples is estimated from, so their models judge them again."""
+    return {"checksums": None}
+
+
 def _with_sources(manifest: Manifest) -> Manifest:
     """Who set an option was not recorded. A run without `rules.length` is older than rules, so nobody chose none."""
     options = manifest.get("options") or {}
@@ -84,6 +89,7 @@ _STEPS: dict[tuple[int, str], Callable[[Manifest, AnyPath], Manifest]] = {
     (3, "prepared graph"): _graph_to_3,
     (3, "run"): _run_to_3,
     (3, "model"): _model_to_3,
+    (3, "audit"): _audit_to_3,
     (3, "checkpoint"): _checkpoint_to_3,
 }
 """By the version that it leads to and the kind of folder: the entries to set."""

@@ -27,9 +27,12 @@ CALIBRATION, RULES = "calibration", "rules"
 RERANKER, PRIOR_RERANKER, RULES_CALIBRATION = (
     f"{RULES}/{name}" for name in ("reranker", "prior_reranker", CALIBRATION)
 )
-"""What is fitted on validation triples. The first calibration is the embedding's, and the last the whole model's."""
-THRESHOLDS = "thresholds_of_all"
-"""In the last: those that accuracy is measured with, which relations with few validation triples have too."""
+PROBABILITY = "probability"
+"""What is fitted on validation triples. A calibration has the thresholds that accuracy is measured with: the first for
+the embedding's score, under `EMBEDDING_THRESHOLDS`, and the second for the whole model's, under `THRESHOLDS`."""
+EMBEDDING_THRESHOLDS, THRESHOLDS = "thresholds", "thresholds_of_all"
+EARLIER_TRAIN = "earlier_train"
+"""The held-out `triples` that an earlier model was trained on, if there are any."""
 MINED_RULES = f"{RULES}/rules"
 
 
@@ -82,7 +85,7 @@ class ModelWriter:
         epoch: int,
         files: Mapping[str, Sequence[int]],
         checksums: Checksums,
-        path_splits: Sequence[str] = ("train",),
+        path_splits: Sequence[str],
     ) -> None:
         """files: for each table, what `table` gave. checksums: of all workers."""
         content = {
@@ -149,11 +152,14 @@ class StoredModel:
 
     def weights(self) -> dict[str, Tensors]:
         """Of the `scorer`, and of the `encoder` if it has any."""
-        modules = ["scorer", "encoder"] if self.checked.has("encoder.safetensors") else ["scorer"]
+        modules = ["scorer", "encoder"] if self.has_part("encoder") else ["scorer"]
         return {module: self.part(module) for module in modules}
 
     def part(self, name: str) -> Tensors:
         return read_tensors(self.checked, f"{name}.safetensors")
+
+    def has_part(self, name: str) -> bool:
+        return self.checked.has(f"{name}.safetensors")
 
     def fitted_parts(self) -> dict[str, Tensors]:
         names = [CALIBRATION, *[RERANKER, PRIOR_RERANKER, RULES_CALIBRATION] * self.config.rules.enabled]

@@ -16,17 +16,33 @@ from kg_dist.distributed.group import Group
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.evaluation.evaluator import Evaluator
+from kg_dist.graph.facts import TRAIN, Splits, answering_splits
+from kg_dist.graph.scope import EvaluationScope
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
-from kg_dist.ops.catalogue import EAGER
 from kg_dist.ops.choice import choose_kernels
+from kg_dist.probability.fitting import fit_probability
+from kg_dist.probability.model import Probability
+from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
+from kg_dist.reranking.rule_stage import add_rules, paths_through
 from kg_dist.sampling.neighbourhoods import sampler_name
 from kg_dist.store.checksums import Checksums
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.model import CALIBRATION, ROWS, RULES_CALIBRATION, THRESHOLDS, VECTORS, ModelWriter
+from kg_dist.store.model import (
+    CALIBRATION,
+    EARLIER_TRAIN,
+    EMBEDDING_THRESHOLDS,
+    PROBABILITY,
+    ROWS,
+    RULES_CALIBRATION,
+    THRESHOLDS,
+    VECTORS,
+    ModelWriter,
+)
 from kg_dist.store.run import INHERITED, RunFolder
 from kg_dist.store.tensors import RowFiles, Tensors, read_tensors
+from kg_dist.training.diagnostics.arithmetic import describe_arithmetic
 from kg_dist.training.encoded import EncodedVectors
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.loop import TrainingLoop
@@ -40,42 +56,52 @@ def finalise(
     config, run, group = job.config, RunFolder(job.run), trainer.group
     writer, inherited = _cleared_model(run, group), _inherited_parts(run)
     started = time.perf_counter()
-    predictor, files, rules = trainer.predictor(), {}, None
-    vectors = predictor.first.vectors
-    if isinstance(vectors, EncodedVectors) or config.rules.enabled:
-        # Encoding takes much longer than reading, so it is done once, straight into the model.
-        files[VECTORS] = _write_table(writer, VECTORS, vectors, report)
-        written = writer.written(VECTORS, files[VECTORS], _all_checksums(writer, group))
+    by_shard, rules = trainer.predictor(), None
+    vectors, scope = by_shard.first.vectors, EvaluationScope(graph, config.eval, loop.earlier_train.triples)
+    # Encoding takes much longer than reading, so it is done once, straight into the model.
+    files = {VECTORS: _write_table(writer, VECTORS, vectors, report)}
+    written = writer.written(VECTORS, files[VECTORS], _all_checksums(writer, group))
+    whole = Predictor(_as_loaded(config, graph, trainer, written), workers=group)
     if config.rules.enabled:
-        from kg_dist.reranking.rule_stage import add_rules
-
-        embedding = _as_loaded(config, graph, trainer, written)
-        predictor, rules = add_rules(config, graph, run, embedding, inherited, writer, group, report)
+        whole, rules = add_rules(config, graph, run, whole.first, inherited, scope, writer, group, report)
         started += rules["seconds"]
     elif isinstance(vectors, EncodedVectors):
         vectors.read_blocks_from(written, VECTORS)
 
+    def predictor_on(splits: Splits | None) -> Predictor:
+        if not rules:
+            return by_shard
+        return whole if splits == TRAIN else whole.on(paths_through(graph, splits or answering_splits(graph), group))
+
     report(Note(f"Evaluating the model of epoch {epoch}."))
-    kept = inherited.get(RULES_CALIBRATION) if rules else None
-    evaluator = Evaluator(config, graph, predictor, kept[THRESHOLDS].numpy() if kept else None)
+    kept = {} if graph.triple_count("valid") else inherited
+    thresholds = kept[RULES_CALIBRATION][THRESHOLDS].numpy() if rules and RULES_CALIBRATION in kept else None
+    evaluator = Evaluator(config, graph, predictor_on, thresholds, scope.left_out)
     evaluations = {
         split: evaluator.split(split, stage_progress(report, f"Evaluating {split}")) for split in ("valid", "test")
     }
     results = {split: found.figures if found else None for split, found in evaluations.items()}
-    for split, count in (run.noted("in_earlier_train") or {}).items():
-        results[split] = (results[split] or {}) | {"in_earlier_train": count}
     eval_seconds = time.perf_counter() - started
-    calibrations = {CALIBRATION: inherited.get(CALIBRATION) or evaluator.embedding_calibration().tensors()}
+    probability = fit_probability(
+        config, graph, whole, evaluator.validation(), scope, stage_progress(report, "Fitting the probability")
+    ) or Probability.from_tensors(inherited.get(PROBABILITY, {}))
+    if probability and config.probability.missing:
+        probability = probability.for_missing(config.probability.missing)
+    parts = {
+        PROBABILITY: probability.tensors() if probability else {},
+        CALIBRATION: kept.get(CALIBRATION) or {EMBEDDING_THRESHOLDS: torch.tensor(evaluator.embedding_thresholds())},
+    }
     if rules:
-        thresholds = {THRESHOLDS: torch.tensor(evaluator.thresholds())}
-        calibrations[RULES_CALIBRATION] = kept or evaluator.calibration().tensors() | thresholds
-
+        parts[RULES_CALIBRATION] = {THRESHOLDS: torch.tensor(evaluator.thresholds())}
+    if len(scope.left_out):
+        parts[EARLIER_TRAIN] = {"triples": torch.from_numpy(scope.left_out)}
     group.each_or_refusal(lambda: writer.copy_graph(graph, group.rank, group.size))
-    tables = {VECTORS: vectors} if vectors is trainer.table else {VECTORS: vectors, ROWS: trainer.table}
-    files |= {name: _write_table(writer, name, table, report) for name, table in tables.items() if name not in files}
+    if vectors is not trainer.table:
+        files[ROWS] = _write_table(writer, ROWS, trainer.table, report)
     if group.is_rank_zero:
-        for name, tensors in (calibrations | dict(trainer.model.weights())).items():
+        for name, tensors in (parts | dict(trainer.model.weights())).items():
             writer.part(name, tensors)
+        writer.checksums |= loop.earlier_train.lineage.write(writer.folder)
     group.each_or_refusal(writer.check)
     checksums = _all_checksums(writer, group)
 
@@ -88,20 +114,23 @@ def finalise(
         "eval_triples_per_second": evaluated / eval_seconds if evaluated else None,
     }
     if group.is_rank_zero:
-        writer.finish(config, epoch, files, checksums)
+        writer.finish(config, epoch, files, checksums, answering_splits(graph))
         how = {"engine": job.engine, "sampler": sampler_name(config), **describe_arithmetic(trainer)}
         resumed = {
             f"resumed_from_{unit}": n if loop.resumed_from["step"] else None for unit, n in loop.resumed_from.items()
         }
         run.finish(
-            {**results, "rules": rules, "speed": speed, "workers": workers, **how, "best_epoch": epoch, **resumed}
+            {
+                **results,
+                "rules": rules,
+                "probability": probability and probability.described(),
+                "speed": speed,
+                "workers": workers,
+                **how,
+                "best_epoch": epoch,
+                **resumed,
+            }
         )
-
-
-def describe_arithmetic(trainer: Trainer) -> dict[str, str]:
-    """The kernels count as fused unless all of them fell back."""
-    precision = str(trainer.precision).removeprefix("torch.")
-    return {"kernels": "eager" if trainer.kernels == EAGER else "fused", "precision": precision}
 
 
 def _inherited_parts(run: RunFolder) -> dict[str, Tensors]:

@@ -20,6 +20,7 @@ from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensorboard import write_events
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
+from kg_dist.training.earlier_train import find_earlier_train
 from kg_dist.training.epochs import Epochs, choose_epochs
 from kg_dist.training.job import Stopped
 from kg_dist.training.step import Trainer
@@ -42,7 +43,8 @@ class TrainingLoop:
         self._config, self._graph, self._run, self._trainer, self._report = config, graph, run, trainer, report
         self._group, self._is_stopping = trainer.group, is_stopping
         self._steps_per_epoch = steps_per_epoch(graph, config.train.batch_size)
-        scope = EvaluationScope(graph, config.eval)
+        self.earlier_train = find_earlier_train(config, graph, run, self._group)
+        scope = EvaluationScope(graph, config.eval, self.earlier_train.triples)
         monitored = sample_split(graph, "valid", config.eval.monitor_triples, config.seed, scope=scope)
         self._monitor = RankingTask(graph, monitored, self._group, scope=scope) if len(monitored) else None
         self.progress = self._start(pretrained)

@@ -13,8 +13,9 @@ from kg_dist.distributed.group import Group
 from kg_dist.sampling.neighbourhoods import sampler_name
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
+from kg_dist.training.diagnostics.arithmetic import describe_arithmetic
 from kg_dist.training.diagnostics.memory import estimate, refuse_unless_it_fits
-from kg_dist.training.finalisation import describe_arithmetic, finalise
+from kg_dist.training.finalisation import finalise
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.loop import TrainingLoop
 from kg_dist.training.step import Trainer

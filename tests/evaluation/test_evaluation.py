@@ -7,6 +7,7 @@ import torch
 from helpers import build_scorer, clustered_triples, entity_labels, labelled, prepare_splits, resolved, write_tsv
 from hypothesis import given
 from hypothesis import strategies as st
+from kg_dist.evaluation.calibration import calibrate
 
 import kg_dist
 from kg_dist.config.parsing import choices
@@ -14,7 +15,6 @@ from kg_dist.config.schema import EvalOptions
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.evaluation import false_triples
-from kg_dist.evaluation.calibration import calibrate
 from kg_dist.evaluation.classification import LabelledScores, accuracy, best_threshold, fit_thresholds
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.evaluation.metrics import rank_metrics

@@ -17,8 +17,10 @@ class AnswerOptions(NamedTuple):
     k: int
     include_known: bool
     allowed: Allowed = None
-    """It does not limit relations."""
+    """Of the entities, or of the relations where those are asked for."""
     why: bool = False
+    is_limited: bool = False
+    """Whether the user asked for only some entities."""
 
 
 class Answers(NamedTuple):
@@ -53,7 +55,7 @@ def best_answers(
     if missing == 1:
         heads, tails = partial[:, 0], partial[:, 2]
         known, left_out = look_up(lambda triples: triples.relations(heads, tails))
-        top = predictor.top_relations(heads, tails, answer_options.k, left_out)
+        top = predictor.top_relations(heads, tails, answer_options.k, left_out, answer_options.allowed)
     else:
         queries = Queries.one_side(partial, predictor.first.scorer.relation_count, ask_head=missing == 0)
         known, left_out = look_up(lambda triples: triples.answers(queries))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from kg_dist.evaluation.samples import sample_triples
+from kg_dist.graph.facts import TRAIN
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.answers.best import AnswerOptions, Answers, best_answers
@@ -26,23 +27,29 @@ def example_triples(model: LoadedModel) -> Triples:
     graph, scope = model.graph, EvaluationScope(model.graph, model.config.eval)
     splits = [] if graph.entity_count > _MOST_ENTITIES else ["test" if graph.triple_count("test") else "train"]
     triples = sample_triples(map(scope.among, graph.triple_parts(*splits)), 100, model.config.seed)
+    triples = triples[model.is_trained(triples)]
     is_repeat = ~np.isin(np.arange(len(triples)), np.unique(triples[:, 1], return_index=True)[1])
     return triples[np.argsort(is_repeat, kind="stable")[:_QUERIES]]
 
 
 def example_answers(model: LoadedModel) -> Iterator[Answers]:
-    """The best answers outside train, for each example. They are `known` if they were held out."""
-    scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, ["train"])
+    """The best answers outside train, for each example. They are `known` if they were held out.
+
+    model: from `as_trained`, or the held-out triples would give themselves away.
+    """
+    scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, TRAIN)
+    masks = [mask for mask in (scope.candidates, model.trained) if mask is not None]
+    options = AnswerOptions(_ANSWERS, False, np.logical_and.reduce(masks) if masks else None)
     for triple in example_triples(model)[:, None]:
-        missing = 2 if scope.asked(triple)[0, 0] else 0
         answers = best_answers(
-            model.predictor(), train, model.false, triple, missing, AnswerOptions(_ANSWERS, False, scope.candidates)
+            model.predictor(), train, model.false, triple, 2 if scope.asked(triple)[0, 0] else 0, options
         )
         yield answers._replace(known=model.known.contains(answers.triples))
 
 
 def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
+    model = model.as_trained()
     tables = [answers_table(model, answers, model.has_rules) for answers in example_answers(model)]
     if not tables:
         return None
-    return pl.concat(tables).drop("rank", "embedding_score", strict=False).rename({"known": "held_out"})
+    return pl.concat(tables).drop("rank", "probability", "embedding_score", strict=False).rename({"known": "held_out"})

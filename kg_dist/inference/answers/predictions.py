@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import of_type
 from kg_dist.inference.answers.best import AnswerOptions, Answers, best_answers
+from kg_dist.inference.answers.probabilities import probabilities_of
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
+from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import COLUMNS, Triples
 
 log = logging.getLogger(__name__)
@@ -48,12 +51,12 @@ def checked_answer_options(
     if why and not model.has_rules:
         log.warning("This model has no rules, so it gives no reasons. Repeat its run with rules.enabled=true.")
     if candidate_type is None and candidates is None:
-        return AnswerOptions(k, include_known, None, why)
+        return AnswerOptions(k, include_known, model.trained, why)
     allowed = np.full(model.entities.count, candidates is None)
     allowed[model.entities.known_ids(candidates if candidates is not None else [])] = True
     if candidate_type is not None:
         allowed &= of_type(model.types, candidate_type)
-    return AnswerOptions(k, include_known, allowed, why)
+    return AnswerOptions(k, include_known, allowed if model.trained is None else allowed & model.trained, why, True)
 
 
 def predict_one(model: LoadedModel, given: tuple[str | None, ...], answer_options: AnswerOptions) -> pl.DataFrame:
@@ -62,9 +65,11 @@ def predict_one(model: LoadedModel, given: tuple[str | None, ...], answer_option
     parts = zip((model.entities, model.relations, model.entities), given, strict=True)
     query = np.array([[MISSING if label is None else labels.id_of(label) for labels, label in parts]])
     _refuse_limits_on_relations(query, answer_options)
+    if not _can_answer(model, query)[0]:
+        raise UserError(_untrained(model, query[0]))
     return answers_table(
         model,
-        best_answers(model.predictor(), model.known, model.false, query, given.index(None), answer_options),
+        _answered(model, model.predictor(), query, given.index(None), answer_options),
         answer_options.why,
     )
 
@@ -75,6 +80,12 @@ def batches_of(model: LoadedModel, queries: pl.DataFrame, answer_options: Answer
     usable = known_rows(model, queries, ids, "queries")
     positions, triples = np.flatnonzero(usable), ids.filter(usable).cast(pl.Int64).fill_null(MISSING).to_numpy()
     _refuse_limits_on_relations(triples, answer_options)
+    if not (can_answer := _can_answer(model, triples)).all():
+        cause = _untrained(model, triples[~can_answer][0])
+        if not can_answer.any():
+            raise UserError(cause)
+        log.warning("%s of the queries get no answers. %s", f"{(~can_answer).sum():,}", cause)
+        positions, triples = positions[can_answer], triples[can_answer]
     size = max(1, min(QUERIES_AT_ONCE, _MOST_ANSWERS_AT_ONCE // min(answer_options.k, model.entities.count)))
     return ((positions[at : at + size], triples[at : at + size]) for at in range(0, len(positions), size))
 
@@ -88,9 +99,19 @@ def predict_batch(answer_options: AnswerOptions, model: LoadedModel, batch: Quer
     for missing in range(3):
         these = np.flatnonzero(queries[:, missing] == MISSING)
         if len(these):
-            answers = best_answers(predictor, model.known, model.false, queries[these], missing, answer_options)
-            found.append(answers_table(model, answers, answer_options.why, query=positions[these][answers.queries]))
+            answers = _answered(model, predictor, queries[these], missing, answer_options)
+            found.append(
+                answers_table(model, answers, answer_options.why, predictor, query=positions[these][answers.queries])
+            )
     return pl.concat(found).sort("query", maintain_order=True)
+
+
+def _answered(
+    model: LoadedModel, predictor: Predictor, queries: Triples, missing: int, answer_options: AnswerOptions
+) -> Answers:
+    relations = None if model.trained_relations.all() else model.trained_relations
+    answer_options = answer_options._replace(allowed=relations) if missing == 1 else answer_options
+    return best_answers(predictor, model.known, model.false, queries, missing, answer_options)
 
 
 def known_rows(model: LoadedModel, labelled: pl.DataFrame, ids: pl.DataFrame, what: str) -> pl.Series:
@@ -108,12 +129,38 @@ def known_rows(model: LoadedModel, labelled: pl.DataFrame, ids: pl.DataFrame, wh
     return is_known
 
 
+def require_trained(model: LoadedModel, entity: int) -> None:
+    if model.trained is not None and not model.trained[entity]:
+        raise UserError(_untrained(model, np.array([entity, MISSING, MISSING])))
+
+
+def _can_answer(model: LoadedModel, queries: Triples) -> NDArray[np.bool_]:
+    ends = (
+        True if model.trained is None else (model.trained[queries[:, ::2]] | (queries[:, ::2] == MISSING)).all(axis=1)
+    )
+    return ends & (model.trained_relations[queries[:, 1]] | (queries[:, 1] == MISSING))
+
+
+def _untrained(model: LoadedModel, query: Ids) -> str:
+    if query[1] != MISSING and not model.trained_relations[query[1]]:
+        relation = model.relations.of(query[1:2])[0]
+        return f"The relation {relation!r} has no training triple, so the model knows nothing about it."
+    assert model.trained is not None
+    entity = next(end for end in query[::2] if end != MISSING and not model.trained[end])
+    return (
+        f"The entity {model.entities.of([entity])[0]!r} has no training triple, so the model knows nothing about it. "
+        "Give its facts with --links."
+    )
+
+
 def _refuse_limits_on_relations(queries: Triples, answer_options: AnswerOptions) -> None:
-    if answer_options.allowed is not None and (queries[:, 1] == MISSING).all():
+    if answer_options.is_limited and (queries[:, 1] == MISSING).all():
         raise UserError("A type or a list of candidates limits entities, but here the relation is missing. Drop it.")
 
 
-def answers_table(model: LoadedModel, answers: Answers, why: bool, **more: Any) -> pl.DataFrame:
+def answers_table(
+    model: LoadedModel, answers: Answers, why: bool, predictor: Predictor | None = None, **more: Any
+) -> pl.DataFrame:
     heads, relations, tails = answers.triples.T
     labels = {
         "head": model.entities.of(heads),
@@ -121,10 +168,12 @@ def answers_table(model: LoadedModel, answers: Answers, why: bool, **more: Any) 
         "tail": model.entities.of(tails),
     }
     figures = {"score": answers.scores, "rank": answers.ranks, "known": answers.known}
+    probabilities = probabilities_of(model, predictor or model.predictor(), answers.triples, answers.known)
+    probability = pl.Series("probability", probabilities, nan_to_null=True)
     names = model.entities.names_of(head_name=heads, tail_name=tails)
     reasons = _reasons(model, answers) if why else []
     head, relation, tail, *named = (column.alias(name) for name, column in (labels | names).items())
-    return pl.DataFrame([head, relation, tail, *_columns(figures), *named, *reasons, *_columns(more)])
+    return pl.DataFrame([head, relation, tail, *_columns(figures), probability, *named, *reasons, *_columns(more)])
 
 
 def _reasons(model: LoadedModel, answers: Answers) -> list[pl.Series]:

@@ -4,47 +4,66 @@ import numpy as np
 import polars as pl
 
 from kg_dist.evaluation.false_triples import generate_false_triples
-from kg_dist.evaluation.logistic import LogisticModel, logistic
+from kg_dist.evaluation.logistic import Examples, fit_logistic, logistic, logit
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.rules.kernels import Floats
-from kg_dist.store.graph import Triples
+from kg_dist.store.graph import COLUMNS, Triples
 
 MOST_EXPLAINED = 50
 _MOST_EXAMPLES, _TRIPLES_AT_ONCE = 20_000, 2**17
+_LEAST_PASSING = 0.1
 _PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, -2])
 
 
 def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
-    """The columns of an audit. The most suspect rows also get `reason` and `suggestion_reason`, their best paths."""
+    """The columns of an audit, for `with_suspicion`. The most suspect rows also get their best paths.
+
+    `log_odds` compares a triple with those made up by swapping an end, and `made_up_above` is the fraction of those
+    that look at least as wrong.
+    """
+    model = model.as_trained()
     graph, seed = model.graph, model.config.seed
-    is_trained = np.zeros(graph.entity_count, bool)
-    for part in graph.triple_parts("train"):
-        is_trained[part[:, ::2]] = True
     real, made_up = generate_false_triples(graph, sample_split(graph, "test", _MOST_EXAMPLES, seed), model.known, seed)
-
-    def can_judge(triples: Triples) -> np.ndarray:
-        """A model knows nothing about an entity whose only triples were held out."""
-        return is_trained[triples[:, 0]] & is_trained[triples[:, 2]]
-
-    usable = can_judge(real) & can_judge(made_up)
-    examples, odds, tables = np.concatenate([real[usable], made_up[usable]]), None, []
+    usable = model.is_trained(real) & model.is_trained(made_up)
+    examples, is_made_up = np.concatenate([real[usable], made_up[usable]]), np.repeat([False, True], usable.sum())
+    odds, tables = None, []
     for part in graph.triple_parts("test"):
         for triples in np.array_split(part, -(-len(part) // _TRIPLES_AT_ONCE)) if len(part) else ():
             # Scored together, the examples share most of their queries with the first triples.
             scored = np.concatenate([triples, examples]) if odds is None else triples
             scores, of_examples = np.split(_scores(model, scored), [len(triples)])
             if odds is None:
-                prior, is_made_up = (
-                    LogisticModel(_PRIOR_WEIGHTS, np.zeros(graph.relation_count)),
-                    np.repeat([False, True], usable.sum()),
-                )
-                odds = prior.fitted(_features(of_examples), examples[:, 1], is_made_up)
-            suspicion = np.where(can_judge(triples), logistic(odds.logits(_features(scores), triples[:, 1])), 0.5)
-            tables.append(_table(model, triples, suspicion, np.where(is_trained[triples[:, 0]], scores[:, 0], np.inf)))
+                inputs = _features(of_examples)
+                odds = fit_logistic(Examples(inputs, examples[:, 1], is_made_up), graph.relation_count, _PRIOR_WEIGHTS)
+                of_made_up = np.sort(odds.logits(inputs, examples[:, 1])[is_made_up])
+            log_odds = np.where(model.is_trained(triples), odds.logits(_features(scores), triples[:, 1]), np.nan)
+            above = 1 - of_made_up.searchsorted(log_odds) / max(1, len(of_made_up))
+            tables.append(_table(model, triples, log_odds, scores[:, 0]).with_columns(made_up_above=above))
     return pl.concat(tables)
+
+
+def with_suspicion(judged: pl.DataFrame) -> tuple[pl.DataFrame, float]:
+    """judged: of all folds. Returns it with the most suspect first, and the estimated fraction of wrong triples."""
+    judged = judged.sort("log_odds", *COLUMNS, descending=[True, False, False, False], nulls_last=True)
+    wrong = wrong_fraction(judged.drop_nulls("log_odds")["made_up_above"].to_numpy())
+    suspicion = logistic(judged["log_odds"].to_numpy() + logit(np.array(wrong)))
+    judged = judged.with_columns(log_odds=pl.Series(suspicion, nan_to_null=True)).rename({"log_odds": "suspicion"})
+    return judged.drop("made_up_above"), wrong
+
+
+def wrong_fraction(made_up_above: Floats) -> float:
+    """made_up_above: for the judged triples, the most suspect first.
+
+    A cut that half of the made-up triples pass is passed by half of the wrong ones too, and by few true ones. So the
+    lowest ratio of the two fractions that pass a cut estimates how many are wrong (Blanchard, Lee and Scott 2010).
+    """
+    passing = np.arange(1, len(made_up_above) + 1)
+    # A standard deviation is added, or the lowest of many ratios would be too low by luck.
+    ratios = (passing + np.sqrt(passing)) / max(1, len(passing)) / made_up_above.clip(min=1e-9)
+    return float(ratios[made_up_above >= _LEAST_PASSING].min(initial=0.5))
 
 
 def _scores(model: LoadedModel, triples: Triples) -> Floats:
@@ -57,16 +76,31 @@ def _features(scores: Floats) -> Floats:
     return np.column_stack([scores, scores.min(axis=1), (scores**2).sum(axis=1) / 20])
 
 
-def _table(model: LoadedModel, triples: Triples, suspicion: Floats, tail_scores: Floats) -> pl.DataFrame:
+def _causes(model: LoadedModel, triples: Triples) -> pl.Series:
+    """Why a triple cannot be judged, or null."""
+    trained = np.ones(model.entities.count, bool) if model.trained is None else model.trained
+    lacking = np.select(
+        [~trained[triples[:, 0]], ~trained[triples[:, 2]], ~model.trained_relations[triples[:, 1]]], [0, 1, 2], 3
+    )
+    causes = [f"its {part} has no triple that the fold's model was trained on" for part in ("head", "tail", "relation")]
+    return pl.Series([*causes, None]).gather(lacking)
+
+
+def _table(model: LoadedModel, triples: Triples, log_odds: Floats, tail_scores: Floats) -> pl.DataFrame:
     queries = Queries.one_side(triples, model.relations.count, ask_head=False)
-    top = model.predictor().top_answers(queries, 1, model.known.answers(queries).joined(model.false.answers(queries)))
+    taken = model.known.answers(queries).joined(model.false.answers(queries))
+    top = model.predictor().top_answers(queries, 1, taken, model.trained)
     corrected, is_better = triples.copy(), np.zeros(len(triples), bool)
     corrected[top.queries, 2], is_better[top.queries] = top.ids, top.scores > tail_scores[top.queries]
+    is_better &= ~np.isnan(log_odds)
     names = model.entities.names_of(head_name=triples[:, 0], tail_name=triples[:, 2], suggestion_name=corrected[:, 2])
     table = labels_of_triples(model.entities, model.relations, triples).with_columns(
-        suspicion=suspicion, suggestion=model.entities.of(corrected[:, 2]), **names
+        log_odds=pl.Series(log_odds, nan_to_null=True),
+        suggestion=model.entities.of(corrected[:, 2]),
+        unjudged=_causes(model, triples),
+        **names,
     )
-    worst = np.argsort(-suspicion, kind="stable")[:MOST_EXPLAINED]
+    worst = np.argsort(-log_odds, kind="stable")[:MOST_EXPLAINED]
     for column, these in (("reason", triples), ("suggestion_reason", corrected)):
         reasons = pl.repeat(None, len(triples), dtype=pl.String, eager=True)
         if model.has_rules:

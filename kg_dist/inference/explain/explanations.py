@@ -10,14 +10,16 @@ from torch import Tensor
 
 from kg_dist.core.errors import UserError
 from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.queries import Queries
 from kg_dist.inference.loaded import Links, LoadedModel
+from kg_dist.store.graph import Triples
 
 NEARLY_UNIFORM = 0.5
 """Weights are nearly uniform if none is further from 1 / K than this share of it."""
 _TRIPLE_COLUMNS = {
     "kind": pl.String, "value": pl.Float64, "component": pl.Int64, "share": pl.Float64, "entity": pl.String,
     "neighbour": pl.String, "relation": pl.String, "direction": pl.String, "side": pl.String, "pattern": pl.String,
-    "non_zeros": pl.Int64,
+    "non_zeros": pl.Int64, "feature": pl.String,
 }  # fmt: skip
 
 
@@ -56,29 +58,20 @@ def remarks(model: LoadedModel, entity: int, weights: pl.DataFrame) -> Iterator[
 
 
 def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> pl.DataFrame:
-    """Rows of several kinds: the `score`, the parts in it of each `component` and of the `rules`, each `neighbour`'s
-    effect on the embedding's score, and each `matrix`.
+    """Rows of several kinds: the `score`, each `feature`'s contribution in the re-ranker, each `component`'s part in
+    the embedding's score, each `neighbour`'s effect on that, and each `matrix`.
     """
     scorer, encoder = model.link_model.scorer, model.link_model.encoder
     heads, tails = model.vectors.gather([head, tail])[:, None]
     terms = scorer.triple_terms(heads, torch.tensor([relation]), tails)[0].double()
-    score = by_embedding = terms.sum().item()
-    if model.has_rules:
-        score = model.predictor().score_triples(np.array([[head, relation, tail]])).item()
+    triple = np.array([[head, relation, tail]])
+    score = model.predictor().score_triples(triple).item() if model.has_rules else terms.sum().item()
     records: list[dict[str, Any]] = [{"kind": "score", "value": score}]
+    if model.has_rules:
+        records += _with_shares("feature", _contributions(model, triple))
     if encoder.has_components:
         values = terms.view(scorer.parts, model.config.router.components, -1).sum(dim=(0, 2)).tolist()
-        records += [
-            {
-                "kind": "component",
-                "value": value,
-                "component": component,
-                "share": value / by_embedding if by_embedding else None,
-            }
-            for component, value in enumerate(values)
-        ]
-    if model.has_rules:
-        records.append({"kind": "rules", "value": score - by_embedding})
+        records += _with_shares("component", dict(enumerate(values)))
     if encoder.uses_neighbours:
         removals = (row for end in dict.fromkeys([head, tail]) for row in _removals(model, end, head, relation, tail))
         records += sorted(removals, key=lambda row: -abs(row["value"]))
@@ -86,6 +79,28 @@ def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> p
     records += [{"kind": "matrix", "relation": label} | matrix for matrix in scorer.describe_matrices(relation)]
     names = dict.fromkeys(("entity_name", "neighbour_name") if model.entities.has_names else (), pl.String)
     return pl.DataFrame(records, schema=_TRIPLE_COLUMNS | names)
+
+
+def _with_shares(kind: str, values: dict[Any, float]) -> list[dict[str, Any]]:
+    """Parts may cancel, so a share is of the sum of their sizes."""
+    total = sum(map(abs, values.values()))
+    return [
+        {"kind": kind, "value": value, kind: name, "share": value / total if total else None}
+        for name, value in values.items()
+    ]
+
+
+def _contributions(model: LoadedModel, triple: Triples) -> dict[str, float]:
+    """The largest first. Each is the mean over the sides on which the re-ranker places the triple."""
+    from kg_dist.ranking.contributions import FEATURES, feature_contributions
+
+    stage, sides = model.predictor().second, Queries.both_sides(triple, model.relations.count)
+    assert stage is not None
+    found = [feature_contributions(stage, sides.take(slice(side, side + 1))) for side in range(2)]
+    if not (placed := [values for values in found if values is not None]):
+        return {}
+    values = np.mean(placed, axis=0)
+    return {FEATURES[at]: float(values[at]) for at in np.argsort(-np.abs(values), kind="stable") if values[at]}
 
 
 def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:

@@ -17,10 +17,12 @@ from kg_dist.distributed.group import Group
 from kg_dist.evaluation.metrics import RankArray, mean_reciprocal_rank, paired_difference
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split
+from kg_dist.graph.facts import splits_for_ranking
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ops.choice import choose_kernels
+from kg_dist.store.graph import COLUMNS
 from kg_dist.store.model import StoredModel
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,16 @@ def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
     if not len(sample):
         raise UserError(f"{folders[0]} has no test triples to compare on. Train with a split.test above 0.")
     asked = labels_of_triples(first.entities, first.relations, sample)
+    # No run is asked about a triple that any of them descends from training on.
+    for model in map(LoadedModel, stored):
+        if model.earlier_train is not None:
+            asked = asked.join(labels_of_triples(model.entities, model.relations, model.earlier_train), COLUMNS, "anti")
+    if not len(asked):
+        raise UserError(
+            "A model that one of these runs started from was trained on all the test triples. Compare other runs."
+        )
+    if count := len(sample) - len(asked):
+        log.info("%s test triples are left out: a model that a run started from was trained on them.", f"{count:,}")
     ranks = [_ranks(LoadedModel(each), asked, first.config.eval) for each in stored]
     differences = [(0.0, 0.0, 0.0), *(paired_difference(each, ranks[0]) for each in ranks[1:])]
     table = pl.DataFrame({"run": list(map(str, folders)), "mrr": list(map(mean_reciprocal_rank, ranks))})
@@ -91,7 +103,7 @@ def _ranks(model: LoadedModel, asked: pl.DataFrame, question: EvalOptions) -> Ra
     triples = ids_of_triples(model.entities, model.relations, asked).to_numpy().astype(np.int64)
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     task = RankingTask(model.graph, triples, Group(), scope=EvaluationScope(model.graph, question))
-    return task.rank(model.predictor(kernels)).filtered
+    return task.rank(model.predictor_on(splits_for_ranking(model.graph, "test"), kernels)).filtered
 
 
 def _column(key: str, values: list[Any]) -> pl.Series:

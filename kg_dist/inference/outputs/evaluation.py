@@ -9,19 +9,21 @@ import polars as pl
 import torch
 
 from kg_dist.config.parsing import inherited_options, only_these, with_defaults
-from kg_dist.config.schema import SCOPE_KEYS, Source, flatten
+from kg_dist.config.schema import SCOPE_KEYS, EvalOptions, Source, flatten
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.evaluation.evaluator import Evaluation, Evaluator
+from kg_dist.evaluation.evaluator import Evaluation, Unknown
+from kg_dist.graph.scope import of_type
 from kg_dist.inference.answers.predictions import known_rows
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
+from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_facts, read_triples
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.ranking.top import OnProgress, ignore_progress
 from kg_dist.store.files import replacing
-from kg_dist.store.graph import COLUMNS, Triples
+from kg_dist.store.graph import COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -45,21 +47,27 @@ def evaluate_model(
     if graph is not None:
         from kg_dist.inference.unseen_graph import on_unseen_graph
 
-        model = on_unseen_graph(model, read_facts(graph, model.input_options(asked)))
+        model = on_unseen_graph(model, read_facts(graph, layout_for(model, graph, asked)))
     if links is not None:
-        model = with_unseen_entities(model, read_facts(links, model.input_options(asked)))
+        model = with_unseen_entities(model, read_facts(links, layout_for(model, links, asked)))
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
-    evaluator = Evaluator(config, model.facts, model.predictor(kernels), model.thresholds())
+    evaluator = model.evaluator(config, kernels)
     if files is None:
         evaluation, more = evaluator.split("test", on_progress), {}
-        if model.config.train.init_from:
-            log.info("This run started from another. Its metrics.json says whether that one saw any test triples.")
     else:
-        rows = read_triples(files, model.input_options(asked))
-        true, false, unknown = _known_to(
-            model, rows.unique(maintain_order=True) if config.input.duplicates == "merge" else rows
+        rows = read_triples(files, layout_for(model, files, asked))
+        rows = rows.unique(maintain_order=True) if config.input.duplicates == "merge" else rows
+        ids = ids_of_triples(model.entities, model.relations, rows)
+        is_known = known_rows(model, rows, ids, "triples")
+        true, false = (
+            ids.filter(is_known & (rows["true"] == truth)).to_numpy().astype(np.int64) for truth in (True, False)
         )
-        evaluation, more = evaluator.other_triples(true, false, on_progress), {"unknown": unknown}
+        missed = ~is_known & rows["true"]
+        unknown = _within_scope(model, config.eval, rows.filter(missed)["relation"], ids.filter(missed))
+        evaluation, more = (
+            evaluator.other_triples(true, false, unknown, on_progress),
+            {"unknown": int((~is_known).sum())},
+        )
     if evaluation is None:
         if files is None and not model.graph.triple_count("test"):
             raise UserError(
@@ -72,14 +80,16 @@ def evaluate_model(
     return evaluation.figures | more
 
 
-def _known_to(model: LoadedModel, rows: pl.DataFrame) -> tuple[Triples, Triples, int]:
-    """The true and the false triples whose labels the model has, and the number of the others."""
-    ids = ids_of_triples(model.entities, model.relations, rows)
-    is_known = known_rows(model, rows, ids, "triples")
-    true, false = (
-        ids.filter(is_known & (rows["true"] == truth)).to_numpy().astype(np.int64) for truth in (True, False)
-    )
-    return true, false, int((~is_known).sum())
+def _within_scope(model: LoadedModel, options: EvalOptions, relations: pl.Series, ids: pl.DataFrame) -> Unknown:
+    """ids: null for a label that the model lacks. Such an entity may be of any type."""
+    is_asked = np.tile([options.side != "head", options.side != "tail"], (len(ids), 1))
+    if options.relations:
+        is_asked &= relations.is_in(options.relations).to_numpy()[:, None]
+    if options.candidate_type is not None:
+        answers = ids.select("tail", "head").cast(pl.Int64).fill_null(-1).to_numpy()
+        is_asked &= of_type(model.types, options.candidate_type)[answers] | (answers < 0)
+    counted = np.flatnonzero(is_asked.any(axis=1))
+    return Unknown(relations.gather(counted).to_list(), is_asked[counted])
 
 
 def _ranks_table(model: LoadedModel, evaluation: Evaluation) -> pl.DataFrame:

@@ -13,15 +13,15 @@ from torch import Tensor
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import for_spreadsheet
-from kg_dist.evaluation.calibration import Calibration
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.store.files import durable, is_vacant, part_name, staged_folder, write_manifest, write_text
-from kg_dist.store.model import CALIBRATION
+from kg_dist.store.lineage import LINEAGE, Lineage
+from kg_dist.store.model import CALIBRATION, EMBEDDING_THRESHOLDS
 
 _DESCRIPTION = "export.json"
 _ENTRIES = (
     _DESCRIPTION, "entities", "relations.parquet", "entities.npy", "entities.json", "relations.npz", "vectors.tsv",
-    "metadata.tsv", "projector_config.pbtxt",
+    "metadata.tsv", "projector_config.pbtxt", LINEAGE,
 )  # fmt: skip
 
 
@@ -33,24 +33,30 @@ def export_model(model: LoadedModel, target: AnyPath, form: str) -> AnyPath:
     description = {"format": form} | model.link_model.scorer.export_settings()
     with staged_folder(target, _ENTRIES) as folder:
         _WRITERS[form](model, folder)
-        write_manifest(folder / _DESCRIPTION, "kg-dist export", description)
+        # A run that starts from these vectors must not hold out what they were trained on.
+        lineage = Lineage.of_graph(model.graph).union(Lineage.read(model.stored.checked))
+        write_manifest(folder / _DESCRIPTION, "kg-dist export", description | {"checksums": lineage.write(folder)})
     return target
 
 
 def _entity_blocks(model: LoadedModel) -> Iterator[tuple[dict[str, Any], Tensor]]:
-    """`label`, `name` and `type`, and the vectors [n, width]."""
+    """`label`, `name` and `type`, and the vectors [n, width]. Entities that were never trained are left out."""
     names, codes = model.types
     types = pa.array([None, *names], pa.string())
-    for first, block in filter(lambda numbered: len(numbered[1]), model.vectors.blocks()):
+    for first, block in model.vectors.blocks():
         ids = np.arange(first, first + len(block))
+        if model.trained is not None:
+            block, ids = block[torch.from_numpy(model.trained[ids])], ids[model.trained[ids]]
+        if not len(ids):
+            continue
         texts = {column: model.entities.of(ids, column).to_arrow().cast(pa.string()) for column in ("label", "name")}
         yield texts | {"type": types.take(codes[ids])}, block
 
 
 def _relation_arrays(model: LoadedModel) -> dict[str, Tensor]:
-    """Each [relations, ...]. The calibration is that of the embedding's scores, which are all that vectors give."""
-    calibration = map(torch.from_numpy, Calibration.from_tensors(model.stored.part(CALIBRATION)))
-    return model.link_model.exports() | dict(zip(("threshold", "slope", "intercept"), calibration, strict=True))
+    """Each [relations, ...]. The threshold is for `embedding_score`, which is all that vectors give."""
+    thresholds = model.stored.part(CALIBRATION)[EMBEDDING_THRESHOLDS]
+    return model.link_model.exports() | {"embedding_score_threshold": thresholds}
 
 
 def _as_column(values: Tensor) -> pa.Array:
@@ -69,7 +75,8 @@ def _parquet(model: LoadedModel, folder: AnyPath) -> None:
 
 
 def _numpy(model: LoadedModel, folder: AnyPath) -> None:
-    header = {"descr": "<f4", "fortran_order": False, "shape": (model.vectors.count, model.vectors.width)}
+    count = model.vectors.count if model.trained is None else int(model.trained.sum())
+    header = {"descr": "<f4", "fortran_order": False, "shape": (count, model.vectors.width)}
     with durable(folder / "entities.npy") as vectors, durable(folder / "entities.json") as labels:
         np.lib.format.write_array_header_1_0(vectors, header)
         for part, (texts, block) in enumerate(_entity_blocks(model)):

@@ -138,10 +138,10 @@ class EmbeddingRanker:
         )
 
     @torch.no_grad()
-    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None) -> Top:
+    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None, allowed: Allowed) -> Top:
         """The best `k` relations from each head to its tail."""
         count, ends = self.scorer.relation_count, self.vectors.gather(np.column_stack([heads, tails]))
-        top = TopK(len(ends), min(k, count), excluded, None)
+        top = TopK(len(ends), min(k, count), excluded, allowed)
         for these in torch.arange(len(ends)).split(max(1, SCORES_AT_ONCE // (count * self.scorer.width))):
             pairs = ends[these].repeat_interleave(count, dim=0)
             scores = self.scorer.whole_triples(pairs[:, 0], torch.arange(len(pairs)) % count, pairs[:, 1])

@@ -1,0 +1,52 @@
+"""The one probability, as `predict`, `score` and `discover` all show it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kg_dist.evaluation.logistic import logistic
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ranking.predictor import Predictor
+from kg_dist.store.graph import Triples
+
+Floats = NDArray[np.float64]
+
+
+class Judgement(NamedTuple):
+    """Each [triples], with NaN where the model cannot tell."""
+
+    scores: Floats
+    probabilities: Floats
+    is_above_threshold: Floats
+    """1 or 0."""
+
+
+def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: bool = False) -> Judgement:
+    """A fact that the model was given has the probability 1, and one that was marked false 0.
+
+    are_new: none of them is either, which spares looking them up.
+    """
+    found, these = Judgement(*np.full((3, len(triples)), np.nan)), model.is_trained(triples)
+    side_scores = predictor.side_scores(trained := triples[these])
+    found.scores[these] = side_scores.mean(axis=1)
+    if len(trained) and (probability := model.probability):
+        logits = probability.logits(model.probability_context(predictor), trained, side_scores)
+        found.probabilities[these] = logistic(logits)
+        found.is_above_threshold[these] = logits > probability.thresholds[trained[:, 1]]
+    for value, given in ((1, model.given_true), (0, model.given_false)):
+        if given.count and len(triples) and not are_new:
+            is_given = given.contains(triples)
+            found.probabilities[is_given] = found.is_above_threshold[is_given] = value
+    return found
+
+
+def probabilities_of(model: LoadedModel, predictor: Predictor, triples: Triples, is_known: NDArray[np.bool_]) -> Floats:
+    """Of a query's answers, none of which is marked false."""
+    if model.probability is None:
+        return (
+            np.where(is_known & model.given_true.contains(triples), 1, np.nan)
+            if is_known.any()
+            else np.full(len(triples), np.nan)
+        )
+    return judge(model, predictor, triples, are_new=not is_known.any()).probabilities
