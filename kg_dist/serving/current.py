@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from polars.exceptions import PanicException
+
 import kg_dist
 from kg_dist.core.errors import InfrastructureError, Replaced, UserError
 from kg_dist.core.paths import Location
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 POLL_SECONDS, _PATIENCE_SECONDS = 1.0, 20.0
+_PAUSE_PER_WASTED_SECOND, _LONGEST_PAUSE_SECONDS = 4, 60.0
 
 
 class CurrentModel:
@@ -25,6 +28,11 @@ class CurrentModel:
     def __init__(self, run: Location) -> None:
         self._run, self._lock, self._complaint = run, threading.Lock(), ""
         self.model = _ready(run)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the latest look at the folder failed, so that it may hold another model than the one that answers."""
+        return bool(self._complaint)
 
     def ask(self, question: Callable[[Model], Result]) -> tuple[Result, str]:
         """Also returns the version that answered."""
@@ -41,23 +49,31 @@ class CurrentModel:
                 time.sleep(0.05 * (self.model is model))
 
     def refresh(self) -> None:
+        """Whatever fails, the earlier model goes on answering."""
         with self._lock:
             try:
                 if self.model._loaded.stored.checked.is_replaced():
-                    self.model, self._complaint = _ready(self._run), ""
+                    self.model = _ready(self._run)
                     log.info("Now answering from the retrained model, version %s.", version_of(self.model))
-            except (UserError, OSError) as error:
-                if str(error) != self._complaint:
-                    log.warning("Keeping the earlier model for now. %s", error)
-                self._complaint = str(error)
+                self._complaint = ""
+            except (Exception, PanicException) as error:
+                complaint = str(error) if isinstance(error, UserError) else repr(error)
+                if complaint != self._complaint:
+                    log.warning("Keeping the earlier model for now. %s", complaint)
+                self._complaint = complaint
 
     @contextmanager
     def following(self) -> Iterator[None]:
         stopping = threading.Event()
 
         def follow() -> None:
-            while not stopping.wait(POLL_SECONDS):
+            pause = POLL_SECONDS
+            while not stopping.wait(pause):
+                started = time.monotonic()
                 self.refresh()
+                # A model that fails late in loading would otherwise be read without end, at the queries' cost.
+                wasted = (time.monotonic() - started) * self.is_stale
+                pause = POLL_SECONDS + min(_PAUSE_PER_WASTED_SECOND * wasted, _LONGEST_PAUSE_SECONDS)
 
         (thread := threading.Thread(target=follow, daemon=True)).start()
         try:
