@@ -3,8 +3,7 @@
 import asyncio
 import csv
 import io
-import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from importlib.resources import files
@@ -16,67 +15,99 @@ from fastapi import Body, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
+from pydantic_core import to_json
 
-from kg_dist.core.errors import Damaged, InfrastructureError, UserError
-from kg_dist.core.text import for_spreadsheet, inert, require_decoded
+from kg_dist.core.errors import Damaged, InfrastructureError, UserError, as_infrastructure_error
+from kg_dist.core.text import for_spreadsheet, require_decoded
 from kg_dist.inference.answers import browsing, scoring
 from kg_dist.inference.model import Model
-from kg_dist.serving import requests
+from kg_dist.serving import requests, responses
+from kg_dist.serving.attendance import Attendance
 from kg_dist.serving.current import CurrentModel, version_of
-from kg_dist.serving.guard import Guard
+from kg_dist.serving.guard import HEADERS, Guard, refusal, refuse_repeated_keys
 from kg_dist.store.graph import COLUMNS
+
+Route = Callable[[Any], Awaitable[Response]]
 
 _PAGE = {
     "/": ("page.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
 
 
 def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None) -> FastAPI:
     # The interactive documentation would load its scripts from the internet.
+    app = FastAPI(title="kg-dist", version=version("kg-dist"), docs_url=None, redoc_url=None)
+    app.add_middleware(Attendance)
+    app.add_middleware(Guard, hosts=hosts, token=token)  # The last one added comes first.
+    for kind in (UserError, OSError, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
     # The bearer scheme is only declared here. The guard checks it.
-    schemes = [Depends(HTTPBearer(auto_error=False))] if token else []
-    app = FastAPI(title="kg-dist", version=version("kg-dist"), docs_url=None, redoc_url=None, dependencies=schemes)
-    app.add_middleware(Guard, hosts=hosts, token=token)
-    app.add_exception_handler(UserError, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    _add_questions(app, current, [Depends(HTTPBearer(auto_error=False))] if token else [])
+
+    @app.get("/health", response_model=responses.Health, responses=responses.refusals(403))
+    async def health() -> Response:
+        """Answers at once, however busy the model is."""
+        status = "stale" if current.is_stale else "ok"
+        return JSONResponse({"status": status, "model_version": version_of(current.model)}, headers=HEADERS)
+
+    for path, (name, media_type) in _PAGE.items():
+        app.add_api_route(path, _file_route(name, media_type), include_in_schema=False)
+    return app
+
+
+def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> None:
     # Queries hold Python's lock for most of their time, so more threads would only slow each other. Long work has a
-    # thread of its own, and keeps no single query waiting.
-    quick, slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+    # thread of its own, and keeps no single query waiting. So have searches, which are long on a large graph, and for
+    # which somebody who types is waiting.
+    quick, slow, searching = (ThreadPoolExecutor(1) for _ in range(3))
+    for_bodies = [*schemes, Depends(refuse_repeated_keys)]
 
     async def answer(
         question: Callable[[Model], Any], form: str = "json", thread: ThreadPoolExecutor = quick
     ) -> Response:
         def work() -> Response:
             found, answered_by = current.ask(question)
-            return Response(**_encoded(found, form), headers=_HEADERS | {"X-Model-Version": answered_by})
+            return Response(**_encoded(found, form), headers=HEADERS | {"X-Model-Version": answered_by})
 
         return await asyncio.wrap_future(thread.submit(work))
 
-    @app.get("/predict")
-    async def predict(asked: Annotated[requests.Predict, Query()]) -> Response:
+    def route(arguments: type[requests.Arguments], shape: Any, also_post: bool = False) -> Callable[[Route], None]:
+        """Adds the route that the function names. A POST takes the same arguments as a JSON object."""
+
+        def add(respond: Route) -> None:
+            async def by_get(asked: Annotated[arguments, Query()]) -> Response:  # type: ignore[valid-type]
+                return await respond(asked)
+
+            async def by_post(asked: Annotated[arguments, Body()]) -> Response:  # type: ignore[valid-type]
+                return await respond(asked)
+
+            name, answers = respond.__name__, responses.answer_of(shape, issubclass(arguments, requests.Listing))
+            described: dict[str, Any] = {"name": name, "description": respond.__doc__, "responses": answers}
+            app.get(f"/{name}", dependencies=schemes, **described)(by_get)
+            if also_post:
+                app.post(f"/{name}", dependencies=for_bodies, **described)(by_post)
+
+        return add
+
+    @route(requests.Predict, list[responses.Prediction], also_post=True)
+    async def predict(asked: requests.Predict) -> Response:
         """Given two of head, relation and tail, the likeliest third ones."""
         thread = slow if asked.relation is None else quick
         return await answer(lambda model: model.predict(**asked.model_dump(exclude={"format"})), asked.format, thread)
 
-    @app.get("/similar")
-    async def similar(asked: Annotated[requests.Similar, Query()]) -> Response:
+    @route(requests.Similar, list[responses.SimilarEntity], also_post=True)
+    async def similar(asked: requests.Similar) -> Response:
         """The entities whose vectors are most like this one's."""
         return await answer(lambda model: model.similar(**asked.model_dump(exclude={"format"})), asked.format)
 
-    @app.get("/paths")
-    async def paths(asked: Annotated[requests.Paths, Query()]) -> Response:
+    @route(requests.Paths, list[responses.Path], also_post=True)
+    async def paths(asked: requests.Paths) -> Response:
         """The chains of known facts that support a triple."""
         return await answer(lambda model: model.paths(**asked.model_dump(exclude={"format"})), asked.format)
 
-    @app.post("/score")
+    @app.post("/score", dependencies=for_bodies, responses=responses.answer_of(list[responses.ScoredTriple]))
     async def score(triples: Annotated[requests.Triples, Body()]) -> Response:
         """Takes a list of triples, each as `[head, relation, tail]` or as an object."""
         rows = [row if isinstance(row, tuple) else (row.head, row.relation, row.tail) for row in triples]
@@ -84,38 +115,29 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None)
         frame = pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
         return await answer(lambda model: scoring.score_triples(model._loaded, frame), thread=slow)
 
-    @app.get("/search")
-    async def search(asked: Annotated[requests.Search, Query()]) -> Response:
+    @route(requests.Search, list[responses.Entity])
+    async def search(asked: requests.Search) -> Response:
         """The entities whose name or label holds the text."""
         return await answer(
-            lambda model: _described(model, model._loaded.entities.search(asked.text, asked.k)), thread=slow
+            lambda model: _described(model, model._loaded.entities.search(asked.text, asked.k)), thread=searching
         )
 
-    @app.get("/entities")
-    async def entities(asked: Annotated[requests.Entities, Query()]) -> Response:
+    @route(requests.Entities, list[responses.Entity], also_post=True)
+    async def entities(asked: requests.Entities) -> Response:
         """The name and the type of each label."""
         return await answer(lambda model: _described(model, list(map(model._loaded.entities.id_of, asked.labels))))
 
-    @app.get("/facts")
-    async def facts(asked: Annotated[requests.Facts, Query()]) -> Response:
+    @route(requests.Facts, list[responses.FactGroup])
+    async def facts(asked: requests.Facts) -> Response:
         """What is known about an entity, by relation and side."""
         return await answer(
             lambda model: browsing.known_facts(model._loaded, model._loaded.entities.id_of(asked.entity), asked.k)
         )
 
-    @app.get("/graph")
-    async def graph(asked: Annotated[requests.Arguments, Query()]) -> Response:
+    @route(requests.Arguments, responses.Graph)
+    async def graph(asked: requests.Arguments) -> Response:
         """Its name, its size, its relations and its types."""
         return await answer(_overview)
-
-    @app.get("/health")
-    async def health() -> Response:
-        """Answers at once, however busy the model is."""
-        return JSONResponse({"status": "ok", "model_version": version_of(current.model)})
-
-    for path, (name, kind) in _PAGE.items():
-        app.add_api_route(path, _file_route(name, kind), include_in_schema=False)
-    return app
 
 
 def _described(model: Model, ids: list[int]) -> list[browsing.Record]:
@@ -139,7 +161,7 @@ def _file_route(name: str, kind: str) -> Callable[[], Any]:
     content = (files("kg_dist.serving") / name).read_bytes()
 
     async def route() -> Response:
-        return Response(content, media_type=kind, headers=_HEADERS)
+        return Response(content, media_type=kind, headers=HEADERS)
 
     return route
 
@@ -147,7 +169,7 @@ def _file_route(name: str, kind: str) -> Callable[[], Any]:
 def _encoded(found: Any, form: str) -> dict[str, Any]:
     if form == "json":
         records = found.to_dicts() if isinstance(found, pl.DataFrame) else found
-        return {"content": json.dumps(records), "media_type": "application/json"}
+        return {"content": to_json(records, inf_nan_mode="null"), "media_type": "application/json"}
     # Excel takes a file for UTF-8 only if it starts with a byte-order mark.
     text = io.StringIO("\ufeff")
     text.seek(1)
@@ -157,14 +179,19 @@ def _encoded(found: Any, form: str) -> dict[str, Any]:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"][1:2]))
-        message = f"{place or 'The body'}: {fault['msg']}."
-        if fault["loc"][0] == "body":
-            where = f" See item {place}, counting from 0." if place and fault["type"] != "json_invalid" else ""
-            message = f"Send a JSON list of 1 to {requests.MOST_TRIPLES} [head, relation, tail] in text,"
-            message += f" with Content-Type: application/json.{where}"
-        return JSONResponse({"detail": inert(message)}, 422, _HEADERS)
-    return JSONResponse(
-        {"detail": inert(str(error))}, 503 if isinstance(error, InfrastructureError | Damaged) else 400, _HEADERS
-    )
+        return refusal(422, _in_words(error.errors()[0], request.url.path))
+    if isinstance(error, OSError):
+        error = as_infrastructure_error(error)
+    return refusal(503 if isinstance(error, InfrastructureError | Damaged) else 400, str(error))
+
+
+def _in_words(fault: dict[str, Any], path: str) -> str:
+    """fault: the first that pydantic found."""
+    place = "" if fault["type"] == "json_invalid" else ".".join(map(str, fault["loc"][1:2]))
+    if path == "/score":
+        where = f" See item {place}, counting from 0." if place else ""
+        wanted = f"a JSON list of 1 to {requests.MOST_TRIPLES} [head, relation, tail] in text"
+        return f"Send {wanted}, with Content-Type: application/json.{where}"
+    if place:
+        return f"{place}: {fault['msg']}."
+    return "Send the arguments as a JSON object, with Content-Type: application/json."

@@ -1,17 +1,34 @@
 """What is refused before any route: a foreign `Host` name, a missing token, a large body, a repeated argument."""
 
+import json
 import secrets
 from collections import Counter
+from contextlib import suppress
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from kg_dist.core.text import inert
 
 LARGEST_BODY = 2**20
 _LISTS = ("candidates", "labels")
 OPEN_PATHS = ("/", "/page.js", "/page.css", "/health")
 """They hold nothing of the graph."""
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> JSONResponse:
+    return JSONResponse({"detail": inert(message)}, status, HEADERS | (headers or {}))
 
 
 class Guard:
@@ -20,15 +37,15 @@ class Guard:
         self._app, self._hosts, self._token = app, hosts, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (
-            refusal := self._refusal(scope["path"], Headers(scope=scope)) or _repeat_in(scope)
-        ):
-            status, message = refusal
-            headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-            return await JSONResponse({"detail": message}, status, headers)(scope, receive, send)
-        return await self._app(scope, receive, send)
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        if fault := self._fault(scope["path"], Headers(scope=scope)) or _fault_in_query(scope):
+            challenge = {"WWW-Authenticate": "Bearer"} if fault[0] == 401 else None
+            return await refusal(*fault, challenge)(scope, receive, send)
+        # HEAD is answered as GET is. uvicorn, which keeps its own scope, leaves the body out.
+        return await self._app({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send)
 
-    def _refusal(self, path: str, headers: Headers) -> tuple[int, str] | None:
+    def _fault(self, path: str, headers: Headers) -> tuple[int, str] | None:
         # A web page can make its own name resolve to loopback, and would then read the answers.
         if self._hosts is not None and _name_in(headers.get("host", "")) not in self._hosts:
             return 403, "This service answers only to its own address. Ask it as localhost."
@@ -39,15 +56,33 @@ class Guard:
         if "transfer-encoding" in headers:
             return 411, "Send the body with a Content-Length."
         if int(headers.get("content-length", 0)) > LARGEST_BODY:
-            return 413, "The body is larger than the limit of 1 MiB. Send fewer triples at a time."
+            return 413, "The body is larger than the limit of 1 MiB. Send fewer triples or labels at a time."
         return None
 
 
-def _repeat_in(scope: Scope) -> tuple[int, str] | None:
+async def refuse_repeated_keys(request: Request) -> None:
+    """In a body of JSON. Whatever else is wrong with it is left for its route to say."""
+
+    def check(pairs: list[tuple[str, Any]]) -> None:
+        if message := _repeat_among([key for key, _ in pairs]):
+            raise HTTPException(422, message, HEADERS)
+
+    with suppress(ValueError, RecursionError):
+        json.loads(await request.body(), object_pairs_hook=check)
+
+
+def _fault_in_query(scope: Scope) -> tuple[int, str] | None:
+    names = [name for name, _ in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)]
+    if names and scope["method"] == "POST":
+        return 422, f"A POST takes everything in its body, so {names[0][:40]!a} in the address would have no effect."
+    message = _repeat_among([name for name in names if name not in _LISTS])
+    return (422, message) if message else None
+
+
+def _repeat_among(names: list[str]) -> str | None:
     """FastAPI would take the last value in silence."""
-    names = [name for name, _ in parse_qsl(scope["query_string"].decode("latin-1")) if name not in _LISTS]
     if len(set(names)) < len(names):
-        return 422, f"{Counter(names).most_common(1)[0][0][:40]!a} is given twice. Ask one query at a time."
+        return f"{Counter(names).most_common(1)[0][0][:40]!a} is given twice. Ask one query at a time."
     return None
 
 

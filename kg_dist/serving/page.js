@@ -2,7 +2,7 @@
 
 const FACTS_SHOWN = 12, MOST_FACTS = 1000, MOST_PATHS = 4;
 const byId = (id) => document.getElementById(id);
-let graph, latestView = 0, latestSearch = 0;
+let graph, latestView = 0, latestSearch = 0, searching;
 
 function element(tag, attributes = {}, ...children) {
   const made = tag.startsWith("svg:")
@@ -29,11 +29,13 @@ const query = (parts) => new URLSearchParams(
 );
 const link = (parts, ...children) => element("a", { href: `?${query(parts)}` }, ...children);
 const isSame = (first, second) => JSON.stringify(first) === JSON.stringify(second);
+// No estimate is sure enough for 0% or 100%.
+const percentage = (probability) => (probability < 0.01 ? "<1%" : probability > 0.99 ? ">99%" : `${Math.round(100 * probability)}%`);
 const entityLink = (entity) => link({ entity: entity.label }, text(nameOf(entity)));
 
-async function request(route, parts = {}) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(`${route}?${query(parts)}`, { headers: token ? { Authorization: `Bearer ${token}` } : {} })
+async function request(route, parts = {}, signal = null) {
+  const token = sessionStorage.getItem("token"), headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const response = await fetch(`${route}?${query(parts)}`, { headers, signal })
     .catch(() => { throw new Error("The service does not answer. It may have been stopped."); });
   byId("login").hidden = response.status !== 401;
   if (response.status === 401) {
@@ -43,7 +45,7 @@ async function request(route, parts = {}) {
   if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? response.statusText);
   return response;
 }
-const ask = async (route, parts) => (await request(route, parts)).json();
+const ask = async (route, parts, signal) => (await request(route, parts, signal)).json();
 
 function complain(error) {
   byId("message").textContent = error?.message ?? "";
@@ -174,8 +176,10 @@ async function answerList(entity, facts, asked) {
     const why = link({ ...asked, answer: isOpen ? "" : row[side] }, isOpen ? "Close" : "Why?");
     why.className = "why";
     why.setAttribute("aria-expanded", isOpen);
+    const probability = typeof row.probability === "number"
+      && element("span", { class: "probability", title: "The estimated probability that this is true" }, percentage(row.probability));
     const item = element("li", { class: isOpen && "open" },
-      element("div", { class: "answer" }, entityLink({ label: row[side], name: row[`${side}_name`] }), row.reason && why),
+      element("div", { class: "answer" }, entityLink({ label: row[side], name: row[`${side}_name`] }), probability, row.reason && why),
       !isOpen && graph.has_rules && note(row.reason ? text(row.reason) : "No path supports it; it only resembles known answers."));
     return Object.assign(item, { triple: { head: row.head, relation: row.relation, tail: row.tail } });
   });
@@ -269,8 +273,10 @@ function closeMatches() {
 
 async function search() {
   const typed = byId("text").value.trim(), mine = ++latestSearch;
+  searching?.abort(); // Or the service would search for each letter's text in turn.
   if (!typed) return closeMatches();
-  const found = await ask("search", { text: typed }).catch(complain);
+  const { signal } = searching = new AbortController();
+  const found = await ask("search", { text: typed }, signal).catch((error) => { if (!signal.aborted) complain(error); });
   if (!found || mine !== latestSearch) return found;
   const detail = (entity) => [entity.type, entity.name && entity.label].filter(Boolean).join(" · ");
   byId("matches").replaceChildren(...(found.length

@@ -3,18 +3,22 @@
 import ipaddress
 import logging
 import socket
+import sys
+from contextlib import suppress
 
 import uvicorn
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location
 from kg_dist.serving.app import create_app
+from kg_dist.serving.connections import Connection
 from kg_dist.serving.current import CurrentModel
 
 log = logging.getLogger(__name__)
 
 _LOOPBACK_NAMES = {"localhost", "127.0.0.1", "::1"}
-_MOST_CONNECTIONS = 1000
+GRACE_SECONDS = 5
+"""How long the requests under way may still take after Ctrl-C or SIGTERM."""
 
 
 def run_server(run: Location, host: str, port: int, token: str | None) -> None:
@@ -29,13 +33,29 @@ def run_server(run: Location, host: str, port: int, token: str | None) -> None:
     with _listening(host, port) as listener:
         current = CurrentModel(run)
         app = create_app(current, _LOOPBACK_NAMES | {host.lower()} if is_loopback else None, token)
+        _allow_many_connections()
         config = uvicorn.Config(
-            app, log_level="warning", access_log=False, limit_concurrency=_MOST_CONNECTIONS, ws="none"
+            app,
+            http=Connection,
+            ws="none",
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=GRACE_SECONDS,
         )
         address = f"[{host}]" if ":" in host else host
         log.info("Serving %s at http://%s:%d/ until Ctrl-C.", run, address, listener.getsockname()[1])
         with current.following():
             uvicorn.Server(config).run([listener])
+
+
+def _allow_many_connections() -> None:
+    """Each is an open file. The usual limit of 1,024 would let idle ones keep others out, and a new model unread."""
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):  # macOS names a limit that it does not grant.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _is_loopback(host: str) -> bool:

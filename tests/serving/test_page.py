@@ -112,3 +112,27 @@ def test_closing_an_answer_keeps_the_place_and_a_wrong_relation_keeps_the_entity
     page.goto(f"{address}/?entity=Town::0&relation=nothing")
     expect(page.locator("main [role=alert]")).to_contain_text("no relation 'nothing'")
     expect(page.locator("#known")).to_contain_text("Ada Lovelace")
+
+
+def test_an_answer_shows_its_probability_if_it_has_one(page, address):
+    def with_probabilities(route):
+        rows = route.fetch().json()
+        chances = [0.874, 0.0004, 0.9999, 0.012, 0.0, None]
+        route.fulfill(json=[row | {"probability": chance} for row, chance in zip(rows, chances, strict=False)])
+
+    page.route("**/predict?*", with_probabilities)
+    page.goto(f"{address}/?{QUESTION}")
+    expect(page.locator("#answers > li")).to_have_count(6)
+    expect(page.locator(".probability")).to_have_text(["87%", "<1%", ">99%", "1%", "<1%"])
+
+
+def test_a_search_is_given_up_at_the_next_letter(page, address):
+    page.route("**/search?text=A", lambda route: None)  # It is never answered.
+    page.goto(address)
+    resolved(page)
+    with page.expect_request("**/search?text=A"):
+        page.keyboard.type("A")
+    with page.expect_event("requestfailed", lambda request: request.url.endswith("text=A")):
+        page.keyboard.type("da")
+    expect(page.locator("#matches a").first).to_contain_text("Ada Lovelace")
+    expect(page.locator("#message")).to_be_hidden()

@@ -3,31 +3,22 @@
 import csv
 import http.client
 import io
-import json
+import itertools
+import math
 import shutil
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
+import polars as pl
 import pytest
-from helpers import HOSTILE_LABEL, HOSTILE_RELATION, stream_in_small_blocks
+from helpers import stream_in_small_blocks
+from service_calls import QUERY, call
 
 import kg_dist
-
-QUERY = {"head": HOSTILE_LABEL, "relation": HOSTILE_RELATION}
-
-
-def call(address, route, parts=None, body=None, headers=None):
-    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
-    content = body if body is None or isinstance(body, bytes) else json.dumps(body)
-    headers = {"Content-Type": "application/json"} | (headers or {})
-    connection.request("GET" if body is None else "POST", f"{route}?{urlencode(parts or {}, True)}", content, headers)
-    response = connection.getresponse()
-    content, is_json = response.read(), "json" in response.getheader("Content-Type")
-    connection.close()
-    return response.status, json.loads(content) if is_json else content.decode(), response.getheader("X-Model-Version")
+from kg_dist.inference.model import Model
 
 
 @pytest.mark.parametrize(
@@ -43,6 +34,39 @@ def call(address, route, parts=None, body=None, headers=None):
 def test_a_route_gives_the_records_of_its_method(address, served_run, route, parts):
     expected = getattr(kg_dist.load(served_run), route)(**parts).to_dicts()
     assert expected and call(address, f"/{route}", parts)[:2] == (200, expected)
+    assert call(address, f"/{route}", body=parts)[:2] == (200, expected)
+
+
+def test_a_thousand_long_labels_go_by_post(serve, tmp_path):
+    labels = [f"http://example.org/{'long/' * 30}{n}" for n in range(1000)]
+    rows = [(label, "next", following) for label, following in itertools.pairwise(labels)]
+    options = {"model.dim": 8, "train.epochs": 1, "rules.enabled": False, "split.valid": 0, "split.test": 0}
+    address = serve(kg_dist.run(rows, out=tmp_path, options=options))
+    assert [row["label"] for row in call(address, "/entities", body={"labels": labels})[1]] == labels
+    limits = {"candidates": labels, "k": 1000}
+    assert len(call(address, "/similar", body=limits | {"entity": labels[0]})[1]) == 999
+    query = limits | {"head": labels[0], "relation": "next", "include_known": True}
+    assert {row["tail"] for row in call(address, "/predict", body=query)[1]} >= set(labels[1:])
+    assert call(address, "/predict", body=query | {"format": "csv"})[1].startswith("\ufeffhead,relation,tail")
+    status, answer, _ = call(address, "/predict", query)
+    assert (status, "by POST" in answer["detail"]) == (414, True)
+
+
+@pytest.mark.parametrize("route", ["/", "/health", "/page.js", "/graph"])
+def test_head_gives_the_headers_of_get_and_no_body(address, route):
+    connection, found = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60), []
+    for method in ("HEAD", "GET"):
+        connection.request(method, route)
+        response = connection.getresponse()
+        found.append((response.status, int(response.getheader("Content-Length")), len(response.read())))
+    connection.close()
+    size = found[1][2]
+    assert size and found == [(200, size, 0), (200, size, size)]
+
+
+def test_a_figure_that_json_cannot_hold_is_null(address, monkeypatch):
+    monkeypatch.setattr(Model, "similar", lambda *_, **__: pl.DataFrame({"similarity": [math.nan, -math.inf]}))
+    assert call(address, "/similar", {"entity": "Town::1"})[1] == [{"similarity": None}] * 2
 
 
 def test_score_takes_lists_and_objects(address, served_run):
@@ -68,6 +92,16 @@ def test_score_takes_lists_and_objects(address, served_run):
         ("/score", None, b"[[", 422, "JSON list"),
         ("/score", None, b'[["\\ud800", "r", "b"]]', 422, "in text"),
         ("/score", None, [["a", "r", "b"]], 400, "the model lacks"),
+        ("/score", {"format": "csv"}, [["a", "r", "b"]], 422, "in its body"),
+        ("/predict", {"k": 3}, QUERY, 422, "in its body"),
+        ("/predict", None, QUERY | {"k": 1001}, 422, "k: Input should be less than or equal to 1000"),
+        ("/predict", None, QUERY | {"type": "Town"}, 422, "type: "),
+        ("/predict", None, QUERY | {"\ud800": 1}, 422, ""),
+        ("/predict", None, [QUERY], 422, "JSON object"),
+        ("/predict", None, b"{", 422, "JSON object"),
+        ("/predict", None, b'{"head": "a", "head": "b"}', 422, "'head' is given twice"),
+        ("/entities", None, {"labels": ["Town::1"] * 1001}, 422, "at most 1000"),
+        ("/entities", None, {"labels": [7]}, 422, "labels: Input should be a valid string"),
         ("/nothing", None, None, 404, "Not Found"),
     ],
 )
@@ -146,3 +180,29 @@ def test_while_its_folder_is_retrained_each_answer_is_one_models(
     first, second = expected.values()
     assert first != second and call(address, "/predict", query)[1] == second
     assert all((status, answer) == (200, expected[version]) for each in asking for status, answer, version in each)
+
+
+@pytest.mark.parametrize("failure", [MemoryError(), OSError("unreadable"), pl.exceptions.PanicException("panic")])
+def test_a_model_that_cannot_be_loaded_shows_in_the_health_until_it_can(
+    trained, graph, serve, tmp_path, monkeypatch, caplog, failure
+):
+    def fail(run):
+        has_failed.set()
+        raise failure
+
+    folder, has_failed = shutil.copytree(trained, tmp_path / "run"), threading.Event()
+    monkeypatch.setattr("kg_dist.serving.current.POLL_SECONDS", 0.05)
+    address = serve(folder)
+    before = call(address, "/health")[1]
+    with monkeypatch.context() as patch:
+        patch.setattr("kg_dist.serving.current._ready", fail)
+        kg_dist.train(graph.folder, out=folder, config=folder / "config.yaml", options={"train.epochs": 9})
+        for _ in range(2):
+            has_failed.clear()
+            assert has_failed.wait(60)
+        assert before["status"] == "ok" and call(address, "/health")[:2] == (200, before | {"status": "stale"})
+        assert call(address, "/graph")[::2] == (200, before["model_version"])
+        assert caplog.text.count("Keeping the earlier model") == 1 and type(failure).__name__ in caplog.text
+    while (after := call(address, "/health")[1])["status"] != "ok":
+        time.sleep(0.05)
+    assert after["model_version"] != before["model_version"]

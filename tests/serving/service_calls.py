@@ -1,0 +1,21 @@
+"""Asks a service on loopback."""
+
+import http.client
+import json
+from urllib.parse import urlencode, urlsplit
+
+from helpers import HOSTILE_LABEL, HOSTILE_RELATION
+
+QUERY = {"head": HOSTILE_LABEL, "relation": HOSTILE_RELATION}
+
+
+def call(address, route, parts=None, body=None, headers=None):
+    """By POST if there is a body. Gives the status, the answer and the model's version."""
+    connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=60)
+    content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+    headers = {"Content-Type": "application/json"} | (headers or {})
+    connection.request("GET" if body is None else "POST", f"{route}?{urlencode(parts or {}, True)}", content, headers)
+    response = connection.getresponse()
+    content, is_json = response.read(), "json" in response.getheader("Content-Type")
+    connection.close()
+    return response.status, json.loads(content) if is_json else content.decode(), response.getheader("X-Model-Version")
