@@ -1,13 +1,21 @@
-"""`stored/` has a small run and sweep in each format version, as written then. Add to it; never write one again."""
+"""`stored/` has small folders as each release wrote them. Add to it; never write one again.
 
+Those in `release-N/` were made from `towns.tsv` with the options below, and each `-answers.json` has what that
+release answered. `stopped` is `run`, interrupted after its second epoch.
+"""
+
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
+from helpers import contents, history
 
 import kg_dist
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.origins import labelled_rows, open_origin
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work_alone
@@ -16,6 +24,23 @@ from kg_dist.tuning.trial import train_trial
 from kg_dist.tuning.trial_store import TrialStore
 
 STORED = Path(__file__).parents[1] / "stored"
+TOWNS = STORED / "towns.tsv"
+SMALL = {"seed": 1, "model.dim": 4, "router.components": 2, "train.epochs": 3}
+SPLIT = {"split.valid": 0.25, "split.test": 0.1}
+RULES = {"rules.length": 2}
+OPTIONS = {
+    "release-1/run": SMALL | SPLIT,
+    "release-1/stopped": SMALL | SPLIT,
+    "release-2/run": SMALL | SPLIT | RULES,
+    "release-2/stopped": SMALL | SPLIT | RULES,
+    # The run that it started from is no longer there.
+    "release-2/final": {"seed": 1, "train.init_from": "/tmp/kg-dist/release-2/run", "train.epochs": 2}
+    | {"split.valid": 0, "split.test": 0},
+    "release-2/sweep": SMALL | SPLIT | RULES | {"tune.trials": 2, "tune.at_once": 1},
+    "release-2/audit": SMALL | RULES,
+}
+RUNS = ["release-1/run", "release-2/run", "release-2/final"]
+MODELS = [*RUNS, "release-2/sweep"]
 
 
 @pytest.fixture(params=sorted(path.name for path in STORED.glob("format-?")))
@@ -48,3 +73,98 @@ def test_its_sweep_answers_and_takes_another_trial_without_pretraining_again(run
 
     train_trial(job, sweep, train, lambda *figures: trial_store.validated(trial, *figures, 0.0))
     assert (trained, trial.epochs) == (["0002"], 3)
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    return lambda name: shutil.copytree(STORED / name, tmp_path / name)
+
+
+def answered(name):
+    return json.loads((STORED / f"{name}-answers.json").read_text())
+
+
+def assert_same_answers(folder, name):
+    model, expected = kg_dist.load(folder), answered(name)
+    scores = model.score([tuple(row[:3]) for row in expected["score"]])["score"]
+    assert scores.to_list() == pytest.approx([row[3] for row in expected["score"]], abs=1e-4)
+    for query, rows in expected["predict"]:
+        answers = model.predict(**query, k=5)
+        assert answers.select("head", "relation", "tail", "rank").rows() == [(*row[:3], row[4]) for row in rows]
+        assert answers["score"].to_list() == pytest.approx([row[3] for row in rows], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_the_answers_and_figures_that_it_gave_and_stays_as_it_is(copy_of, name):
+    assert_same_answers(folder := copy_of(name), name)
+    if expected := answered(name).get("evaluate"):
+        figures = kg_dist.evaluate(folder)
+        for kind, stored in expected.items():
+            ranked = {key: value for key, value in stored.items() if isinstance(value, float)}
+            assert {key: figures[kind][key] for key in ranked} == pytest.approx(ranked) and "mrr" in ranked
+    assert contents(folder) == contents(STORED / name)
+
+
+@pytest.mark.report
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_explains_exports_and_reports(copy_of, tmp_path, name):
+    model = kg_dist.load(folder := copy_of(name))
+    head, relation, tail, score = answered(name)["score"][0]
+    parts = model.explain(head=head, relation=relation, tail=tail)
+    assert parts.filter(kind="score")["value"].item() == pytest.approx(score, abs=1e-4)
+    if name == "release-2/run":
+        assert len(model.paths(head="Person::0", relation="citizen of", tail="Country::0"))
+    exported = pl.read_parquet(model.export(tmp_path / "export") / "entities")
+    assert exported["vector"].to_numpy() == pytest.approx(model.vectors(exported["label"]))
+    assert "married to" in kg_dist.report(folder).read_text()
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_its_own_command_leaves_a_finished_run_as_it_is_and_may_ask_for_more_epochs(copy_of, name):
+    before = history(folder := copy_of(name))
+    kg_dist.run(TOWNS, out=folder, options=OPTIONS[name])
+    assert contents(folder / "model") == contents(STORED / name / "model")
+    longer = kg_dist.run(TOWNS, out=folder, options=OPTIONS[name] | {"train.epochs": len(before) + 1})
+    assert longer.metrics["resumed_from_epoch"] == len(before)
+    assert [line["loss"] for line in history(folder)[:-1]] == [line["loss"] for line in before]
+    assert len(kg_dist.load(folder).predict(head="Person::0", relation="knows", k=3)) == 3
+
+
+@pytest.mark.parametrize("release", ["release-1", "release-2"])
+def test_its_own_command_finishes_a_stopped_run(copy_of, release):
+    finished = kg_dist.run(TOWNS, out=copy_of(f"{release}/stopped"), options=OPTIONS[f"{release}/stopped"])
+    assert finished.metrics["resumed_from_epoch"] == 2
+    assert bool(finished.metrics["rules"]) == (release == "release-2")
+    # The negatives of the last epoch may be drawn otherwise than they were.
+    unstopped = [line["loss"] for line in history(STORED / release / "run")]
+    assert [line["loss"] for line in history(finished)] == pytest.approx(unstopped, rel=0.02)
+
+
+@pytest.mark.parametrize("name", [*MODELS, "release-1/export", "release-2/export"])
+def test_a_warm_start_begins_with_its_vectors(copy_of, tmp_path, name):
+    """Too low a rate to move them."""
+    options = {"train.init_from": copy_of(name), "train.epochs": 1, "train.lr": 1e-9, "rules.enabled": False}
+    if name.endswith("export"):
+        options |= {"model.encoder": "plain", "model.dim": 4}
+    warm = kg_dist.load(kg_dist.run(TOWNS, out=tmp_path / "warm", options=options))
+    towns = [f"Town::{index}" for index in range(12)]
+    assert stored_rows(tmp_path / "warm", towns) == pytest.approx(stored_rows(STORED / name, towns), abs=1e-5)
+    assert len(warm.predict(head="Person::0", relation="knows", k=3)) == 3
+
+
+def stored_rows(folder, labels):
+    pieces = labelled_rows(open_origin(str(folder)), 4)
+    rows = {label: row for named, block in pieces for label, row in zip(named.to_pylist(), block, strict=True)}
+    return np.stack([rows[label] for label in labels])
+
+
+def test_its_own_command_judges_again_the_fold_that_an_audit_has_lost(copy_of):
+    (folder := copy_of("release-2/audit")).joinpath("folds", "1.parquet").unlink()
+    before = pl.read_parquet(folder / "audit.parquet")
+    after = kg_dist.audit(TOWNS, out=folder, options=OPTIONS["release-2/audit"], folds=2)
+    assert len(after) == len(before)
+    judged = before.filter(pl.col("suspicion") != 0.5).join(
+        after, on=["head", "relation", "tail"], maintain_order="left"
+    )
+    assert len(judged) > 200 and judged["suspicion_right"].null_count() == 0
+    assert judged["suspicion_right"].diff().max() < 1e-5
