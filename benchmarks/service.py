@@ -67,7 +67,7 @@ def service_rate(port: int, queries: Queries, goes_on: Callable[[], bool], seen:
 
 def measure(run: Path, service: subprocess.Popen[str]) -> None:
     assert service.stderr is not None
-    port = int(re.findall(r":(\d+)/", service.stderr.readline())[0])
+    port = next(int(found[1]) for line in service.stderr if (found := re.search(r":(\d+)/", line)))
     loaded, process, seen = LoadedModel(run), psutil.Process(service.pid), Counter[tuple[str, str]]()
     triples = labels_of_triples(loaded.entities, loaded.relations, sample_split(loaded.graph, "test", 1000, 0))
     queries, model = triples.drop("tail").to_dicts(), kg_dist.load(run)

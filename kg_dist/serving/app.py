@@ -19,6 +19,7 @@ from pydantic_core import to_json
 
 from kg_dist.core.errors import Damaged, InfrastructureError, UserError, as_infrastructure_error
 from kg_dist.core.text import for_spreadsheet, require_decoded
+from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import browsing, scoring
 from kg_dist.inference.model import Model
 from kg_dist.serving import requests, responses
@@ -136,7 +137,7 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
 
     @route(requests.Arguments, responses.Graph)
     async def graph(asked: requests.Arguments) -> Response:
-        """Its name, its size, its relations and its types."""
+        """Its name, its size, its relations and its types, and what its probabilities rest on."""
         return await answer(_overview)
 
 
@@ -146,6 +147,7 @@ def _described(model: Model, ids: list[int]) -> list[browsing.Record]:
 
 def _overview(model: Model) -> dict[str, Any]:
     loaded = model._loaded
+    probability = loaded.probability.described() if loaded.probability else None
     return {
         "name": loaded.graph.manifest["name"],
         "entities": loaded.entities.count,
@@ -154,6 +156,8 @@ def _overview(model: Model) -> dict[str, Any]:
         "types": loaded.types[0],
         "has_rules": loaded.has_rules,
         "example": _described(model, [loaded.entities.id_of(loaded.graph.manifest["degrees"]["hub"])])[0],
+        "probability": probability,
+        "probability_basis": probability_basis(probability),
     }
 
 

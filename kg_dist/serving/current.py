@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from polars.exceptions import PanicException
+import polars as pl
 
 import kg_dist
 from kg_dist.core.errors import InfrastructureError, Replaced, UserError
 from kg_dist.core.paths import Location
 from kg_dist.inference.answers.browsing import known_facts
+from kg_dist.inference.answers.scoring import score_triples
 from kg_dist.inference.model import Model
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ class CurrentModel:
                     self.model = _ready(self._run)
                     log.info("Now answering from the retrained model, version %s.", version_of(self.model))
                 self._complaint = ""
-            except (Exception, PanicException) as error:
+            except (Exception, pl.exceptions.PanicException) as error:
                 complaint = str(error) if isinstance(error, UserError) else repr(error)
                 if complaint != self._complaint:
                     log.warning("Keeping the earlier model for now. %s", complaint)
@@ -95,10 +96,13 @@ def _ready(run: Location) -> Model:
     model = kg_dist.load(run)
     loaded = model._loaded
     loaded.stored.verify()
-    entity, relation = loaded.entities.of([0])[0], loaded.relations.of([0])[0]
+    loaded.probability  # noqa: B018
+    # Only what was trained can be asked about.
+    entity_id = 0 if loaded.trained is None else int(loaded.trained.argmax())
+    (entity,), (relation,) = loaded.entities.of([entity_id]), loaded.relations.of([loaded.trained_relations.argmax()])
     for _ in range(2):
-        model.predict(head=entity, relation=relation, why=loaded.has_rules)
+        model.predict(head=entity, relation=relation, include_known=True, why=loaded.has_rules)
         model.predict(head=entity, tail=entity, k=1)
-        known_facts(loaded, 0, 1)
-    _ = loaded.probability
+        score_triples(loaded, pl.DataFrame({"head": [entity], "relation": [relation], "tail": [entity]}))
+        known_facts(loaded, entity_id, 1)
     return model

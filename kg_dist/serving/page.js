@@ -186,6 +186,7 @@ async function answerList(entity, facts, asked) {
   return [
     element("h2", { id: "question", tabindex: -1 }, phrase(entity, asked.relation, side)),
     note("The likeliest answers that are not known yet. They are guesses, so check their reasons."),
+    element("p", { id: "basis", class: "note" }, graph.probability_basis),
     !facts.some((group) => group.relation === asked.relation && group.side === side)
       && note(element("strong", {}, "No such fact is known about this entity, so the question may not apply to it.")),
     asked.answer && !rows.some((item) => item.triple[side] === asked.answer)

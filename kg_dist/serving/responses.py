@@ -8,7 +8,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 Name = Annotated[str | None, Field(description="The display name. Absent if the graph has none.")]
-Score = Annotated[float | None, Field(description="Higher is likelier. Null for an entity that was never trained.")]
+Probability = Annotated[
+    float | None,
+    Field(ge=0, le=1, description="That the triple is true. `/graph` says what it rests on, or why there is none."),
+]
 
 
 class Fact(BaseModel):
@@ -18,10 +21,10 @@ class Fact(BaseModel):
 
 
 class Prediction(Fact):
-    score: Score
+    score: float = Field(description="Higher is likelier, among the answers to one query.")
     rank: int
     known: bool = Field(description="Whether the graph has the triple.")
-    probability: float | None = Field(None, description="That the triple is true.")
+    probability: Probability
     head_name: Name = None
     tail_name: Name = None
     embedding_score: float | None = Field(None, description="With `why`: the score of the embedding alone.")
@@ -29,13 +32,13 @@ class Prediction(Fact):
 
 
 class ScoredTriple(Fact):
-    """The figures are null if the model lacks one of the labels."""
+    """All figures are null if the model lacks one of the labels, and the scores if it never trained on one."""
 
-    score: Score
-    calibrated_score: float | None
-    above_threshold: bool | None
-    embedding_score: Score = None
-    known: bool | None = Field(None, description="Whether the graph has the triple.")
+    score: float | None = Field(description="Higher is likelier.")
+    calibrated_score: Probability
+    above_threshold: bool | None = Field(description="Whether the model would class the triple as true.")
+    embedding_score: float | None = Field(description="The score of the embedding alone.")
+    known: bool | None = Field(description="Whether the graph has the triple.")
     head_name: Name = None
     tail_name: Name = None
 
@@ -66,6 +69,15 @@ class FactGroup(BaseModel):
     entities: list[Entity] = Field(description="At most `k` of them.")
 
 
+class ProbabilityBasis(BaseModel):
+    basis: Literal["assumed", "marked"] = Field(
+        description="`marked` if it was fitted on validation triples that were marked true and false."
+    )
+    missing: float | None = Field(
+        description="If `assumed`: the share of all true facts that the graph is taken to lack."
+    )
+
+
 class Graph(BaseModel):
     name: str
     entities: int
@@ -74,6 +86,10 @@ class Graph(BaseModel):
     types: list[str]
     has_rules: bool
     example: Entity
+    probability: ProbabilityBasis | None = Field(
+        description="What probabilities rest on. Null if the model gives none."
+    )
+    probability_basis: str = Field(description="The same, as a sentence.")
 
 
 class Health(BaseModel):

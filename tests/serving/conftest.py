@@ -18,6 +18,7 @@ def served_run(tmp_path_factory):
     names = [(f"Country::{n}", f'=1+1 "><script>document.title="broken"</script> land {n}') for n in range(8)]
     rows = [row for row in rows if row[:2] != (HOSTILE_LABEL, HOSTILE_RELATION)]
     options = TOWN_OPTIONS | {"input.entities": [*names, ("Person::40", "Ada Lovelace")], "split.valid": 0.15}
+    options["probability.missing"] = 0.25
     return kg_dist.run(rows, out=tmp_path_factory.mktemp("served"), options=options)
 
 

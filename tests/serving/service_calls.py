@@ -1,9 +1,10 @@
-"""Asks a service on loopback."""
+"""Asks a service on loopback, and compares its answers with its description."""
 
 import http.client
 import json
 from urllib.parse import urlencode, urlsplit
 
+import jsonschema
 from helpers import HOSTILE_LABEL, HOSTILE_RELATION
 
 QUERY = {"head": HOSTILE_LABEL, "relation": HOSTILE_RELATION}
@@ -19,3 +20,18 @@ def call(address, route, parts=None, body=None, headers=None):
     content, is_json = response.read(), "json" in response.getheader("Content-Type")
     connection.close()
     return response.status, json.loads(content) if is_json else content.decode(), response.getheader("X-Model-Version")
+
+
+def strict_description(address):
+    """`/openapi.json`, made to refuse a column that it does not declare."""
+    found = call(address, "/openapi.json")[1]
+    for schema in found["components"]["schemas"].values():
+        schema["additionalProperties"] = False
+    return found
+
+
+def assert_described(description, route, method, status, answer):
+    schema = description["paths"][route][method]["responses"][str(status)]["content"]["application/json"]["schema"]
+    validator = jsonschema.Draft202012Validator(schema | {"components": description["components"]})
+    validator.validate(answer)
+    assert not validator.is_valid([{}] if isinstance(answer, list) else {}), "The schema says nothing."

@@ -1,8 +1,7 @@
 """Real answers, against what `/openapi.json` says of them."""
 
-import jsonschema
 import pytest
-from service_calls import QUERY, call
+from service_calls import QUERY, assert_described, call, strict_description
 
 TRIPLES = [["Person::1", "knows", "Person::41"], ["Person::40", "knows", "Person::1"], ["nobody", "knows", "Person::1"]]
 ASKED = {
@@ -20,20 +19,7 @@ ASKED = {
 
 @pytest.fixture(scope="module")
 def description(address):
-    """Made strict, so that a column without a declaration is noticed."""
-    found = call(address, "/openapi.json")[1]
-    for schema in found["components"]["schemas"].values():
-        schema["additionalProperties"] = False
-    return found
-
-
-def assert_described(description, route, method, status, answer):
-    schema = description["paths"][route][method]["responses"][str(status)]["content"]["application/json"]["schema"]
-    jsonschema.validate(answer, schema | {"components": description["components"]})
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(
-            [{}] if isinstance(answer, list) else {}, schema | {"components": description["components"]}
-        )
+    return strict_description(address)
 
 
 def test_every_route_answers_as_it_is_described(address, description):

@@ -7,6 +7,8 @@ import pytest
 from helpers import HOSTILE_LABEL, HOSTILE_RELATION
 from playwright.sync_api import expect, sync_playwright
 
+import kg_dist
+
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
 
 QUESTION = urlencode({"entity": HOSTILE_LABEL, "relation": HOSTILE_RELATION, "side": "tail", "answer": "Country::0"})
@@ -114,7 +116,16 @@ def test_closing_an_answer_keeps_the_place_and_a_wrong_relation_keeps_the_entity
     expect(page.locator("#known")).to_contain_text("Ada Lovelace")
 
 
-def test_an_answer_shows_its_probability_if_it_has_one(page, address):
+def test_the_answers_show_the_models_probabilities_and_what_they_rest_on(page, address, served_run):
+    answers = kg_dist.load(served_run).predict(head=HOSTILE_LABEL, relation=HOSTILE_RELATION)
+    page.goto(f"{address}/?{QUESTION}")
+    expect(page.locator(".probability")).to_have_count(10)
+    shown = [int(text.strip("<>%")) / 100 for text in page.locator(".probability").all_inner_texts()]
+    assert shown == pytest.approx(answers["probability"].to_list(), abs=0.0101)
+    expect(page.locator("#basis")).to_contain_text("the graph lacks 25% of its facts")
+
+
+def test_a_probability_is_never_shown_as_certain_and_may_be_missing(page, address):
     def with_probabilities(route):
         rows = route.fetch().json()
         chances = [0.874, 0.0004, 0.9999, 0.012, 0.0, None]

@@ -182,14 +182,17 @@ def test_while_its_folder_is_retrained_each_answer_is_one_models(
     assert all((status, answer) == (200, expected[version]) for each in asking for status, answer, version in each)
 
 
-@pytest.mark.parametrize("failure", [MemoryError(), OSError("unreadable"), pl.exceptions.PanicException("panic")])
 def test_a_model_that_cannot_be_loaded_shows_in_the_health_until_it_can(
-    trained, graph, serve, tmp_path, monkeypatch, caplog, failure
+    trained, graph, serve, tmp_path, monkeypatch, caplog
 ):
     def fail(run):
-        has_failed.set()
+        failure = next(coming, failures[-1])
+        if next(attempts) > len(failures):  # The last one has then been met twice.
+            has_failed.set()
         raise failure
 
+    failures = [MemoryError(), OSError("unreadable"), pl.exceptions.PanicException("panic")]
+    coming, attempts = iter(failures), itertools.count()
     folder, has_failed = shutil.copytree(trained, tmp_path / "run"), threading.Event()
     monkeypatch.setattr("kg_dist.serving.current.POLL_SECONDS", 0.05)
     address = serve(folder)
@@ -197,12 +200,10 @@ def test_a_model_that_cannot_be_loaded_shows_in_the_health_until_it_can(
     with monkeypatch.context() as patch:
         patch.setattr("kg_dist.serving.current._ready", fail)
         kg_dist.train(graph.folder, out=folder, config=folder / "config.yaml", options={"train.epochs": 9})
-        for _ in range(2):
-            has_failed.clear()
-            assert has_failed.wait(60)
+        assert has_failed.wait(60)
         assert before["status"] == "ok" and call(address, "/health")[:2] == (200, before | {"status": "stale"})
         assert call(address, "/graph")[::2] == (200, before["model_version"])
-        assert caplog.text.count("Keeping the earlier model") == 1 and type(failure).__name__ in caplog.text
+        assert [caplog.text.count(f"for now. {failure!r}") for failure in failures] == [1, 1, 1]
     while (after := call(address, "/health")[1])["status"] != "ok":
         time.sleep(0.05)
     assert after["model_version"] != before["model_version"]
