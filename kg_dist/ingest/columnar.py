@@ -39,9 +39,10 @@ class ColumnarReader(Reader):
                 raise UserError(f"{self.source.name}: cannot read {self._names[at]!r} as the {name}. Make it text.")
         wanted = {name: at for name, at in wanted.items() if at not in self._unreadable}
         absent = {name: pl.lit(None, pl.String) for name in self.roles.names if name not in wanted}
-        for before, columns in self._batches(piece, tally, list(wanted.values())):
+        positions = list(dict.fromkeys(wanted.values()))
+        for before, columns in self._batches(piece, tally, positions):
             rows = pl.DataFrame(
-                {name: self._as_text(name, column) for name, column in zip(wanted, columns, strict=True)}
+                {name: self._as_text(name, columns[positions.index(at)]) for name, at in wanted.items()}
             )
             is_empty = pl.all_horizontal(pl.col(list(wanted)).fill_null("") == "")
             rows = self._checked(rows.with_columns(**absent)).with_row_index("row", before + 1)

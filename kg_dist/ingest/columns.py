@@ -65,7 +65,8 @@ class Roles(NamedTuple):
             else position_of(source, self.option, column, row)
             for place, column in enumerate(columns)
         ]
-        if len({position for position in chosen if position is not None}) + chosen.count(None) < len(chosen):
+        # One column may give an entity both its label and its name.
+        if self != ENTITIES and len(set(chosen) - {None}) + chosen.count(None) < len(chosen):
             raise UserError(f"{source}: {self.option} gives one column twice. Choose different ones.")
         return (*chosen, *[None] * (len(self.names) - len(chosen)))
 

@@ -101,7 +101,7 @@ class _Selector:
                 self._check_relation(found, free)
         else:
             self._guess(found, names)
-        if len(found.used) < len(found.extra_columns) + sum(position is not None for position in found.positions):
+        if len(found.used) < len(found.extra_columns) + len(set(found.positions) - {None}):
             keys = ", ".join(f"input.{name}" for name in found.extra_columns)
             raise UserError(f"{self.source.name}: one column has two parts. Check {keys} and input.columns.")
         if roles.are_triples:
