@@ -59,7 +59,9 @@ class InputOptions(OptionGroup):
     time_format: str | None = option(None, "How other dates are spelt, such as `%d/%m/%Y`.", min_length=1)
     skip_rows: int = option(0, "Lines to pass over at the top of each file of delimited text or JSON lines.", ge=0)
     encoding: str = option("utf-8", "The files' text encoding.")
-    trim: bool = option(True, "Remove the padding around labels.")
+    trim: bool = option(
+        True, "Remove the padding around labels, and merge those that differ only in spaces or Unicode form."
+    )
     unwrap: bool = option(False, "Remove the brackets around a row, and the quotes or `<>` around a label.")
     bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that cannot be read as a triple.")
     literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")

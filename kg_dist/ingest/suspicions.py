@@ -56,14 +56,6 @@ def bracket_doubts(rows: pl.DataFrame) -> Iterator[str]:
         yield "its labels are wrapped in brackets or quotes, which were kept. To take them off, set input.unwrap=true."
 
 
-def look_alikes(labels: pl.Series) -> list[list[str]]:
-    """Groups of labels that differ only in letter case, spacing or Unicode form."""
-    label = pl.col("label")
-    plain = label.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{Cf}]+", "")
-    groups = labels.unique().to_frame("label").with_columns(plain=plain).filter(pl.col("plain").is_duplicated())
-    return sorted(groups.group_by("plain").agg(label.sort())["label"].to_list())
-
-
 def likeliest_order(rows: pl.DataFrame, positions: list[int]) -> list[int]:
     """Of three columns, the relation is the one that shares least with the others, and then has the fewest values."""
     values = {position: rows.to_series(position).tail(-1).unique() for position in positions}

@@ -1,6 +1,5 @@
 """The first stage: each piece of the input becomes blocks of labels on disk, which are then dealt to buckets."""
 
-import itertools
 import math
 import shutil
 import threading
@@ -105,14 +104,6 @@ def spill_input(
         kinds = (kind_of(source.split, source.true), kind_of(source.split, source.true and not marked))
         blocks += [block._replace(kinds=kinds) for block in result.blocks]
     return blocks, [block for result in results for block in result.descriptions], findings
-
-
-def first_labels(scratch: Scratch, blocks: Sequence[Block]) -> tuple[pl.Series, pl.Series]:
-    """The entities and the relations of the first rows."""
-    rows = itertools.accumulate((block.rows for block in blocks), initial=0)
-    first = itertools.takewhile(lambda _: next(rows) < _BLOCK_ROWS, blocks)
-    triples = pl.concat(pl.DataFrame(scratch.load(BLOCKS, block.name)) for block in first)
-    return pl.concat([triples["head"], triples["tail"]]), triples["relation"]
 
 
 def count_buckets(blocks: Sequence[Block]) -> int:

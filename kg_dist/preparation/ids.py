@@ -1,10 +1,10 @@
 """Labels become ids, whatever order they came in.
 
 Each bucket of rows asks for the ids of its distinct labels. A label's hash names the bucket that answers, and ids
-follow that hash, so any range of them is a random sample.
+follow that hash, so any range of them is a random sample. What is hashed is the label's normalised form, so all the
+spellings of one label meet in one bucket.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,23 +12,46 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 from numpy.typing import NDArray
 
+from kg_dist.core.labels import normalised_labels
 from kg_dist.ingest.descriptions import FROM_ENDS, FROM_TABLE, SCHEMA
 from kg_dist.preparation.blocks import BLOCKS, Block
+from kg_dist.preparation.look_alikes import send_folded
 from kg_dist.preparation.scratch import Column, Scratch, arrays
+from kg_dist.store.lineage import LabelKeys, hash_labels, label_keys
 
 CODES, LABELS, DESCRIPTIONS, ENTITIES = "codes", "labels", "descriptions", "entities"
-RELATIONS, LOCAL_RELATIONS, TAGS = "relations", "local relations", "tags"
+UNLINKED, RELATION_SPELLINGS = "unlinked", "relation spellings"
+RELATIONS, LOCAL_RELATIONS, TAGS, KEYS = "relations", "local relations", "tags", "keys"
 EXTRA_COLUMNS = {"weight": pa.float32(), "time": pa.float64()}
 _TEXT = pa.large_string()
-_LABELS_AT_ONCE = 2**15
+_BEST_SPELLING_FIRST = (pl.col("label") != pl.col("key"), pl.col("label"))
+"""The normalised one if the input has it, and otherwise the first in order."""
+
+
+class Naming(NamedTuple):
+    """How labels become entities."""
+
+    seed: int
+    merges_spellings: bool
+    type_separator: str
+
+    def keys(self, labels: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """Equal for the spellings of one label."""
+        return normalised_labels(labels) if self.merges_spellings else labels
+
+    def hashes(self, labels: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
+        return hash_labels(self.keys(labels), self.seed)
 
 
 class Numbered(NamedTuple):
     entities: int
     checksum: int
+    respelt: int
+    """The further spellings of those."""
+    unlinked: int
+    """Those that the table of entities describes, but no triple names."""
     named: int
     typed: int
     described: int
@@ -39,15 +62,8 @@ class Numbered(NamedTuple):
     """Those that stand beside more than one type in the rows."""
 
 
-def hash_labels(labels: pa.Array, seed: int) -> NDArray[np.uint64]:
-    """XXH3, whose definition is fixed. Polars' own hash may change between its versions."""
-    slices = pl.Series(labels).cast(pl.Binary).to_frame().iter_slices(_LABELS_AT_ONCE)
-    texts = itertools.chain.from_iterable(part.to_series().to_list() for part in slices)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts, itertools.repeat(seed)), np.uint64, len(labels))
-
-
 def encode_labels(
-    scratch: Scratch, seed: int, extra_columns: Sequence[str], group: tuple[int, Sequence[Block]]
+    scratch: Scratch, naming: Naming, extra_columns: Sequence[str], group: tuple[int, Sequence[Block]]
 ) -> pa.Array:
     """Number a run of blocks' labels among themselves, and ask for the entities' ids. Returns the relations."""
     bucket, blocks = group
@@ -66,36 +82,57 @@ def encode_labels(
     }
     scratch.save(CODES, bucket, {"head": heads, "relation": codes, "tail": tails, "kind": kind, **values})
     scratch.save(LOCAL_RELATIONS, bucket, {"label": relations})
-    hashes = hash_labels(entities, seed)
+    hashes = naming.hashes(entities)
     scratch.send(LABELS, bucket, {"label": entities, "hash": hashes}, scratch.by_hash(hashes), asks=True)
     return relations
 
 
-def send_descriptions(scratch: Scratch, seed: int, group: tuple[int, Sequence[Block]]) -> None:
+def number_relations(scratch: Scratch, naming: Naming, spellings: pl.Series) -> pl.Series:
+    """spellings: distinct. Returns the labels that are kept, in the order of their ids."""
+    rows = pl.DataFrame({"label": spellings, "key": naming.keys(spellings.to_arrow())}).sort(_BEST_SPELLING_FIRST)
+    kept = pl.col("label").first().over("key")
+    scratch.save(RELATION_SPELLINGS, 0, rows.select("label", id=kept.rank("dense").cast(pl.Int32) - 1).to_arrow())
+    labels = rows.select(kept.unique().sort())
+    scratch.save(RELATIONS, 0, labels.to_arrow())
+    return labels.to_series()
+
+
+def send_descriptions(scratch: Scratch, naming: Naming, group: tuple[int, Sequence[Block]]) -> None:
     """Names and types go to the buckets of their labels."""
     bucket, blocks = group
     table = pa.concat_tables([SCHEMA.to_frame().to_arrow(), *(scratch.load(BLOCKS, block.name) for block in blocks)])
-    scratch.send(DESCRIPTIONS, bucket, table, scratch.by_hash(hash_labels(table["label"], seed)))
+    scratch.send(DESCRIPTIONS, bucket, table, scratch.by_hash(naming.hashes(table["label"])))
 
 
-def number_labels(scratch: Scratch, type_separator: str, is_described: bool, bucket: int) -> Numbered:
-    """Answer each label with its place in the bucket, and save the bucket's entities in that order."""
+def number_labels(scratch: Scratch, naming: Naming, is_described: bool, is_warm: bool, bucket: int) -> Numbered:
+    """Answer each label with its place in the bucket, and save the bucket's entities in that order.
+
+    is_warm: whether the triples will be looked up in a lineage.
+    """
     received = list(scratch.receive(LABELS, bucket))
     codes, labels = _encode([batch["label"] for batch in received])
     hashes = np.empty(len(labels), np.uint64)
     hashes[codes] = np.concatenate([batch["hash"] for batch in received])
-    entities = pl.DataFrame({"hash": hashes, "label": labels}).with_row_index("code").sort("hash", "label")
-    places = np.empty(len(entities), np.uint32)
-    places[entities["code"]] = np.arange(len(entities))
+    spellings = pl.DataFrame({"hash": hashes, "key": naming.keys(labels), "label": labels}).with_row_index("code")
+    spellings = spellings.sort("hash", "key", *_BEST_SPELLING_FIRST)
+    is_kept = spellings["key"].ne_missing(spellings["key"].shift())
+    entities, places = spellings.filter(is_kept), np.empty(len(spellings), np.uint32)
+    places[spellings["code"]] = is_kept.cum_sum() - 1
     scratch.answer(LABELS, bucket, places[codes], received)
-    scratch.save(TAGS, bucket, {"tag": entities["hash"].to_numpy().astype(np.uint32)})
+    hashes, labels = entities["hash"].to_numpy(), entities["label"].to_arrow()
+    scratch.save(TAGS, bucket, {"tag": hashes.astype(np.uint32)})
+    send_folded(scratch, bucket, labels)
+    if is_warm:
+        scratch.save(KEYS, bucket, {"key": label_keys(labels)})
 
-    descriptions = pa.Table.from_batches(scratch.receive(DESCRIPTIONS, bucket)) if is_described else SCHEMA.to_frame()
-    entities = entities.join(_summarised(pl.DataFrame(descriptions)), on="label", how="left", maintain_order="left")
-    if type_separator:
-        parts = pl.col("label").str.splitn(type_separator, 2).struct
-        entities = entities.with_columns(pl.coalesce("type", pl.when(parts[0] != "", parts[1] != "").then(parts[0])))
-    entities = entities.with_columns(pl.coalesce("type", "end_type"))
+    rows = pl.DataFrame(
+        pa.Table.from_batches(scratch.receive(DESCRIPTIONS, bucket)) if is_described else SCHEMA.to_frame()
+    )
+    descriptions = _summarised(rows.with_columns(key=pl.Series(naming.keys(rows["label"].to_arrow()))))
+    unlinked = _save_unlinked(
+        scratch, naming, bucket, descriptions.filter("is_listed").join(entities, on="key", how="anti")
+    )
+    entities = _typed(entities.join(descriptions.drop("label"), on="key", how="left", maintain_order="left"), naming)
     scratch.save_rows(ENTITIES, bucket, entities.select("label", "name", "type").to_arrow())
     counts = entities.select(
         pl.col("name", "type").count(),
@@ -103,7 +140,23 @@ def number_labels(scratch: Scratch, type_separator: str, is_described: bool, buc
         ambiguous=(pl.col("versions") > 1).sum(),
         two_types=(pl.col("end_types") > 1).sum(),
     )
-    return Numbered(len(entities), int(hashes.sum()), *counts.row(0))
+    return Numbered(len(entities), int(hashes.sum()), len(spellings) - len(entities), unlinked, *counts.row(0))
+
+
+def _save_unlinked(scratch: Scratch, naming: Naming, bucket: int, listed: pl.DataFrame) -> int:
+    """In the order of the hashes, like all that buckets hold. Returns how many there are."""
+    listed = listed.filter(pl.any_horizontal(pl.col("name", "type").is_not_null()))
+    listed = _typed(listed, naming).with_columns(hash=naming.hashes(listed["label"].to_arrow())).sort("hash", "label")
+    scratch.save_rows(UNLINKED, bucket, listed.select("label", "name", "type").to_arrow())
+    return len(listed)
+
+
+def _typed(entities: pl.DataFrame, naming: Naming) -> pl.DataFrame:
+    """The table's type comes first, then the label's prefix, and then the type beside it in the rows."""
+    if naming.type_separator:
+        parts = pl.col("label").str.splitn(naming.type_separator, 2).struct
+        entities = entities.with_columns(pl.coalesce("type", pl.when(parts[0] != "", parts[1] != "").then(parts[0])))
+    return entities.with_columns(pl.coalesce("type", "end_type"))
 
 
 def entity_tags(scratch: Scratch) -> NDArray[np.uint32]:
@@ -111,12 +164,17 @@ def entity_tags(scratch: Scratch) -> NDArray[np.uint32]:
     return np.concatenate([scratch.load(TAGS, bucket)["tag"].to_numpy() for bucket in range(scratch.buckets)])
 
 
+def saved_label_keys(scratch: Scratch) -> LabelKeys:
+    entities = np.concatenate([scratch.load(KEYS, bucket)["key"].to_numpy() for bucket in range(scratch.buckets)])
+    return LabelKeys(entities, label_keys(scratch.load(RELATIONS, 0)["label"]))
+
+
 def triples_as_ids(scratch: Scratch, first_ids: Sequence[int], bucket: int) -> dict[str, Column]:
     """first_ids: of each bucket of labels. Returns a run of blocks' triples, with their kinds and attributes."""
     places, answering = scratch.answers(LABELS, bucket)
     entity_ids = (np.asarray(first_ids)[answering] + places).astype(np.int32)
-    local, everyone = (scratch.load(*file)["label"] for file in ((LOCAL_RELATIONS, bucket), (RELATIONS, 0)))
-    relation_ids = pc.index_in(local, value_set=everyone.combine_chunks()).to_numpy()
+    local, spellings = scratch.load(LOCAL_RELATIONS, bucket)["label"], scratch.load(RELATION_SPELLINGS, 0)
+    relation_ids = spellings["id"].take(pc.index_in(local, value_set=spellings["label"].combine_chunks())).to_numpy()
     table = scratch.load(CODES, bucket)
     columns = dict(zip(table.column_names, arrays(table, *table.column_names), strict=True))
     lookups = {"head": entity_ids, "relation": relation_ids, "tail": entity_ids}
@@ -132,17 +190,18 @@ def _encode(chunks: list[pa.Array]) -> tuple[NDArray[np.int32], pa.Array]:
 
 
 def _summarised(descriptions: pl.DataFrame) -> pl.DataFrame:
-    """A row for each label. Of equal ranks the first in sorted order is taken, so the order of rows plays no part."""
+    """A row for each key. Of equal ranks the first in sorted order is taken, so the order of rows plays no part."""
     details, rank = pl.col("name", "type"), pl.col("rank")
     rows = descriptions.with_columns(pl.when(details.str.strip_chars() != "").then(details))
     listed, from_ends = rank == FROM_TABLE, pl.when(rank == FROM_ENDS).then("type")
     rows = rows.with_columns(pl.when(listed).then(details).name.prefix("listed_"), end_type=from_ends, is_listed=listed)
-    names = rows.drop_nulls("name").sort("rank", "name").unique("label", keep="first").select("label", "name")
-    others = rows.group_by("label").agg(
+    names = rows.drop_nulls("name").sort("rank", "name").unique("key", keep="first").select("key", "name")
+    others = rows.group_by("key").agg(
+        pl.col("label").min(),
         pl.col("end_type").min(),
         pl.col("is_listed").any(),
         type=pl.col("listed_type").min(),
         versions=pl.max_horizontal(pl.col("listed_name", "listed_type").drop_nulls().n_unique()),
         end_types=pl.col("end_type").drop_nulls().n_unique(),
     )
-    return others.join(names, on="label", how="left")
+    return others.join(names, on="key", how="left")

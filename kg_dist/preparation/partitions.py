@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from kg_dist.core.hashing import Purpose, hash_ids, pack
-from kg_dist.preparation.ids import ENTITIES
+from kg_dist.preparation.ids import ENTITIES, UNLINKED
 from kg_dist.preparation.kinds import KINDS
 from kg_dist.preparation.neighbours import NEIGHBOURS
 from kg_dist.preparation.pairs import Rows
@@ -34,6 +34,7 @@ class Sizes(NamedTuple):
     """The rows of each bucket."""
 
     entities: Sequence[int]
+    unlinked: Sequence[int]
     neighbours: Sequence[int]
     triples: Sequence[Sequence[int]]
     """For each kind."""
@@ -72,6 +73,8 @@ def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partiti
             yield table.append_column(number, pa.array(np.arange(start, stop))) if number else table
 
     writer.entities(part, row_groups(ENTITIES, sizes.entities, "id"))
+    if any(sizes.unlinked):
+        writer.unlinked_entities(part, row_groups(UNLINKED, sizes.unlinked))
     writer.neighbours(part, row_groups(NEIGHBOURS, sizes.neighbours, "entity"))
     for kind, (split, true) in enumerate(KINDS):
         if true or any(sizes.triples[kind]):

@@ -5,12 +5,14 @@ import json
 import logging
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
@@ -18,12 +20,25 @@ from kg_dist.config.defaults import TRIPLES_PER_PARTITION
 from kg_dist.config.parsing import with_defaults
 from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.core.errors import UserError, nearest
+from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, describe_columns, kind_of_times, no_triples, warn_of_doubts
-from kg_dist.ingest.suspicions import look_alikes
-from kg_dist.preparation import blocks, buckets, ids, leaks, neighbours, pairs, partitions, splits, time_splits
+from kg_dist.preparation import (
+    blocks,
+    buckets,
+    ids,
+    leaks,
+    look_alikes,
+    neighbours,
+    pairs,
+    partitions,
+    splits,
+    time_splits,
+)
+from kg_dist.preparation.ancestry import Ancestry, origin_of
+from kg_dist.preparation.holding_out import HeldOut, plan_split
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.statistics import degree_statistics, relation_table, weight_and_time_statistics
@@ -62,7 +77,7 @@ def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> 
 
 def _with_own_split(raw: RawInput, options: SplitOptions) -> RawInput:
     if options.valid == options.test == 0:
-        log.info("split.valid and split.test are 0, so all of the input's own splits are trained on.")
+        log.info("split.valid and split.test are 0, so the input's own splits are all taken as train.")
         return replace(raw, sources=[replace(source, is_pooled=True) for source in raw.sources])
     for key in options.model_dump(exclude_defaults=True, include={"relations", "by"}):
         raise UserError(
@@ -77,9 +92,12 @@ class _Stages:
     def __init__(self, raw: RawInput, config: Config, scratch: Scratch, tasks: Tasks) -> None:
         self._raw, self._config, self._scratch, self._tasks = raw, config, scratch, tasks
         self._seed = config.prepare.seed
+        self._naming = ids.Naming(self._seed, config.input.trim, config.input.type_separator)
+        self._labels: Counter[str] = Counter(merged=0)
         self._rows: Counter[str] = Counter()
         self._leaks: leaks.Leaks = Counter()
         self._times: str | None = None
+        self._ancestry = Ancestry.of_run(config)
 
     def write(self, folder: AnyPath) -> dict[str, Any]:
         """Returns the manifest."""
@@ -89,15 +107,25 @@ class _Stages:
         is_chosen, is_symmetric = self._named_relations(relations)
         numbered = self._number(is_described=bool(entity_blocks))
         entity_sizes = [bucket.entities for bucket in numbered]
-        settings = self._settings(sum(entity_sizes), is_chosen, is_symmetric)
-        stored, relation_pairs = self._split(settings, self._merge(settings, entity_sizes))
+        self._count_look_alikes(relations, entity_sizes)
+        settings = buckets.Settings(
+            self._scratch, self._config, sum(entity_sizes), is_symmetric, self._raw.split_is_given, self._ancestry
+        )
+        held_out = plan_split(settings, self._tasks, self._merge(settings, entity_sizes), is_chosen)
+        self._config = with_defaults(self._config, {"split.fitting": held_out.plan.fitting})
+        stored, relation_pairs = self._split(settings, held_out.plan)
         linked = self._link(settings, relation_pairs)
 
         relation_counts = np.column_stack([relation_pairs, linked.ends])
         writer.relations(relation_table(relations, relation_counts, self._config.transparse.theta_min).to_arrow())
         ranges = (self._scratch.id_range(bucket, settings.entity_count) for bucket in self._buckets)
         triple_sizes = list(zip(*(bucket.sizes for bucket in stored), strict=True))
-        sizes = partitions.Sizes(entity_sizes, [stop - start for start, stop in ranges], triple_sizes)
+        sizes = partitions.Sizes(
+            entity_sizes,
+            [bucket.unlinked for bucket in numbered],
+            [stop - start for start, stop in ranges],
+            triple_sizes,
+        )
         self._partition(writer, sizes)
 
         total = ids.Numbered(*map(sum, zip(*numbered, strict=True)))
@@ -105,7 +133,7 @@ class _Stages:
         content = [[checksum % 2**64 for checksum in checksums], relations.to_list(), is_symmetric.tolist()]
         fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([content, self._config.prepare.model_dump()]).encode())
         extra_columns = weight_and_time_statistics(stored, self._times)
-        return self._manifest(settings, total, sizes, linked) | extra_columns | {"fingerprint": fingerprint}
+        return self._manifest(settings, held_out, total, sizes, linked) | extra_columns | {"fingerprint": fingerprint}
 
     @property
     def _buckets(self) -> range:
@@ -122,39 +150,25 @@ class _Stages:
         if not raw.is_benchmark and not raw.is_own:
             for line in describe_columns(findings):
                 log.info("%s", line)
-            if any(reader.has_columns for reader in readers):
-                self._warn_of_look_alikes(triple_blocks)
         warn_of_doubts(entity_findings if raw.is_benchmark else findings | entity_findings)
         self._rows.update(count_left_out(findings), read=sum(block.rows for block in triple_blocks))
         self._rows["skipped"] += count_left_out(entity_findings)["skipped"]
         self._scratch = Scratch(self._scratch.folder, blocks.count_buckets([*triple_blocks, *entity_blocks]))
         return triple_blocks, entity_blocks
 
-    def _warn_of_look_alikes(self, triple_blocks: list[blocks.Block]) -> None:
-        for what, labels in zip(
-            ("entities", "relations"), blocks.first_labels(self._scratch, triple_blocks), strict=True
-        ):
-            if groups := look_alikes(labels):
-                is_padded = not self._config.input.trim and groups[0][0].strip() == groups[0][1].strip()
-                log.warning(
-                    "Labels that differ only in letter case, spacing or Unicode form, such as %s, are different %s. %s",
-                    " and ".join(ascii(label[:60]) for label in groups[0][:2]),
-                    what,
-                    "If they are one, drop input.trim=false." if is_padded else "If they are one, spell them alike.",
-                )
-
     def _encode(self, triple_blocks: list[blocks.Block], entity_blocks: list[blocks.Block]) -> pl.Series:
         """Returns the relations' labels, in the order of their ids."""
-        scratch, relations = self._scratch, pl.Series("label", dtype=pl.String)
+        scratch, spellings = self._scratch, pl.Series("label", dtype=pl.String)
         groups = list(enumerate(blocks.deal_blocks(triple_blocks, scratch.buckets)))
         extra_columns = [name for name in ids.EXTRA_COLUMNS if name in self._config.input.extra_columns]
-        task = partial(ids.encode_labels, scratch, self._seed, extra_columns)
+        task = partial(ids.encode_labels, scratch, self._naming, extra_columns)
         for found in self._tasks.each("Collecting labels", task, groups):
-            relations = pl.concat([relations, pl.Series("label", found)]).unique().sort()
-        scratch.save(ids.RELATIONS, 0, relations.to_frame().to_arrow())
+            spellings = pl.concat([spellings, pl.Series("label", found)]).unique()
+        relations = ids.number_relations(scratch, self._naming, spellings)
+        self._labels["merged"] += len(spellings) - len(relations)
         if entity_blocks:
             groups = list(enumerate(blocks.deal_blocks(entity_blocks, scratch.buckets)))
-            self._tasks.run("Collecting names", partial(ids.send_descriptions, scratch, self._seed), groups)
+            self._tasks.run("Collecting names", partial(ids.send_descriptions, scratch, self._naming), groups)
         scratch.discard(blocks.BLOCKS)
         return relations
 
@@ -172,7 +186,7 @@ class _Stages:
         return is_chosen, relations.is_in(options.symmetric or []).to_numpy()
 
     def _number(self, is_described: bool) -> list[ids.Numbered]:
-        task = partial(ids.number_labels, self._scratch, self._config.input.type_separator, is_described)
+        task = partial(ids.number_labels, self._scratch, self._naming, is_described, self._ancestry is not None)
         numbered = self._tasks.run("Giving ids", task, self._buckets)
         if (count := sum(bucket.entities for bucket in numbered)) >= ENTITY_LIMIT:
             raise UserError(
@@ -189,47 +203,49 @@ class _Stages:
                 "If ids are unique only within a type, set input.typed_ids=true.",
                 f"{count:,}",
             )
+        self._labels["merged"] += sum(bucket.respelt for bucket in numbered)
         return numbered
 
-    def _settings(
-        self, entities: int, is_chosen: NDArray[np.bool_], is_symmetric: NDArray[np.bool_]
-    ) -> buckets.Settings:
-        options, is_given = self._config.split, self._raw.split_is_given
-        splitter: splits.Splitter | time_splits.TimeSplitter | None
-        if is_given or not options.valid + options.test:
-            splitter = None
-        elif options.by == "time":
-            splitter = time_splits.TimeSplitter(self._scratch, options, self._seed, is_symmetric)
-        else:
-            splitter = splits.Splitter(self._scratch, options, self._seed, entities, is_chosen, is_symmetric)
-        return buckets.Settings(self._scratch, self._config, entities, is_symmetric, splitter, is_given)
+    def _count_look_alikes(self, relations: pl.Series, entity_sizes: list[int]) -> None:
+        task = partial(look_alikes.find_look_alikes, self._scratch, list(itertools.accumulate(entity_sizes, initial=0)))
+        of_entities = reduce(look_alikes.LookAlikes.joined, self._tasks.each("Comparing labels", task, self._buckets))
+        of_relations = look_alikes.LookAlikes.among(relations.to_arrow())
+        self._labels["look_alike"] = of_entities.labels + of_relations.labels
+        examples = {
+            "entities": [self._label_of(entity, entity_sizes) for entity in of_entities.example],
+            "relations": [relations[relation] for relation in of_relations.example],
+        }
+        for what, labels in examples.items():
+            if labels and not self._raw.is_benchmark and not self._raw.is_own:
+                would_merge = len(normalised_labels(pa.array(labels)).unique()) == 1
+                log.warning(
+                    "Labels that look alike, such as %s, are different %s. If they are one, %s.",
+                    " and ".join(ascii(label[:60]) for label in sorted(labels)),
+                    what,
+                    "drop input.trim=false" if would_merge else "spell them alike",
+                )
 
-    def _merge(self, settings: buckets.Settings, entity_sizes: list[int]) -> splits.Quota | time_splits.Starts | None:
-        """Merge duplicates, and find which units are held out."""
-        scratch, tasks, splitter = self._scratch, self._tasks, settings.splitter
+    def _label_of(self, entity: int, entity_sizes: Sequence[int]) -> str:
+        return partitions.read_rows(self._scratch, ids.ENTITIES, entity_sizes, entity, entity + 1)["label"][0].as_py()
+
+    def _merge(self, settings: buckets.Settings, entity_sizes: list[int]) -> buckets.Merged:
+        scratch, tasks = self._scratch, self._tasks
         first_ids = list(itertools.accumulate(entity_sizes, initial=0))
-        task = partial(pairs.send_triples, scratch, self._seed, first_ids, settings.is_by_time)
+        task = partial(pairs.send_triples, scratch, self._seed, first_ids, settings.time_splitter is not None)
         tasks.run("Sorting triples", task, self._buckets)
-        scratch.discard(ids.CODES, ids.LABELS, ids.DESCRIPTIONS)
-        pins = np.zeros(len(settings.is_symmetric), np.uint64)
-        for contradicted, last in tasks.each("Merging repeats", partial(buckets.merge_bucket, settings), self._buckets):
-            self._rows["contradicted"] += contradicted
-            pins = pins if last is None else np.maximum(pins, last)
+        scratch.discard(ids.CODES, ids.LABELS, ids.DESCRIPTIONS, look_alikes.FOLDED)
+        results = tasks.each("Merging repeats", partial(buckets.merge_bucket, settings), self._buckets)
+        merged = reduce(buckets.Merged.joined, results)
         scratch.discard(pairs.PAIRED)
-        if splitter is None:
-            return None
-        if isinstance(splitter, time_splits.TimeSplitter):
-            return splitter.find_starts(lambda count: tasks.each("Finding the latest triples", count, self._buckets))
-        tasks.run("Keeping entities in train", splitter.pin, self._buckets)
-        scratch.discard(splits.MENTIONS)
-        return splitter.quota(tasks.run("Drawing the split", partial(splitter.rank, pins), self._buckets))
+        self._rows["contradicted"] += merged.contradicted
+        return merged
 
     def _split(
-        self, settings: buckets.Settings, quota: splits.Quota | time_splits.Starts | None
+        self, settings: buckets.Settings, plan: buckets.Plan
     ) -> tuple[list[partitions.Stored], NDArray[np.int64]]:
         """Returns what each bucket stored, and each relation's pairs in train."""
         stored, relation_pairs = [], np.zeros(len(settings.is_symmetric), np.int64)
-        task = partial(buckets.split_bucket, settings, quota)
+        task = partial(buckets.split_bucket, settings, plan)
         for saved, overlaps, trained in self._tasks.each("Splitting", task, self._buckets):
             stored.append(saved)
             self._leaks += overlaps
@@ -243,7 +259,7 @@ class _Stages:
         results = self._tasks.each("Sampling neighbours", partial(buckets.link_bucket, settings), self._buckets)
         linked = reduce(buckets.Linked.joined, results)
         self._scratch.discard(neighbours.LINKS)
-        if settings.may_lack_entities:
+        if not settings.is_drawn:
             task = partial(leaks.count_unseen, self._scratch, relation_pairs > 0)
             self._leaks = sum(self._tasks.each("Checking the split", task, self._buckets), self._leaks)
         return linked
@@ -257,27 +273,33 @@ class _Stages:
         )
 
     def _manifest(
-        self, settings: buckets.Settings, entities: ids.Numbered, sizes: partitions.Sizes, linked: buckets.Linked
+        self,
+        settings: buckets.Settings,
+        held_out: HeldOut,
+        entities: ids.Numbered,
+        sizes: partitions.Sizes,
+        linked: buckets.Linked,
     ) -> dict[str, Any]:
-        rows, hub = self._rows, linked.hub[1]
+        rows = self._rows
         triples = {
             split if true else f"{split}_false": sum(n) for (split, true), n in zip(KINDS, sizes.triples, strict=True)
         }
         merged = rows["read"] - rows["contradicted"] - sum(triples.values())
-        hub_label = partitions.read_rows(self._scratch, ids.ENTITIES, sizes.entities, hub, hub + 1)["label"][0].as_py()
         return {
             "name": self._raw.name,
             "counts": {"entities": entities.entities, "relations": len(settings.is_symmetric), **triples},
             "rows": {"read": rows["read"], "merged": merged, **{cause: rows[cause] for cause in _LEFT_OUT}},
-            "entities": {"named": entities.named, "typed": entities.typed, "ambiguous": entities.ambiguous},
-            "degrees": degree_statistics(linked.degrees) | {"hub": hub_label},
+            "labels": dict(self._labels),
+            "entities": {key: getattr(entities, key) for key in ("named", "typed", "ambiguous", "unlinked")},
+            "degrees": degree_statistics(linked.degrees) | {"hub": self._label_of(linked.hub[1], sizes.entities)},
             "neighbour_lists": sorted(linked.list_lengths.items()),
-            "split": "given" if settings.split_is_given else "time" if settings.is_by_time else "seeded",
+            "split": "given" if settings.split_is_given else "seeded" if settings.is_drawn else "time",
             "held_out": {
                 split: {leak: self._leaks[split, leak] for leak in leaks.LEAKS} for split in ("valid", "test")
             },
-            "twins": [],
-            "valid_is_from_train": False,
+            "init_from": origin_of(self._config),
+            "twins": held_out.twins,
+            "valid_is_from_train": bool(held_out.plan.fitting and triples["valid"]),
             "theta_min": self._config.transparse.theta_min,
             "options": {key: self._config.flat()[key] for key in PREPARATION_KEYS},
         }

@@ -6,7 +6,7 @@ import polars as pl
 
 from kg_dist.store.graph import SPLITS, PreparedGraph
 
-_RELATIONS_AT_EACH_END = 3
+_RELATIONS_AT_EACH_END, _MOST_TWINS_SHOWN = 3, 8
 
 
 def summarise(graph: PreparedGraph) -> Iterator[str]:
@@ -21,6 +21,14 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
         f"{graph.entity_count:,} entities, {graph.relation_count:,} relation{'s' * (graph.relation_count > 1)}, "
         f"{sizes} triples in train / valid / test ({manifest['split']} split)."
     )
+    if manifest["valid_is_from_train"]:
+        yield (
+            f"There were no validation triples, so {graph.triple_count('valid'):,} were set aside from train, "
+            "to fit the re-ranker and the probabilities on (see split.fitting)."
+        )
+    if twins := _twins(graph):
+        more = f"; and {len(twins) - _MOST_TWINS_SHOWN:,} more" * (len(twins) > _MOST_TWINS_SHOWN)
+        yield f"Twins, which are held out together: {'; '.join(twins[:_MOST_TWINS_SHOWN])}{more}."
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
     if periods := manifest["periods"]:
         yield f"Times: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
@@ -31,6 +39,17 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
         f"Training triples per entity: median {degrees['median']:,}, mean {degrees['mean']:,.1f}, "
         f"most {degrees['largest']:,} ({degrees['hub'][:80]}); entities with only one: {degrees['one']:,}."
     )
+
+
+def _twins(graph: PreparedGraph) -> list[str]:
+    labels, found = graph.relations["label"], []
+    for twin in graph.manifest["twins"]:
+        relation, other = (repr(labels[twin[key]].as_py()[:80]) for key in ("relation", "other"))
+        if twin["relation"] == twin["other"]:
+            found.append(f"{relation} is symmetric")
+        elif twin["relation"] < twin["other"]:
+            found.append(f"{relation} {'is the inverse of' if twin['is_reversed'] else 'repeats'} {other}")
+    return found
 
 
 def _details(graph: PreparedGraph) -> dict[str, int]:
@@ -47,12 +66,15 @@ def _details(graph: PreparedGraph) -> dict[str, int]:
         ),
         "Rows dropped because their triple is also marked false": rows["contradicted"],
         "Rows of weight 0 left out": rows["weightless"],
+        "Labels merged with another that differs only in spaces or Unicode form": graph.manifest["labels"]["merged"],
+        "Labels that look like another, as in letter case, and were kept apart": graph.manifest["labels"]["look_alike"],
         "Entities that appear only after train's time": graph.manifest["degrees"]["none"] * is_by_time,
         "Entities with a display name": entities["named"],
         "Entities with a type": entities["typed"],
         "Entities listed with several names or types, of which the first in order was kept": entities["ambiguous"],
+        "Entities listed without any triple, whose names and types are kept for later": entities["unlinked"],
         "Test triples that are also in train": test["also_in_train"],
-        "Test triples whose reverse is in train (see split.symmetric)": test["reverse_in_train"],
+        "Test triples whose reverse is in train": test["reverse_in_train"],
         "Test triples whose tail links to their head in train, by any relation": test["reverse_link_in_train"],
         "Test triples that name something that train lacks": test["unseen"],
     }

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import SplitOptions
+from kg_dist.preparation.ancestry import Ancestry
 from kg_dist.preparation.kinds import FALSE, TRAIN
 from kg_dist.preparation.pairs import Rows, merged, starts_run
 from kg_dist.preparation.scratch import Scratch, arrays
+from kg_dist.store.graph import twin_classes
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,8 @@ _SIGN = np.uint64(2**63)
 
 Keys = NDArray[np.uint64]
 """Times as integers in the same order, so that a search can fix some of their bits at a time."""
-OverBuckets = Callable[[Callable[[int], NDArray[np.int64]]], Iterable[NDArray[np.int64]]]
+Count = Callable[[int], NDArray[np.int64]]
+OverBuckets = Callable[[Count], Iterable[NDArray[np.int64]]]
 
 
 class Starts(NamedTuple):
@@ -41,6 +44,7 @@ class TimeSplitter:
     options: SplitOptions
     seed: int
     is_symmetric: NDArray[np.bool_]
+    ancestry: Ancestry | None
 
     def announce(self, bucket: int, rows: Rows) -> None:
         """rows: merged by moment. Saves the times of the bucket's true triples."""
@@ -49,22 +53,26 @@ class TimeSplitter:
 
     def find_starts(self, over_buckets: OverBuckets) -> Starts:
         """Each is the moment that comes nearest to the share asked for, and leaves something on both sides."""
-
-        def count_before(keys: Keys) -> NDArray[np.int64]:
-            return sum(over_buckets(partial(_count_before, self.scratch, keys)), np.zeros(len(keys), np.int64))
-
-        starts, start = {}, 2**64 - 1
+        count_before, starts, start = partial(self._count_before, over_buckets), {}, 2**64 - 1
         total = left = int(count_before(np.array([start], np.uint64))[0])
         for split, fraction in (("test", self.options.test), ("valid", self.options.valid)):
             if fraction and left:
                 wanted = max(0, left - max(1, round(total * fraction)))
-                fitting = [cut for cut in _cuts_around(wanted, count_before) if 0 < cut[0] < left]
-                if fitting:
-                    left, start = min(fitting, key=lambda cut: abs(cut[0] - wanted))
+                possible = [cut for cut in _cuts_around(wanted, count_before) if 0 < cut[0] < left]
+                if possible:
+                    left, start = min(possible, key=lambda cut: abs(cut[0] - wanted))
                 else:
                     log.warning("The %s split is empty: the triples have too few different times.", split)
             starts[split] = start
         return Starts(**starts)
+
+    def count_train(self, starts: Starts, over_buckets: OverBuckets) -> int:
+        return int(self._count_before(over_buckets, np.array([starts.valid], np.uint64))[0])
+
+    def time_at(self, rank: int, over_buckets: OverBuckets) -> float:
+        """That of the triple which has so many before it."""
+        key = np.uint64(_cuts_around(rank, partial(self._count_before, over_buckets))[0][1])
+        return float((key ^ _SIGN if key >= _SIGN else ~key).view(np.float64))
 
     def assign(self, starts: Starts, rows: Rows) -> Rows:
         """A copy from a later split is dropped, or its weight would tell train about the future."""
@@ -74,8 +82,14 @@ class TimeSplitter:
             earliest, units = self._earliest(these)
             splits = bounds.searchsorted(_keys(these), side="right")
             is_in_time = splits == bounds.searchsorted(earliest, side="right")[units]
+            if self.ancestry and kind == TRAIN:
+                earlier = self.ancestry.earlier_splits(self.scratch, these, twin_classes([], self.is_symmetric))
+                splits[earlier == TRAIN] = TRAIN
             parts.append(these._replace(kind=(kind + splits).astype(np.uint8)).take(is_in_time).columns())
         return merged(Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), self.seed)
+
+    def _count_before(self, over_buckets: OverBuckets, keys: Keys) -> NDArray[np.int64]:
+        return sum(over_buckets(partial(_count_in_bucket, self.scratch, keys)), np.zeros(len(keys), np.int64))
 
     def _earliest(self, rows: Rows) -> tuple[Keys, NDArray[np.int64]]:
         """The first time of each unit, and each row's unit: a triple, or both directions of a symmetric one."""
@@ -89,7 +103,7 @@ def _keys(rows: Rows) -> Keys:
     return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
 
 
-def _count_before(scratch: Scratch, keys: Keys, bucket: int) -> NDArray[np.int64]:
+def _count_in_bucket(scratch: Scratch, keys: Keys, bucket: int) -> NDArray[np.int64]:
     return arrays(scratch.load(MOMENTS, bucket), "key")[0].searchsorted(keys)
 
 

@@ -10,6 +10,7 @@ from kg_dist.config.schema import Config, RulesOptions, Source, declared
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
 from kg_dist.graph.options import resolve_for_graph
+from kg_dist.preparation.ancestry import origin_of
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
@@ -36,6 +37,12 @@ def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) 
     asked = with_defaults(config, found).flat()
     if changes := describe_changes(graph.options, asked, graph.options):
         raise UserError(f"{graph.folder} was prepared with {changes}. Repeat those options, or choose another --out.")
+
+
+def refuse_other_origin(graph: PreparedGraph, config: Config) -> None:
+    """Its split may hold out what that model was trained on."""
+    if origin_of(config) not in (None, graph.manifest["init_from"]):
+        raise UserError(f"{graph.folder} was not prepared for this train.init_from. Choose another --out.")
 
 
 def resolve_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:

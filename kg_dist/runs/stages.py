@@ -67,7 +67,7 @@ def _own_graph(raw: RawInput, settings: Config, results: Folder, engine: Engine)
     folder, trained_on = results.prepared, results.noted("graph")
     if is_prepared_graph(folder):
         try:
-            return prepared(raw, settings, folder, engine)
+            return prepared(raw, settings, folder, engine, is_trained_on=bool(trained_on))
         except UserError as refusal:
             if trained_on or isinstance(refusal, InfrastructureError):
                 raise
@@ -80,12 +80,16 @@ def _own_graph(raw: RawInput, settings: Config, results: Folder, engine: Engine)
     return graph
 
 
-def prepared(raw: RawInput, settings: Config, folder: AnyPath, engine: Engine) -> PreparedGraph:
+def prepared(
+    raw: RawInput, settings: Config, folder: AnyPath, engine: Engine, is_trained_on: bool = False
+) -> PreparedGraph:
     """Prepare `raw`, unless the folder already holds just that."""
     settings = defaults.for_preparation(settings)
     if is_prepared_graph(folder):
         graph = PreparedGraph(folder)
         resume.refuse_other_input(graph, raw.digest(), settings)
+        if not is_trained_on:
+            resume.refuse_other_origin(graph, settings)
     else:
         with shown_progress() as progress:
             raw, tasks = engine.for_preparation(raw, progress)

@@ -21,14 +21,16 @@ Triples = NDArray[np.int64]
 SPLITS = ("train", "valid", "test")
 COLUMNS = ("head", "relation", "tail")
 _RELATIONS_FILE = "relations.parquet"
-TABLES = ("entities", _RELATIONS_FILE, "triples", "false_triples", "neighbours")
+_UNLINKED = "unlinked_entities"
+TABLES = ("entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours")
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
 MOST_COUNTED = 2_000_000
 _KIND = "kg-dist prepared graph"
 
 _TRIPLES = pa.schema([(column, pa.int32()) for column in COLUMNS])
-_ENTITIES = pa.schema([("id", pa.int32()), *((column, pa.large_string()) for column in ("label", "name", "type"))])
+_DESCRIPTIONS = pa.schema([(column, pa.large_string()) for column in ("label", "name", "type")])
+_ENTITIES = pa.schema([("id", pa.int32()), *_DESCRIPTIONS])
 _RELATIONS = pa.schema(
     [
         ("id", pa.int32()),
@@ -108,6 +110,9 @@ class GraphWriter:
 
     def entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"entities/{part_name(part, 'parquet')}", row_groups, _ENTITIES)
+
+    def unlinked_entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"{_UNLINKED}/{part_name(part, 'parquet')}", row_groups, _DESCRIPTIONS)
 
     def relations(self, table: pa.Table) -> None:
         self._write(_RELATIONS_FILE, [table], _RELATIONS)
@@ -236,6 +241,11 @@ class PreparedGraph:
 
     def entity_part(self, part: int) -> pa.Table:
         return self._read_part("entities", part)
+
+    def unlinked_entities(self) -> pa.Table:
+        """`label`, `name` and `type` of those that `input.entities` describes, but no triple names."""
+        parts = range(self.partitions if self.manifest["entities"]["unlinked"] else 0)
+        return pa.concat_tables([_DESCRIPTIONS.empty_table(), *(self._read_part(_UNLINKED, part) for part in parts)])
 
     @cached_property
     def entity_types(self) -> tuple[list[str], NDArray[np.int32]]:

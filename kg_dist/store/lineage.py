@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import splitmix64
+from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath, locate
 from kg_dist.store.checksums import CheckedFiles, Checksums, checksum
 from kg_dist.store.files import MANIFEST, durable, open_manifest, read_manifest
@@ -33,8 +34,8 @@ def hash_labels(labels: pa.Array | pa.ChunkedArray, seed: int) -> Hashes:
 
 
 def label_keys(labels: pa.Array | pa.ChunkedArray) -> Hashes:
-    """What stands for each label in a lineage. It follows no seed."""
-    return hash_labels(labels, 0)
+    """What stands for each label in a lineage. It follows no seed, and is the same for all its spellings."""
+    return hash_labels(normalised_labels(labels), 0)
 
 
 class LabelKeys(NamedTuple):
@@ -101,8 +102,9 @@ class Lineage:
     def gives_away(self, triples: Triples, keys: LabelKeys, twin_classes: NDArray[np.integer]) -> NDArray[np.bool_]:
         """[triples]: whether it holds each, or any triple between the same ends under a twin of its relation."""
         is_held, classes = self.holds(keys.of_triples(triples)), twin_classes[triples[:, 1]]
-        for twin_class in np.unique(twin_classes[twin_classes >= 0]):
-            members = np.flatnonzero(classes == twin_class)
+        open_cases = np.flatnonzero(~is_held & (classes >= 0))
+        for twin_class in np.unique(classes := classes[open_cases]):
+            members = open_cases[classes == twin_class]
             twins = triples[members]
             for relation in np.flatnonzero(twin_classes == twin_class):
                 twins[:, 1] = relation

@@ -50,7 +50,13 @@ def _run_to_2(manifest: Manifest, folder: AnyPath) -> Manifest:
 
 
 def _graph_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
-    return {"twins": [], "valid_is_from_train": False}
+    return {
+        "init_from": None,
+        "twins": [],
+        "valid_is_from_train": False,
+        "labels": {"merged": 0, "look_alike": 0},
+        "entities": manifest["entities"] | {"unlinked": 0},
+    }
 
 
 def _run_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
@@ -58,8 +64,12 @@ def _run_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
 
 
 def _model_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
-    """Its paths went through train alone, and it keeps the scores that those give."""
-    return _with_sources(manifest) | {"path_splits": ["train"]}
+    """Its paths went through train alone, and it keeps the scores that those give.
+
+    It has no lineage, so what its ancestors were trained on can only be read from them.
+    """
+    ancestor = manifest["options"].get("train.init_from")
+    return _with_sources(manifest) | {"path_splits": ["train"], "unrecorded_ancestor": ancestor}
 
 
 def _audit_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:

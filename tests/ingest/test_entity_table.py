@@ -2,9 +2,11 @@
 
 import polars as pl
 import pytest
-from helpers import write_tsv
+from helpers import CHECKOUT, write_tsv
 
 import kg_dist
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.model import StoredModel
 
 ROWS = [("Drug::007", "treats", "NA"), ("Drug::8", "treats", "::1")]
 
@@ -44,12 +46,41 @@ def test_a_table_gives_names_and_types(prepare, tmp_path, name, content, options
 
 def test_a_table_beside_the_triples_is_not_read_as_triples_and_stays_with_the_model(tmp_path):
     write_tsv(tmp_path / "data" / "edges.tsv", ROWS)
-    table = write_tsv(tmp_path / "data" / "nodes.tsv", [("id", "name", "category"), ("NA", "Flu", "Illness")])
+    table = write_tsv(
+        tmp_path / "data" / "nodes.tsv", [("id", "name", "category"), ("NA", "Flu", "Illness"), ("x", "Cold", "")]
+    )
     with pytest.raises(kg_dist.UserError, match=r"nodes\.tsv looks like a table of entities"):
         kg_dist.prepare(table.parent, out=tmp_path / "graph")
     run = kg_dist.run(table.parent, out=tmp_path / "run", options={"input.entities": table, "train.epochs": 1})
     entities = described(run.folder / "model" / "graph")
     assert (len(entities), entities["NA"]) == (4, ("Flu", "Illness"))
+    assert StoredModel(run.folder).graph.unlinked_entities().to_pylist() == [
+        {"label": "x", "name": "Cold", "type": None}
+    ]
+
+
+@pytest.mark.parametrize("form", ["csv", "ndjson", "parquet", "frame", "lazy frame"])
+def test_one_column_may_be_both_label_and_name(tmp_path, form):
+    table = frame = pl.DataFrame({"year": ["1918"], "title": ["NA"], "type": ["Illness"]})
+    if "frame" not in form:
+        getattr(frame, f"write_{form}")(table := tmp_path / f"nodes.{form}")
+    options = {
+        "input.entities": frame.lazy() if "lazy" in form else table,
+        "input.entity_columns": "[title,title,type]",
+    }
+    assert described(kg_dist.prepare(ROWS, out=tmp_path / "graph", options=options))["NA"] == ("NA", "Illness")
+
+
+def test_listed_entities_without_triples_keep_their_names_and_types(prepare, tmp_path):
+    listed = [("NA", "Flu", ""), ("Drug::9", "Statin", ""), ("x", "", "Illness"), ("bare", "", "")]
+    graph = prepare(ROWS, {"input.entities": write_tsv(tmp_path / "a.tsv", listed), "prepare.partitions": 3})
+    assert sorted(pl.DataFrame(graph.unlinked_entities()).rows()) == [
+        ("Drug::9", "Statin", "Drug"),
+        ("x", None, "Illness"),
+    ]
+    assert graph.entity_count == 4
+    old = PreparedGraph(CHECKOUT / "tests/stored/format-1/prepared").unlinked_entities()
+    assert (old.column_names, len(old)) == (["label", "name", "type"], 0)
 
 
 def test_a_table_that_matches_nothing_or_says_two_things_is_reported(prepare, tmp_path, caplog):

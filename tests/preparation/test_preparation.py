@@ -75,7 +75,9 @@ def test_row_order_and_division_into_files_change_nothing(graph, tmp_path):
 
 
 def test_the_seed_changes_the_split_and_the_partitions_do_not(prepare):
-    first, reseeded, cut = (prepare(clustered_triples(), o) for o in ({}, {"seed": 1}, {"prepare.partitions": 200}))
+    first, reseeded, cut = (
+        prepare(clustered_triples(), o) for o in ({}, {"prepare.seed": 1}, {"prepare.partitions": 200})
+    )
     assert labelled(first, "test") == labelled(cut, "test") != labelled(reseeded, "test")
     assert neighbour_links(first) == neighbour_links(cut)
 

@@ -39,7 +39,13 @@ def test_both_directions_of_a_symmetric_relation_share_a_split(prepare):
     test = labelled(graph, "test")
     assert sorted(row[::-1] for row in test) == test
     assert (len(test), graph.manifest["held_out"]["test"]["reverse_in_train"]) == (2 * round(91 * 0.2), 0)
-    assert prepare(FRIENDS, {"split.test": 0.2}).manifest["held_out"]["test"]["reverse_in_train"] > 0
+
+
+def test_a_relation_that_is_mostly_stored_one_way_is_symmetric_only_if_declared(prepare):
+    rows = [row for number, row in enumerate(FRIENDS) if row[0] < row[2] or number % 2]
+    plain, declared = (prepare(rows, {"split.symmetric": names, "split.test": 0.2}) for names in (None, "knows"))
+    assert plain.manifest["held_out"]["test"]["reverse_in_train"] > 0
+    assert declared.manifest["held_out"]["test"]["reverse_in_train"] == 0
 
 
 def test_the_reverse_of_a_symmetric_triple_is_filtered_and_known(tmp_path):

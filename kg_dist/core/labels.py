@@ -1,0 +1,49 @@
+"""When two labels are one, and when they only look alike. Polars is imported only for labels beyond plain ASCII."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# Zero-width spaces, soft hyphens and marks of direction. The joiners U+200C and U+200D change words, and so stay.
+_INVISIBLE = r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
+
+
+def normalised(labels: "pl.Expr") -> "pl.Expr":
+    """Equal for labels that differ only in Unicode form, or in the kind or number of their spaces.
+
+    A graph stores one of the spellings that it was given, so apply this to both sides of a comparison. It is NFC,
+    because NFKC would make one label of `x²` and `x2`. Lineages store hashes of it, so it must never change.
+    """
+    return labels.str.replace_all(_INVISIBLE, "").str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def normalised_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """`normalised`, at next to no cost for the labels that it leaves as they are."""
+    return _rewritten(labels, normalised)
+
+
+def folded_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Equal also for labels that differ in letter case, in having spaces at all, or as `x²` and `x2` do."""
+
+    def folded(odd: "pl.Expr") -> "pl.Expr":
+        return odd.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\s\p{Cf}]+", "")
+
+    return pc.replace_substring(pc.ascii_lower(_rewritten(labels, folded)), " ", "")
+
+
+def _rewritten(labels: pa.Array | pa.ChunkedArray, rewrite: Callable[["pl.Expr"], "pl.Expr"]) -> pa.Array:
+    """Only those that are more than printable ASCII with single spaces between its words."""
+    labels = (labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels).cast(pa.large_string())
+    is_padded = pc.or_(pc.starts_with(labels, " "), pc.ends_with(labels, " "))
+    is_odd = pc.or_(pc.or_(is_padded, pc.match_substring(labels, "  ")), pc.invert(pc.ascii_is_printable(labels)))
+    if not is_odd.true_count:
+        return labels
+    import polars as pl
+
+    odd = pl.DataFrame({"label": labels.filter(is_odd)}).select(rewrite(pl.col("label"))).to_series()
+    return pc.replace_with_mask(labels, is_odd, odd.rechunk().to_arrow())
