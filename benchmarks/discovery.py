@@ -1,12 +1,11 @@
 """How well `discover` and `audit` work, and what they cost.
 
-Usage: python benchmarks/discovery.py discover FOLDER CODEX   against the valid and test files, which the run never sees
-       python benchmarks/discovery.py scale FOLDER            on a generated graph of a million entities
-       python benchmarks/discovery.py audit FOLDER CODEX      with wrong triples added, beside a default run
-FOLDER keeps the runs; `audit` needs a new one. CODEX is the folder of CoDEx-S.
+Usage: python benchmarks/discovery.py discover FOLDER GRAPH...  against a tenth of the facts, which the run never sees
+       python benchmarks/discovery.py scale FOLDER              on a generated graph of a million entities
+       python benchmarks/discovery.py audit FOLDER GRAPH        with wrong triples added, beside a default run
+FOLDER keeps the runs; `audit` needs a new one. GRAPH is the folder of a benchmark.
 """
 
-import itertools
 import sys
 import time
 from pathlib import Path
@@ -14,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from common import generated
-from extra_columns import TRIPLE, file_of, read
+from extra_columns import TRIPLE, read
 from rules_cost import SMALL_EMBEDDING
 
 import kg_dist
 
-WRONG_FRACTION = 0.03
+WRONG_FRACTION, HIDDEN_FRACTION, BAND, BANDS = 0.03, 0.1, 500, 6
 
 
 def true_triples(graph: Path, *splits: str) -> pl.DataFrame:
@@ -28,15 +27,18 @@ def true_triples(graph: Path, *splits: str) -> pl.DataFrame:
 
 
 def discover(folder: Path, graph: Path) -> None:
-    model = kg_dist.load(kg_dist.run(file_of(graph, "train"), out=folder / "codex-train"))
+    true = true_triples(graph, "train", "valid", "test").unique(maintain_order=True)
+    is_hidden = pl.Series(np.random.default_rng(0).random(len(true)) < HIDDEN_FRACTION)
+    model = kg_dist.load(kg_dist.run(true.filter(~is_hidden), out=folder / graph.name))
     started = time.perf_counter()
-    found = model.discover(k=3000)
-    print(f"{time.perf_counter() - started:.0f} s.")
-    unseen = set(true_triples(graph, "valid", "test").rows())
-    found = found.with_columns(is_true=pl.Series([row in unseen for row in found.select(TRIPLE).rows()]))
-    for first, stop in [(0, 300), *itertools.pairwise([0, 100, 300, 600, 1000, 3000])]:
-        said, fraction = found[first:stop].select(pl.mean("probability", "is_true")).row(0)
-        print(f"{first + 1} to {stop}: probability {said:.2f}, found {fraction:.2f}.")
+    found = model.discover(k=BAND * BANDS)
+    print(f"{graph.name}: {len(found)} discoveries in {time.perf_counter() - started:.0f} s.")
+    hidden = true.filter(is_hidden).with_columns(is_true=True)
+    found = found.join(hidden, TRIPLE, "left", maintain_order="left").with_columns(pl.col("is_true").fill_null(False))
+    bands = [band.select(pl.mean("probability", "is_true")).row(0) for band in found.iter_slices(BAND)]
+    for number, (said, fraction) in enumerate(bands):
+        print(f"{number * BAND + 1} to {(number + 1) * BAND}: probability {said:.3f}, true {fraction:.3f}.")
+    print(f"They differ by {np.mean([abs(said - fraction) for said, fraction in bands]):.3f} on average.")
 
 
 def scale(folder: Path) -> None:
@@ -64,7 +66,9 @@ def audit(folder: Path, graph: Path) -> None:
     judged = kg_dist.audit(mixed, out=folder / "audit")
     seconds = time.perf_counter() - started - run_seconds
     judged = judged.join(wrong.with_columns(is_wrong=True), TRIPLE, "left", maintain_order="left").fill_null(False)
-    ranks = judged["suspicion"].rank().filter(judged["is_wrong"])
+    said = judged["suspicion"].head(100).mean(), judged["suspicion"].mean()
+    print("The mean suspicion is {:.2f} in the first 100, and {:.3f} in all.".format(*said))
+    ranks = judged["suspicion"].fill_null(0).rank().filter(judged["is_wrong"])
     area = (float(ranks.sum()) - count * (count + 1) / 2) / (count * len(true))
     print(f"AUC {area:.3f}; {int(judged['is_wrong'].head(100).sum())} of the first 100 are wrong.")
     print(f"{seconds:.0f} s, which is {seconds / run_seconds:.2f} times a run's {run_seconds:.0f} s.")
@@ -73,4 +77,7 @@ def audit(folder: Path, graph: Path) -> None:
 if __name__ == "__main__":
     part, out, *graphs = sys.argv[1:]
     Path(out).mkdir(parents=True, exist_ok=True)
-    scale(Path(out)) if part == "scale" else {"discover": discover, "audit": audit}[part](Path(out), Path(graphs[0]))
+    if part == "scale":
+        scale(Path(out))
+    for graph in graphs:
+        {"discover": discover, "audit": audit}[part](Path(out), Path(graph))

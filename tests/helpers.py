@@ -98,6 +98,13 @@ def labelled(graph, *splits, true=True):
     return sorted((entities[h], relations[r], entities[t]) for part in parts for h, r, t in part)
 
 
+def as_evaluated(run):
+    """Its model with paths through train alone, as when its held-out triples were ranked."""
+    model = kg_dist.load(run)
+    model._loaded = model._loaded.as_trained()
+    return model
+
+
 def resolved(graph, options):
     config = build_config(options)
     return resolve_for_graph(config, graph)

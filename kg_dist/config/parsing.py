@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 import yaml
 from pydantic import ValidationError
 
-from kg_dist.config.fields import Option
+from kg_dist.config.fields import Option, Stage
 from kg_dist.config.registry import BY_OPTION
 from kg_dist.config.schema import FIELDS, SCOPE_KEYS, Config, Source, declared, flatten, plugin_options
 from kg_dist.config.yaml_files import read_yaml
@@ -105,9 +105,11 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
 def inherited_options(earlier: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """What `earlier` passes on to a command that was `given` other options."""
     replaced = {key for named, keys in _CHOSEN_TOGETHER.items() if given.keys() & named for key in keys}
-    # A plain default was nobody's choice, so the present one takes its place.
+    # The embedding goes on as it was. For what follows it, a plain default was nobody's choice, and today's holds.
     defaulted = {
-        key for key, source in earlier.sources().items() if source == Source.DERIVED and not declared(key).is_automatic
+        key
+        for key, source in earlier.sources().items()
+        if source == Source.DERIVED and declared(key).stage == Stage.FITTING and not declared(key).is_automatic
     }
     return {
         key: value

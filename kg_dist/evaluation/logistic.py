@@ -75,7 +75,9 @@ def fit_logistic(
 
 
 def logistic(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
+    """NaN stays NaN."""
+    with np.errstate(invalid="ignore"):
+        return np.exp(-np.logaddexp(0, -logits))
 
 
 def logit(probabilities: Floats) -> Floats:

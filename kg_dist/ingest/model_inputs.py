@@ -33,7 +33,8 @@ class Trial(NamedTuple):
 
 def try_layout(given: Any, options: InputOptions, required: Collection[str], are_queries: bool) -> Trial:
     """Reads without warnings. A column of truths or weights that the files lack is dropped, unless it is `required`."""
-    sources = _input(given, options).sources
+    # Like a held-out split's files, these need not have the columns that only training needs.
+    sources = [replace(source, given_split="test") for source in _input(given, options).sources]
     if are_queries:
         options = _for_queries(options)
     readers = [open_reader(source, options, QUERIES if are_queries else TRIPLES) for source in sources]

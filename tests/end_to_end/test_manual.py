@@ -1,13 +1,21 @@
-"""The README's and the tutorial's commands, as they are written, on small data of the same shape."""
+"""The manual's examples, as they are written, on small data of the same shape."""
 
 import gzip
 import re
 import shlex
+import shutil
 
+import polars as pl
 import pytest
+import typer
 from helpers import CHECKOUT, clustered_triples
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+import kg_dist
+from kg_dist.cli import app
+from kg_dist.config.parsing import build_config, parse_assignments
+
+QUICK = {"model.dim": 8, "train.epochs": 2}
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 
 def commands(page):
@@ -52,6 +60,68 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     assert "Serving runs/hetionet at http://127.0.0.1:" in cli(*serve, "--port", 0).err
     assert outcomes[1].out.count("\nCompound::") == 5 and "reason" in outcomes[1].out
     assert "path" in outcomes[2].out.splitlines()[0] and "CtD(a, b) if" in outcomes[3].out
+
+
+@pytest.fixture(scope="module")
+def examples_folder(tmp_path_factory):
+    """Holds every file and run that the examples name."""
+    folder = tmp_path_factory.mktemp("examples")
+    people = {
+        "thing 4.0": "bacterium",
+        "thing 0.0": "Ada Brandt",
+        "thing 1.0": "Noor Ali",
+        "thing 2.0": "aspirin",
+        "thing 3.0": "virus",
+    }
+    names = people | {"cluster 2": "migraine", "in": "treats", "before": "performs_with", "well before": "causes"}
+    rows = renamed(names, "Compound::", "Disease::")
+    dump = pl.DataFrame(rows, ["head", "relation", "tail"], orient="row")
+    for name in ("triples.csv", "other.csv", "other-test.csv", "later.csv", "new.csv", "grown/part.csv"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        dump.write_csv(folder / name)
+    for name in ("later-facts.tsv", "graph.tsv"):
+        dump.write_csv(folder / name, separator="\t")
+    dump.head(3).drop("tail").write_csv(folder / "queries.csv")
+    dump.write_csv(folder / "edges.csv")
+    for name, more in {"first": {}, "distmult": {}, "complex": {}, "complex-seed-1": {"seed": 1}}.items():
+        more |= {"model.scorer": "complex"} if "complex" in name else {}
+        kg_dist.run(folder / "triples.csv", out=folder / "runs" / name, options=QUICK | more)
+    shutil.copytree(folder / "runs/first", folder / "RUN")
+    return folder
+
+
+@pytest.fixture
+def among_examples(examples_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(examples_folder, tmp_path / "examples"))
+    shutil.copy("triples.csv", "umls")
+
+
+@pytest.mark.parametrize("page", ["answers", "commands", "discovery", "evaluation", "options", "rules"])
+def test_a_pages_commands(page, cli, among_examples):
+    for words in commands(f"docs/{page}.md"):
+        words = words[: words.index(">")] if ">" in words else words
+        if words[0] in ("run", "audit") and not any(word.startswith("train.epochs=") for word in words):
+            words += [f"{key}={value}" for key, value in QUICK.items()]
+        # The captured output is text.
+        outcome = cli(*words[:-1], "json") if words[0] == "predict" and words[-1] == "parquet" else cli(*words)
+        assert outcome.status == 0, (words, outcome.err)
+
+
+@pytest.mark.parametrize("page", ["commands", "files"])
+def test_a_pages_first_program(page, among_examples):
+    text = (CHECKOUT / f"docs/{page}.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0], names := {})
+    assert len(names["entities"] if page == "files" else names["model"].vectors(["virus"]))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_has_its_flags_and_options(page):
+    group = typer.main.get_command(app)
+    for name, *words in commands(page):
+        flags = {flag for parameter in group.commands[name].params for flag in parameter.opts}
+        assert {word for word in words if re.fullmatch(r"--?[a-z-]+", word)} <= flags, (name, words)
+        if page.name != "extending.md":
+            build_config(parse_assignments(word for word in words if "=" in word))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -4,10 +4,18 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import build_scorer, clustered_triples, entity_labels, labelled, prepare_splits, resolved, write_tsv
+from helpers import (
+    build_scorer,
+    clustered_triples,
+    entity_labels,
+    labelled,
+    prepare_splits,
+    resolved,
+    town_splits,
+    write_tsv,
+)
 from hypothesis import given
 from hypothesis import strategies as st
-from kg_dist.evaluation.calibration import calibrate
 
 import kg_dist
 from kg_dist.config.parsing import choices
@@ -44,7 +52,7 @@ def evaluator(graph, vectors, options=None):
     )
     scorer = build_scorer(config, graph.relation_counts()).eval()
     scorer.relations.data.fill_(1)
-    return Evaluator(config, graph, predictor_of(scorer, vectors))
+    return Evaluator(config, graph, lambda splits: predictor_of(scorer, vectors))
 
 
 def all_triples(graph):
@@ -112,15 +120,6 @@ def test_the_interval_holds_the_true_mrr_about_19_times_in_20(count):
     assert (
         0.93 < np.mean([each["mrr_low"] <= true <= each["mrr_high"] for each in figures]) <= (0.97 if count > 5 else 1)
     )
-
-
-def test_calibration_finds_each_relations_curve_and_none_for_a_thin_one():
-    random = np.random.default_rng(0)
-    relations, scores = np.repeat([0, 1, 2], [20_000, 20_000, 9]), random.normal(10, 2, 40_009)
-    odds = np.where(relations == 0, 2 * (scores - 10), 0.5 * (scores - 12))
-    fitted = calibrate(LabelledScores(relations, scores, random.random(len(scores)) < 1 / (1 + np.exp(-odds))), 4)
-    probabilities = fitted.probabilities(np.array([0, 0, 1, 1, 2, 3]), np.array([10.0, 11, 12, 10, 10, 10]))
-    assert probabilities == pytest.approx([0.5, 0.881, 0.5, 0.269, np.nan, np.nan], abs=0.02, nan_ok=True)
 
 
 @pytest.mark.parametrize("norm", [1, 2])
@@ -196,9 +195,23 @@ def test_a_complete_relation_has_no_false_triples(tmp_path):
     assert evaluator(graph, torch.ones(4, 1)).split("test").figures["classification"] is None
 
 
-def test_a_file_of_the_test_triples_gets_the_test_figures(trained, graph, tmp_path, caplog):
-    file = write_tsv(tmp_path / "later.tsv", [*labelled(graph, "test") * 2, ("stranger", "in", "cluster 1")])
-    assert kg_dist.evaluate(trained, file) == trained.metrics["test"] | {"unknown": 1}
+@pytest.mark.parametrize("split", ["valid", "test"])
+def test_a_file_of_held_out_triples_gets_the_figures_of_their_split(towns, tmp_path, split):
+    """Neither the paths nor the re-ranker that rank a triple may have seen it."""
+    file = write_tsv(tmp_path / "again.tsv", town_splits()[split] * 2)
+    found, expected = kg_dist.evaluate(towns, file), towns.metrics[split]
+    assert found["filtered"] == pytest.approx(expected["filtered"]) and found["unknown"] == 0
+
+
+def test_a_true_triple_with_a_label_that_the_model_lacks_is_a_miss(trained, graph, tmp_path, caplog):
+    test, expected = labelled(graph, "test"), trained.metrics["test"]["filtered"]
+    strangers = [(f"stranger {n}", "in", "cluster 1") for n in range(len(test) - 1)] + [
+        ("cluster 1", "?!", "cluster 2")
+    ]
+    found = kg_dist.evaluate(trained, write_tsv(tmp_path / "later.tsv", test + strangers))
+    assert (found["triples"], found["unknown"], found["unseen"]) == (2 * len(test), len(test), len(test))
+    for name in ("mrr", "hits@10"):
+        assert found["filtered"][name] == pytest.approx(expected[name] / 2)
     assert "stranger" in caplog.text
 
 

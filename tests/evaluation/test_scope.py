@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from helpers import history, loss_of_one_query, resolved
+from helpers import as_evaluated, history, loss_of_one_query, resolved
 
 import kg_dist
 from kg_dist.config.parsing import build_config
@@ -24,7 +24,7 @@ def test_the_kept_epoch_and_the_figures_follow_the_question(graph, tmp_path):
     assert valid["filtered"]["mrr"] == max(epoch["valid_mrr"] for epoch in history(run))
     assert (list(test["by_relation"]), list(test["by_side"])) == (["in"], ["tail"])
     assert kg_dist.evaluate(run, ranks=tmp_path / "ranks.parquet") == test
-    ranks, model = pl.read_parquet(tmp_path / "ranks.parquet"), kg_dist.load(run)
+    ranks, model = pl.read_parquet(tmp_path / "ranks.parquet"), as_evaluated(run)
     assert (len(ranks), ranks["head_rank"].count()) == (test["triples"], 0)
     assert (1 / ranks["tail_popularity_rank"]).mean() == pytest.approx(test["filtered"]["popularity_mrr"])
     for head, tail, rank in ranks.select("head", "tail", "tail_rank").rows():

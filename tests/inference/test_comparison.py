@@ -44,7 +44,7 @@ def test_runs_side_by_side(dump, tmp_path, cli):
     assert table.select("seed_mean", "seed_spread").row(1) == pytest.approx(expected)
     assert json.loads(cli("compare", *(run.folder for run in runs), "--format", "json").out) == table.to_dicts()
 
-    other = kg_dist.run(dump, out=tmp_path / "other", options=OPTIONS | {"seed": 1, "prepare.seed": None})
+    other = kg_dist.run(dump, out=tmp_path / "other", options=OPTIONS | {"prepare.seed": 1})
     with pytest.raises(kg_dist.UserError, match=r"other test triples.*prepare\.seed=0"):
         kg_dist.compare([runs[0], other])
     with pytest.raises(kg_dist.UserError, match="two runs"):

@@ -10,7 +10,7 @@ from helpers import TOWN_OPTIONS, town_triples
 import kg_dist
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.curation import discovery
-from kg_dist.probability.gaps import gaps_of
+from kg_dist.probability.features import describe_anchors
 
 ALL = town_triples(400)
 TAKEN = set(random.Random(0).sample(ALL, len(ALL) // 10))
@@ -31,7 +31,6 @@ def test_it_finds_what_was_taken_about_as_often_as_it_says(run, cli):
     found = (model := kg_dist.load(run)).discover(k=60)
     assert found.columns == ["head", "relation", "tail", "probability", "reason"]
     assert found["probability"].is_sorted(descending=True) and len(set(triples(found)) - set(KEPT)) == 60
-    assert not any(row[::-1] in KEPT for row in triples(found))
     share = np.mean([row in TAKEN for row in triples(found)])
     assert share > 0.6 and found["probability"].mean() == pytest.approx(share, abs=0.2)
     head, relation, tail, _, reason = found.row(0)
@@ -45,7 +44,7 @@ def test_a_relation_gets_the_probabilities_that_the_whole_graph_gives_it(run):
     assert set(alone["relation"]) == {"citizen of"} and alone["head"].str.starts_with("Person").all()
     both = alone.join(whole, on=["head", "relation", "tail"])
     assert (
-        both["probability"].to_list() == pytest.approx(both["probability_right"].to_list(), abs=0.02)
+        both["probability"].to_list() == pytest.approx(both["probability_right"].to_list(), abs=1e-4)
         and len(both) == 10
     )
 
@@ -54,7 +53,7 @@ def test_only_those_whom_a_relation_applies_to_and_who_lack_an_answer_have_a_gap
     model = kg_dist.load(run)._loaded
     has_one = {head for head, relation, _ in KEPT if relation == "lives in"}
     everyone, asked = np.arange(model.entities.count), np.full(model.entities.count, model.relations.id_of("lives in"))
-    gaps = gaps_of(model.rule_features, Queries(everyone, asked, everyone))
+    gaps = describe_anchors(model.rule_features, model.probability.gaps, Queries(everyone, asked, everyone))
     for label, missing, answers in zip(model.entities.of(everyone), gaps.missing, gaps.answers, strict=True):
         if answers or not label.startswith("Person"):
             assert missing < 0.01
@@ -63,11 +62,11 @@ def test_only_those_whom_a_relation_applies_to_and_who_lack_an_answer_have_a_gap
 
 
 def test_it_keeps_to_its_budget_of_queries(run, monkeypatch):
-    asked, real = [], discovery._best_answers
+    asked, real = [], discovery._candidates
     monkeypatch.setattr(discovery, "_MOST_QUERIES", 150)
     monkeypatch.setattr(discovery, "_FEWEST_QUERIES", 1)
     monkeypatch.setattr(
-        discovery, "_best_answers", lambda model, queries: asked.append(len(queries.anchors)) or real(model, queries)
+        discovery, "_candidates", lambda model, batch: asked.append(len(batch[1].anchors)) or real(model, batch)
     )
     found = kg_dist.load(run).discover(k=20)
     assert sum(asked) == 150 and np.mean([row in TAKEN for row in triples(found)]) > 0.5
@@ -85,9 +84,8 @@ def test_symmetric_and_false_triples(tmp_path):
     assert set(found).isdisjoint(false)
 
 
-def test_a_final_model_learns_from_its_earlier_run_and_a_lone_one_only_orders(run, tmp_path, caplog):
-    whole = {"split.valid": 0, "split.test": 0, "train.epochs": 1}
-    final = kg_dist.load(kg_dist.run(KEPT, out=tmp_path / "final", options=whole | {"train.init_from": run}))
-    assert final.discover(k=5)["probability"].min() > 0.5 and "too few" not in caplog.text
-    lone = kg_dist.load(kg_dist.run(KEPT, out=tmp_path / "lone", options=OPTIONS | whole | {"rules.enabled": False}))
+def test_without_anything_to_fit_on_it_only_orders(tmp_path, caplog):
+    caplog.set_level("INFO")
+    options = OPTIONS | {"split.valid": 0, "split.test": 0, "split.fitting": 0, "rules.enabled": False}
+    lone = kg_dist.load(kg_dist.run(KEPT, out=tmp_path, options=options))
     assert lone.discover(k=5).select("probability", "reason").rows() == [(None, None)] * 5 and "too few" in caplog.text

@@ -74,9 +74,8 @@ def test_the_components_add_up_to_the_score(cli, run_of, scorer):
     explanation, score = model.explain(**TRIPLE), model.score([tuple(TRIPLE.values())])["score"].item()
     components = explanation.filter(kind="component")
     assert explanation.filter(kind="score")["value"].item() == pytest.approx(score, abs=1e-5)
-    embedding = kg_dist.load(run_of(scorer, **NO_RULES)).score([tuple(TRIPLE.values())])["score"].item()
-    assert (components["value"].sum(), components["share"].sum()) == pytest.approx((embedding, 1), abs=1e-5)
-    assert embedding + explanation.filter(kind="rules")["value"].item() == pytest.approx(score, abs=1e-5)
+    embedding = model.score([tuple(TRIPLE.values())])["embedding_score"].item()
+    assert (components["value"].sum(), components["share"].abs().sum()) == pytest.approx((embedding, 1), abs=1e-5)
     assert (
         f"The score is {score:.4f}"[:-1] in cli("explain", run.folder, *(f"--{k}={v}" for k, v in TRIPLE.items())).out
     )
@@ -131,7 +130,7 @@ def test_an_export_reproduces_the_embedding_s_scores(run_of, graph, tmp_path, sc
         )
         return about["scale"] * (forwards + backwards) / 2
 
-    expected = kg_dist.load(run_of(scorer, **more, **NO_RULES)).score(triples)["score"].to_list()
+    expected = model.score(triples)["embedding_score"].to_list()
     assert [score(*triple) for triple in triples] == pytest.approx(expected, abs=1e-4)
 
 

@@ -11,7 +11,7 @@ from helpers import clustered_triples, entity_labels, write_tsv
 import kg_dist
 from kg_dist.inference import labels
 
-COLUMNS = ["head", "relation", "tail", "score", "rank", "known"]
+COLUMNS = ["head", "relation", "tail", "score", "rank", "known", "probability"]
 QUESTION = {"head": "thing 0.0", "relation": "before"}
 ARGUMENTS = ["--head", "thing 0.0", "--relation", "before"]
 

@@ -114,12 +114,12 @@ def test_candidates_are_limited_to_a_type_or_a_list(cli, trained, model, tmp_pat
 def test_scores_keep_their_rows_and_agree_with_predictions(model, caplog):
     best = model.predict(head="thing 0.0", tail="thing 1.0", include_known=True)
     scored = model.score([("stranger", "in", "cluster 1"), *best.select(PARTS).rows()])
-    assert scored.columns == [*PARTS, "score", "calibrated_score", "above_threshold"]
-    assert scored.row(0) == ("stranger", "in", "cluster 1", None, None, None)
+    assert scored.columns == [*PARTS, "score", "calibrated_score", "above_threshold", "embedding_score", "known"]
+    assert scored.row(0) == ("stranger", "in", "cluster 1", *[None] * 5)
     assert scored["score"][1:].to_list() == pytest.approx(best["score"].to_list(), rel=1e-5)
 
 
-def test_the_thresholds_are_those_of_the_reported_accuracy_and_thin_data_gives_nulls(tmp_path, graph):
+def test_an_embeddings_thresholds_give_the_reported_accuracy_and_no_validation_gives_nulls(tmp_path, graph):
     rows = {split: [(*triple, 1) for triple in labelled(graph, split)] for split in ("valid", "test")}
     for split, true in rows.items():
         rows[split] = true + [(tail, relation, head, -1) for head, relation, tail, _ in true]
@@ -128,18 +128,18 @@ def test_the_thresholds_are_those_of_the_reported_accuracy_and_thin_data_gives_n
         split: write_tsv(tmp_path / f"{split}.tsv", these)
         for split, these in (rows | {"train": labelled(graph, "train")}).items()
     }
-    run = kg_dist.run(
-        files, out=tmp_path / "run", options={"model.scorer": "complex", "model.dim": 8, "train.epochs": 3}
-    )
+    options = {"model.scorer": "complex", "model.dim": 8, "train.epochs": 1, "rules.enabled": False}
+    run = kg_dist.run(files, out=tmp_path / "run", options=options)
     scored = kg_dist.load(run).score(files["test"]).with_columns(true=np.array([row[3] == 1 for row in rows["test"]]))
     judged = kg_dist.evaluate(run, options={"eval.relations": ["before", "well before"]})["classification"]
-    assert (scored["above_threshold"] == scored["true"]).mean() == judged["accuracy"]
-    for column in ("calibrated_score", "above_threshold"):
-        assert (scored[column].is_null() == (scored["relation"] == "in")).all()
+    assert scored["calibrated_score"].null_count() == 0
+    scored = scored.filter(pl.col("relation") != "in")
+    assert (scored["above_threshold"] == scored["true"]).mean() == pytest.approx(judged["accuracy"])
     assert scored.filter(relation="before").sort("score")["calibrated_score"].is_sorted()
 
-    whole = kg_dist.run(files["train"], out=tmp_path / "whole", options={"split.valid": 0, "train.epochs": 1})
-    assert kg_dist.load(whole).score(files["test"]).null_count().row(0)[3:] == (0, len(scored), len(scored))
+    options = {"split.valid": 0, "split.fitting": 0, "train.epochs": 1}
+    unfitted = kg_dist.load(kg_dist.run(files["train"], out=tmp_path / "whole", options=options)).score(files["test"])
+    assert unfitted.null_count().row(0)[3:6] == (0, len(unfitted), len(unfitted))
 
 
 def test_similar_entities_have_the_highest_cosines(model, graph):
@@ -189,5 +189,5 @@ def test_an_unseen_entity_gets_a_vector_from_its_links(cli, trained, model, grap
     command = ["predict", trained.folder, "--head", "unseen", "--relation", "in", "--type", "cluster", "-k", 1]
     printed = cli(*command, "--links", write_tsv(tmp_path / "links.tsv", links), "--format", "json").out
     assert json.loads(printed) == grown.predict(head="unseen", relation="in", candidate_type="cluster", k=1).to_dicts()
-    with pytest.raises(kg_dist.UserError, match="'a' has no link to one that the model knows"):
+    with pytest.raises(kg_dist.UserError, match="'a' has no link to one that the model was trained on"):
         model.with_links([("a", "in", "b")])

@@ -3,11 +3,14 @@
 import json
 from collections import defaultdict
 
+import numpy as np
 import polars as pl
 import pytest
+import torch
 from helpers import TOWN_OPTIONS, prepare_splits, town_splits, town_triples, write_tsv
 
 import kg_dist
+from kg_dist.graph.queries import Queries
 
 SPLITS = town_splits()
 TRAIN = set(SPLITS["train"])
@@ -55,13 +58,13 @@ def test_every_rule_s_figures_match_a_count_over_the_labels(model):
     assert BY_TOWN in model.rules("citizen of")["rule"][:3]
 
 
-def test_every_path_is_a_chain_of_training_facts_without_the_triple(model):
+def test_every_path_is_a_chain_of_given_facts_without_the_triple(model):
     rules, count = set(model.rules().select("rule", "confidence", "support").rows()), 0
     for triple in SPLITS["train"][:40] + SPLITS["test"]:
         for *figures, facts in model.paths(**parts(triple)).rows():
             at, count = triple[0], count + 1
             for fact in (tuple(fact.values()) for fact in facts):
-                assert fact in TRAIN and fact != triple
+                assert (fact in TRAIN or fact in SPLITS["valid"]) and fact != triple
                 (at,) = {fact[0], fact[2]} - {at}
             assert at == triple[2] and tuple(figures) in rules
     assert count > 200
@@ -91,10 +94,21 @@ def test_it_says_so_when_no_path_supports_a_triple(cli, towns, model):
     assert model.predict(head=odd[0], relation=odd[1], candidates=[odd[2]], why=True)["reason"].item() is None
 
 
-def test_the_parts_of_a_score_add_up(model, citizen):
-    values = dict(model.explain(**parts(citizen[0])).group_by("kind").agg(pl.col("value").sum()).rows())
-    assert values["component"] + values["rules"] == pytest.approx(values["score"])
-    assert values["score"] == pytest.approx(model.score([citizen[0]])["score"].item(), abs=1e-5)
+def test_the_features_contributions_add_up_to_the_lead_over_an_average_candidate(model, citizen):
+    explanation, loaded = model.explain(**parts(citizen[0])), model._loaded
+    features, stage = explanation.filter(kind="feature"), loaded.predictor().second
+    assert features["value"].abs().is_sorted(descending=True) and features["share"].abs().sum() == pytest.approx(1)
+    head, relation, tail = citizen[0]
+    ids = np.array([[loaded.entities.id_of(head), loaded.relations.id_of(relation), loaded.entities.id_of(tail)]])
+    queries, leads = Queries.both_sides(ids, loaded.relations.count), []
+    (lists,) = stage.shortlists(queries)
+    for side in range(2):
+        (column,) = np.flatnonzero(lists.is_listed[side] & (lists.candidates[side] == queries.answers[side]))
+        inputs = torch.stack([lists.inputs[side, column], lists.inputs[side, lists.is_listed[side]].mean(dim=0)])
+        own, average = stage.reranker.logits(inputs[None], queries.relation_ids[side : side + 1]).mean(dim=0)[0]
+        leads.append((own - average).item())
+    assert features["value"].sum() == pytest.approx(np.mean(leads), rel=0.01) and np.mean(leads) > 1
+    assert explanation["value"][0] == pytest.approx(model.score([citizen[0]])["score"].item(), abs=1e-5)
 
 
 def test_without_direct_links_no_rule_or_reason_has_one_step(tmp_path, model):

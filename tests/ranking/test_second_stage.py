@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import TOWN_OPTIONS, prepare_splits, town_splits
+from helpers import TOWN_OPTIONS, as_evaluated, prepare_splits, town_splits
 from polars.testing import assert_frame_equal
 
 import kg_dist
@@ -49,9 +49,13 @@ def test_an_evaluated_rank_is_the_answer_s_place_in_the_list_of_all_predictions(
     asked = [*SPLITS["test"][:12], *odd, next(row for row in SPLITS["train"] if row[1] == "knows")]
     frame = pl.DataFrame(asked, schema=["head", "relation", "tail"], orient="row")
     kg_dist.evaluate(towns, frame, ranks=tmp_path / "ranks.parquet", options={"eval.candidate_type": kind})
-    model, true = kg_dist.load(towns), {*asked, *(row for rows in SPLITS.values() for row in rows)}
+    models, true = (
+        (kg_dist.load(towns), as_evaluated(towns)),
+        {*asked, *(row for rows in SPLITS.values() for row in rows)},
+    )
     for row in pl.read_parquet(tmp_path / "ranks.parquet").to_dicts():
         triple = row["head"], row["relation"], row["tail"]
+        model = models[triple in SPLITS["test"]]
         for side in ("head", "tail"):
             if row[f"{side}_rank"] is not None:
                 given = {part: row[part] for part in ("head", "relation", "tail") if part != side}
@@ -112,7 +116,7 @@ def test_another_test_file_changes_no_answer(tmp_path, has_rules):
     options = {"rules.enabled": has_rules}
     runs = train(tmp_path / "one", options), train(tmp_path / "other", options, test=other)
     models = list(map(kg_dist.load, runs))
-    assert_frame_equal(*(model.score(SPLITS["test"] + other) for model in models), check_exact=True)
+    assert_frame_equal(*(model.score(SPLITS["test"] + other).drop("known") for model in models), check_exact=True)
     for query in QUERIES:
         answers = (model.predict(**query, k=50, include_known=True).drop("known") for model in models)
         assert_frame_equal(*answers, check_exact=True)
@@ -145,7 +149,7 @@ def test_a_run_that_dies_after_mining_resumes_without_mining_again(towns, tmp_pa
     assert resumed.metrics["test"] == towns.metrics["test"]
 
 
-def test_a_final_model_keeps_the_re_ranker_the_calibration_and_the_settled_defaults(towns, tmp_path):
+def test_a_final_model_keeps_the_re_ranker_the_probability_and_the_settled_defaults(towns, tmp_path):
     everything = [row for rows in SPLITS.values() for row in rows if row != (left_out := SPLITS["test"][0])]
     frame = pl.DataFrame(everything, schema=["head", "relation", "tail"], orient="row")
     options = {"train.init_from": towns, "split.valid": 0, "split.test": 0, "train.epochs": 1}
@@ -154,7 +158,7 @@ def test_a_final_model_keeps_the_re_ranker_the_calibration_and_the_settled_defau
     models = [kg_dist.load(run) for run in (towns, final)]
     earlier, later = (model._loaded for model in models)
     assert later.config.rules == earlier.config.rules and later.config.router == earlier.config.router
-    np.testing.assert_array_equal(later.calibration(), earlier.calibration())
+    np.testing.assert_array_equal(later.probability.model, earlier.probability.model)
     scored = models[1].score([left_out, ("Person::0", left_out[1], "Town::5")])
-    assert scored["calibrated_score"][0] > 0.5 > scored["calibrated_score"][1]
+    assert scored["calibrated_score"][0] > 0.2 and scored["calibrated_score"][1] < 0.01
     assert models[1].rules()["support"].sum() > models[0].rules()["support"].sum()

@@ -8,7 +8,7 @@ from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, KNOWN_ANSWERS, Vecto
 
 
 def test_the_embedding_s_evidence_equals_its_formulas(towns):
-    model = LoadedModel(towns.folder)
+    model = LoadedModel(towns.folder).as_trained()
     first, count = model.predictor().first, model.relations.count
     triples = np.concatenate(list(model.graph.triple_parts("train")))
     queries = Queries.both_sides(triples[::40], count)

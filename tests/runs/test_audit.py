@@ -10,6 +10,7 @@ import pytest
 from helpers import TOWN_OPTIONS, contents, labelled, town_triples
 
 import kg_dist
+from kg_dist.inference.curation.suspicion import wrong_fraction
 from kg_dist.runs import audit
 from kg_dist.store.graph import PreparedGraph
 
@@ -30,15 +31,40 @@ def audited(tmp_path_factory):
 def test_wrong_triples_come_first_with_their_correction(audited):
     folder, table = audited
     assert table.columns[:5] == ["head", "relation", "tail", "suspicion", "suggestion"]
-    assert table.equals(pl.read_parquet(folder / "audit.parquet")) and table["suspicion"].is_sorted(descending=True)
+    assert table.equals(pl.read_parquet(folder / "audit.parquet")) and table["suspicion"].is_sorted(
+        descending=True, nulls_last=True
+    )
     rows = table.select("head", "relation", "tail").rows()
     assert sorted(rows) == sorted(ROWS)
     assert sum(rows.index(row) for row in WRONG) / len(WRONG) < 0.15 * len(rows)
     assert sum(table["suggestion"][rows.index(row)] == right for row, right in WRONG.items()) >= 6
-    assert table.filter(head="alone").select("suspicion", "suggestion").row(0) == (0.5, None)
+    suspicion, suggestion, cause = table.filter(head="alone").select("suspicion", "suggestion", "unjudged").row(0)
+    assert (suspicion, suggestion) == (None, None) and cause.startswith("its head has no triple")
+    assert table["suspicion"].is_null().equals(table["unjudged"].is_not_null())
     assert table.tail(100)["suggestion"].null_count() > 80
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert HOSTILE not in page and html.escape(HOSTILE) in page and "because of" in page
+
+
+@pytest.mark.parametrize("wrong", [0.01, 0.1, 0.3])
+def test_the_fraction_of_wrong_triples_is_estimated(wrong):
+    """Made-up and wrong triples' figures have one distribution, and those of true triples another."""
+    draw = np.random.default_rng(0)
+    figures = draw.normal(np.where(draw.random(50_000) < wrong, 3.5, 0))
+    made_up_above = 1 - np.sort(draw.normal(3.5, size=50_000)).searchsorted(-np.sort(-figures)) / 50_000
+    assert wrong_fraction(made_up_above) == pytest.approx(wrong, rel=0.2)
+
+
+def test_a_fact_and_its_twin_are_judged_in_one_fold(prepare):
+    pairs = [(f"e{n}", f"e{(7 * n + 1) % 100}") for n in range(100)]
+    rows = [(a, "near", b) for a, b in pairs] + [(b, "near", a) for a, b in pairs]
+    rows += [(f"x{a}", "parent", b) for a, b in pairs] + [(b, "child", f"x{a}") for a, b in pairs]
+    graph = prepare(rows, {"split.valid": 0, "split.test": 0, "split.fitting": 0})
+    triples = np.concatenate(list(graph.triple_parts("train")))
+    ends = [
+        {frozenset(t[::2]) for t in triples[these].tolist()} for these in audit._deal(graph, triples, 0, 3, 0).values()
+    ]
+    assert all(ends) and sum(map(len, ends)) == len(set.union(*ends))
 
 
 def test_no_model_saw_what_it_judged(audited):

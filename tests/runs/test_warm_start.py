@@ -8,7 +8,6 @@ import pytest
 from helpers import entity_labels, labelled, stream_in_small_blocks, write_tsv
 
 import kg_dist
-from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 
 STILL = {"train.lr": 1e-12, "train.epochs": 1}
@@ -53,17 +52,26 @@ def test_neighbours_keep_their_order_when_the_graph_grows(prepare):
     assert [label for label in hubs_list(50) if label in before] == before
 
 
-def test_the_router_continues_from_its_rows(trained, graph, tmp_path, caplog):
+def test_the_router_continues_from_its_rows(trained, graph, tmp_path):
     later = kg_dist.train(graph.folder, out=tmp_path, options=STILL | {"train.init_from": trained})
     assert later.metrics["test"]["filtered"] == pytest.approx(trained.metrics["test"]["filtered"])
-    assert "too good" not in caplog.text
+    assert "in_earlier_train" not in later.metrics["test"]
 
 
-def test_a_new_split_that_holds_out_what_was_trained_on_is_warned_of(trained, graph, dump, tmp_path, caplog):
-    run = kg_dist.run(dump, out=tmp_path, options=STILL | {"train.init_from": trained, "seed": 1})
-    leaked = set(labelled(PreparedGraph(tmp_path / "prepared"), "test")) & set(labelled(graph, "train"))
-    assert run.metrics["test"]["in_earlier_train"] == len(leaked)
-    assert f"{len(leaked)} of the test triples, so their figures are too good" in caplog.text
+@pytest.mark.parametrize("through", ["run", "another run", "export"])
+def test_what_any_ancestor_was_trained_on_is_left_out_of_a_split_of_the_users_own(trained, graph, tmp_path, through):
+    train, test = labelled(graph, "train"), labelled(graph, "test")
+    splits, origin = {"train": sorted(set(train) - set(train[::9])), "valid": labelled(graph, "valid")}, trained
+    quick = STILL | {"rules.enabled": False}
+    if through != "run":
+        origin = kg_dist.run(splits, out=tmp_path / "between", options=quick | {"train.init_from": trained})
+    if through == "export":
+        origin, quick = kg_dist.load(origin).export(tmp_path / "export"), quick | {"model.dim": 16}
+    splits["test"] = test + train[::9]
+    run = kg_dist.run(splits, out=tmp_path / "run", options=quick | {"train.init_from": origin})
+    for figures in (run.metrics["test"], kg_dist.evaluate(run), kg_dist.evaluate(run, splits["test"])):
+        assert (figures["triples"], figures["in_earlier_train"]) == (len(test), len(train[::9]))
+    assert kg_dist.compare([run, run])["mrr"][0] == pytest.approx(run.metrics["test"]["filtered"]["mrr"])
 
 
 def test_an_export_or_a_users_table_gives_the_rows(trained, graph, tmp_path):
