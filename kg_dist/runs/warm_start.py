@@ -28,11 +28,8 @@ def with_earlier_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], di
 
     if isinstance(origin := open_origin(given["train.init_from"]), list):
         return options, {}
-    before = origin.config.model
-    # These are inherited even where they were only defaults.
-    shape = {"model.scorer": before.scorer, "model.dim": before.dim}
-    filled = shape | inherited_options(origin.config, given) | {"transparse.warm_epochs": 0}
-    merged = filled | given
+    filled = inherited_options(origin.config, given) | {"transparse.warm_epochs": 0}
+    before, merged = origin.config.model, filled | given
     # A scorer has the same vectors as the one that it is pre-trained as.
     old, new = before.scorer_traits, build_config({"model.scorer": merged["model.scorer"]}).model.scorer_traits
     if before.dim != merged["model.dim"] or (old.pretrains_as or old) is not (new.pretrains_as or new):
