@@ -40,7 +40,7 @@ def main(folder: Path, options: dict[str, Any]) -> None:
     kept = rows.filter("true", ~pl.col("head").is_in(added), ~pl.col("tail").is_in(added))
     splits = {split: kept.filter(split=split).select(COLUMNS) for split in ("train", "valid", "test")}
     earlier = kg_dist.run(splits, out=folder / "earlier", options=options | {"train.epochs": LONG})
-    nothing_held_out = {"train.epochs": LONG, "split.valid": 0, "split.test": 0}
+    nothing_held_out = {"train.epochs": LONG, "split.valid": 0, "split.test": 0, "split.fitting": 0}
     unvalidated = kg_dist.run(splits["train"], out=folder / "unvalidated", options=options | nothing_held_out)
     cases: dict[str, dict[str, Any]] = {
         "continued": {"train.epochs": SHORT, "train.init_from": earlier},

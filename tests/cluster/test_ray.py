@@ -134,6 +134,8 @@ class TestOnAHead:
         options = {"prepare.partitions": 2}
         if storage == "disk":
             options |= {"input.weight": 3, "input.time": 4, "input.truth": 5, "split.by": "time"}
+        else:
+            rows += [(tail, "has", first) for first, relation, tail in rows if relation == "in"]
         for part in range(4):
             write_text(
                 shared / "dump" / f"{part}.tsv", write_tsv(tmp_path / "dump" / f"{part}.tsv", rows[part::4]).read_text()

@@ -85,7 +85,8 @@ def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
 @pytest.mark.parametrize(("both_ways", "weight"), [(False, 1.0), (True, 0.1)])
 def test_neighbours_weigh_little_where_held_out_links_are_in_train_the_other_way(prepare, both_ways, weight):
     links = [(f"left {a}", "meets", f"right {b}") for a in range(20) for b in range(20)]
-    graph = prepare(links + [link[::-1] for link in links if both_ways], {"split.symmetric": []})
+    # Too few are mutual for the relation to be symmetric, so the split parts the two directions.
+    graph = prepare(links + [link[::-1] for link in links[:250] if both_ways])
     assert resolve_for_graph(build_config({}), graph).router.neighbour_weight == weight
 
 

@@ -63,7 +63,8 @@ def test_a_run_writes_its_report_and_the_command_writes_it_again(cli, moved):
 
 
 def test_a_run_without_held_out_triples_or_routing_has_a_report_too(dump, tmp_path):
-    options = {"split.valid": 0, "split.test": 0, "model.encoder": "plain", "model.scorer": "transparse"}
+    options = {"split.valid": 0, "split.test": 0, "split.fitting": 0}
+    options |= {"model.encoder": "plain", "model.scorer": "transparse"}
     kg_dist.run(dump, out=tmp_path, options=options | {"train.epochs": 1, "model.dim": 4})
     assert "No triples were held out" in (tmp_path / "report.html").read_text(encoding="utf-8")
 

@@ -155,7 +155,9 @@ def test_train_refuses_options_that_only_prepare_can_honour(graph, tmp_path):
 @pytest.mark.parametrize("rows", [clustered_triples(), [("only", "is", "only")]])
 def test_training_on_everything_gives_a_model_without_metrics(cli, tmp_path, rows):
     file = write_tsv(tmp_path / "all.tsv", rows)
-    status, _, err = cli("run", file, "split.valid=0", "split.test=0", "train.epochs=2", "--out", tmp_path / "run")
+    status, _, err = cli(
+        "run", file, "split.valid=0", "split.test=0", "split.fitting=0", "train.epochs=2", "--out", tmp_path / "run"
+    )
     assert (status, "no metrics" in err) == (0, True)
     assert RunFolder(tmp_path / "run").metrics()["test"] is None
     assert "no test triples" in cli("evaluate", tmp_path / "run").err
