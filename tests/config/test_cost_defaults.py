@@ -6,7 +6,7 @@ from helpers import prepare_splits, resolved
 import kg_dist
 from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config
-from kg_dist.core.errors import UserError
+from kg_dist.store.run import RunFolder
 
 
 def for_sizes(entities, triples, options=None):
@@ -49,12 +49,12 @@ def test_without_validation_triples_train_shows_whether_links_are_recalled(prepa
     assert resolved(prepare(CHAIN + more, NOTHING_HELD_OUT), {}).router.neighbour_weight == weight
 
 
-def test_a_run_keeps_a_former_default_but_not_an_option_that_was_given(tmp_path):
+def test_a_resumed_run_keeps_a_default_that_has_moved_since(tmp_path, monkeypatch):
     graph = prepare_splits(tmp_path, NOTHING_HELD_OUT, train=CHAIN * 2)
-    options = {"model.dim": 8, "rules.enabled": False, "train.epochs": 1}
-    for weight in (0.25, 0.5):
-        kg_dist.train(graph.folder, out=tmp_path / str(weight), options=options | {"router.neighbour_weight": weight})
-    resumed = kg_dist.train(graph.folder, out=tmp_path / "0.25", options=options | {"train.epochs": 2})
+    kg_dist.train(
+        graph.folder, out=tmp_path / "run", options={"model.dim": 8, "rules.enabled": False, "train.epochs": 1}
+    )
+    monkeypatch.setattr(defaults, "_neighbour_weight", lambda is_sparse, leakage: 0.5)
+    resumed = kg_dist.train(graph.folder, out=tmp_path / "run", options={"train.epochs": 2})
     assert resumed.metrics["resumed_from_epoch"] == 1
-    with pytest.raises(UserError, match="neighbour_weight"):
-        kg_dist.train(graph.folder, out=tmp_path / "0.5", options=options | {"train.epochs": 2})
+    assert RunFolder(resumed.folder).config().router.neighbour_weight == 0.1
