@@ -1,6 +1,7 @@
-"""Runs a sweep's trials under Ray Tune. The ledger is the only state: Tune's own files are scratch."""
+"""Runs a sweep's trials under Ray Tune. The trial store is the only state: Tune's own files are scratch."""
 
 import io
+import json
 import logging
 import time
 import warnings
@@ -18,8 +19,8 @@ from kg_dist.cluster.environment import variables_set
 from kg_dist.cluster.ray_train import in_short, storage_in, train_on_ray
 from kg_dist.cluster.session import unplaced
 from kg_dist.cluster.visibility import require_here
+from kg_dist.config.parsing import as_stored, stored_config
 from kg_dist.config.registry import register_all, registered
-from kg_dist.config.schema import Config
 from kg_dist.core.errors import InfrastructureError, UserError, as_infrastructure_error
 from kg_dist.core.events import Report
 from kg_dist.core.paths import AnyPath, remove_folder
@@ -91,11 +92,11 @@ class _FromTrialStore(Searcher):
 
     def suggest(self, trial_id: str) -> Any:
         if trial := self._trial_store.next_trial():
-            return {"number": trial.number, "options": self._trial_store.config(trial).model_dump_json()}
+            return {"number": trial.number, "options": json.dumps(as_stored(self._trial_store.config(trial)))}
         return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The keeper tells the ledger."""
+        """The keeper tells the trial store."""
 
 
 class _Halving(ASHAScheduler):
@@ -123,7 +124,7 @@ class _Halving(ASHAScheduler):
 
 
 class _Keeper(tune.Callback, tune.Stopper):
-    """Passes what happens on to the ledger, and ends a sweep that is out of time or cannot go on."""
+    """Passes what happens on to the trial store, and ends a sweep that is out of time or cannot go on."""
 
     def __init__(self, trial_store: TrialStore, is_stopping: Callable[[], bool]) -> None:
         self._trial_store, self._is_stopping, self._last_busy = trial_store, is_stopping, time.monotonic()
@@ -134,8 +135,8 @@ class _Keeper(tune.Callback, tune.Stopper):
             self._last_busy = time.monotonic()
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: Any, **info: Any) -> None:
-        if "obstacle" in result:
-            self.infrastructure_error = InfrastructureError(result["obstacle"])
+        if "infrastructure_error" in result:
+            self.infrastructure_error = InfrastructureError(result["infrastructure_error"])
         elif "failure" in result:
             self._on_progress(self._trial_store.end, trial, result["failure"])
         else:
@@ -166,7 +167,7 @@ class _Keeper(tune.Callback, tune.Stopper):
         return False
 
     def _on_progress(self, record: Callable[..., None], trial: Any, *news: Any) -> None:
-        """After an obstacle the trials stay unfinished, for the repeated command to take up."""
+        """After an infrastructure error the trials stay unfinished, for the repeated command to take up."""
         if not self.infrastructure_error and not (ours := self._trial_store.trials[trial.config["number"]]).has_ended:
             try:
                 record(ours, *news)
@@ -189,7 +190,7 @@ def _trial(sweep: AnyPath, graph: AnyPath, threads: int, models: list[Any], give
         for path in (run, graph / MANIFEST):  # This node may have joined after the others were asked.
             require_here(path)
         register_all(models)
-        config = Config.model_validate_json(given["options"])
+        config = stored_config(json.loads(given["options"]), run)
         engine = "ray" if config.cluster.workers > 1 else "local"
         train_trial(TrainingJob(config, graph, run, engine), folder, partial(_train, threads), on_progress)
     except (InfrastructureError, OSError) as error:
