@@ -17,12 +17,12 @@ from kg_dist.ingest.inputs import resolve_input, without_entity_frame
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
 from kg_dist.runs.resume import with_stored_options
+from kg_dist.runs.sweep_space import space_for
 from kg_dist.runs.warm_start import with_earlier_options, with_origin_resolved
 from kg_dist.store.files import is_vacant
 from kg_dist.store.graph import SCRATCH, TABLES, PreparedGraph, is_prepared_graph
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder, run_in
-from kg_dist.tuning.spaces import load_space
 
 if TYPE_CHECKING:
     from kg_dist.inference.model import Model
@@ -55,7 +55,7 @@ class Sweep:
 
     folder: AnyPath
     trials: pl.DataFrame
-    """As in `trials.parquet`, best first."""
+    """As in `trials.parquet`, with the winner first."""
     best: Run
 
     def __fspath__(self) -> str:
@@ -92,7 +92,8 @@ def run(
     else:
         settings = build_config(*with_earlier_options(given))
     with stages.opened(RunFolder, inputs, own.folder if own else None, settings, entities) as (engine, folder, graph):
-        _finish(engine, settings, graph, folder, folder.folder, on_epoch)
+        _train(engine, settings, graph, folder, folder.folder, on_epoch)
+        _report(folder)
     log.info("Results are in %s", folder.folder)
     return Run(folder.folder, folder.metrics())
 
@@ -106,28 +107,33 @@ def tune(
     config: Location | None = None,
     options: Options | None = None,
 ) -> Sweep:
-    """Search a space of options on validation data, then finish and test the winner alone.
+    """Search a space of options on validation data, and keep the best whole model.
 
     space: `router`, `transparse` or a YAML file. It overrides `config`, and `options` override it.
     The other arguments are those of `run`.
     """
     options, entities = without_entity_frame(options)
-    searched = load_space(space, config, options, with_earlier_options)
+    own = None if out is None else output_folder(out)
+    searched = space_for(space, config, options, own)
     settings = searched.for_preparation()
     if settings.cluster.engine == "local":
         raise UserError("A sweep runs under Ray Tune, so it cannot have cluster.engine=local. Drop that.")
-    from kg_dist.tuning.outputs import write_outputs
+    from kg_dist.runs.winner import keep_the_best
+    from kg_dist.tuning.outputs import write_plots, write_table
     from kg_dist.tuning.trial_store import TrialStore
 
-    with stages.opened(SweepFolder, inputs, out, settings, entities) as (engine, folder, graph):
+    with stages.opened(SweepFolder, inputs, own, settings, entities) as (engine, folder, graph):
         trial_store = TrialStore(folder, graph, searched)
         try:
             stages.run_trials(engine, settings, trial_store)
         finally:
-            trials = write_outputs(folder, searched, trial_store.trials) if trial_store.trials else None
-        _finish(engine, trial_store.promote_best(), graph, folder.best, folder.folder)
+            if trial_store.trials:
+                write_table(folder, trial_store.trials)
+                write_plots(folder, searched, trial_store.trials)
+        keep_the_best(trial_store, lambda config, run: _train(engine, config, graph, run, folder.folder))
+        trials = write_table(folder, trial_store.trials)
+        _report(folder.best)
     log.info("Results are in %s", folder.folder)
-    assert trials is not None
     return Sweep(folder.folder, trials, Run(folder.best.folder, folder.best.metrics()))
 
 
@@ -245,7 +251,7 @@ def load(run: Location) -> "Model":
         return Model._made(ModelSource(StoredModel(locate(run))), Host(output_folder, map_batches))
 
 
-def _finish(
+def _train(
     engine: Engine,
     settings: Config,
     graph: PreparedGraph,
@@ -255,5 +261,8 @@ def _finish(
 ) -> None:
     """out: the folder that the user named."""
     stages.train_to_the_end(engine, settings, graph, folder, out, on_epoch)
+
+
+def _report(folder: RunFolder) -> None:
     if not folder.report.exists():
         log.info("The report is %s", report(folder.folder))

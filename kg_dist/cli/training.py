@@ -21,10 +21,9 @@ from kg_dist.cli.arguments import (
 from kg_dist.cli.tables import Format, print_frame, print_records, refuse_binary_on_terminal
 from kg_dist.config.parsing import describe_options, parse_assignments
 from kg_dist.core.errors import UserError
+from kg_dist.core.paths import locate
 from kg_dist.core.wording import probability_basis
 from kg_dist.reporting.figures import METRIC_COLUMNS, caveats, metric_records, readable
-from kg_dist.runs.warm_start import with_earlier_options
-from kg_dist.tuning.spaces import load_space
 
 if TYPE_CHECKING:
     from kg_dist.api import Run
@@ -87,11 +86,13 @@ def tune(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Search a space of options on validation data, and test the winner."""
+    from kg_dist.runs.sweep_space import space_for
+
     refuse_binary_on_terminal(form)
     inputs, options = paths_and_options(arguments)
-    load_space(space, config, options, with_earlier_options).any_config()
+    space_for(space, config, options, locate(out) if out else None).any_config()  # Before any slow import.
     sweep = kg_dist.tune(inputs, space=space, out=out, config=config, options=options)
-    print_frame(sweep.trials.drop("failure") if form == Format.TABLE else sweep.trials, form)
+    print_frame(sweep.trials.drop("valid_mrr", "failure") if form == Format.TABLE else sweep.trials, form)
     if form == Format.TABLE:
         print("\nThe winner, trained to its end:\n")
         _print_run(sweep.best, form)

@@ -1,10 +1,14 @@
 """All that is known of earlier formats. A manifest is upgraded as it is opened, and its folder stays as it is."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import read_options
-from kg_dist.config.schema import PREPARATION_KEYS, Source
+from kg_dist.config.schema import FIELDS, PREPARATION_KEYS, Source
+from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 
 Manifest = dict[str, Any]
@@ -87,10 +91,45 @@ def _with_sources(manifest: Manifest) -> Manifest:
 def _checkpoint_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
     """Epochs were once chosen by `valid_mrr`, the only figure recorded. Such a run goes on comparing with it."""
     progress = manifest["progress"]
-    history = [
-        {"selection_mrr": line["valid_mrr"]} | line if "valid_mrr" in line else line for line in progress["history"]
-    ]
-    return {"progress": progress | {"history": history}}
+    return {"progress": progress | {"history": upgraded_history(progress["history"])}}
+
+
+def upgraded_history(lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{"selection_mrr": line["valid_mrr"]} | line if "valid_mrr" in line else line for line in lines]
+
+
+def _sweep_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
+    """Its `settings` held the space and the options that were given. The defaults stood only in its runs."""
+    settings = manifest.get("settings") or {}
+    searched = {key: among for key, among in settings.items() if isinstance(among, dict)}
+    of_run = _options_of_run(folder / "best") or _options_of_run(folder / "trials" / "0000")
+    shared = {
+        key: of_run[key]
+        for key, each in FIELDS.items()
+        if key in of_run and each.stage != Stage.EXECUTION and (each.stage == Stage.FITTING or not each.is_automatic)
+    }
+    return {
+        "searched": searched,
+        "options": {key: value for key, value in (shared | settings).items() if key not in searched},
+        "sources": {key: Source.INHERITED for key in settings if key not in searched},
+        "decided_with": manifest.get("winner"),
+    }
+
+
+def _options_of_run(folder: AnyPath) -> dict[str, Any]:
+    """Empty if the run has not begun, or is damaged."""
+    with suppress(FileNotFoundError, ValueError, KeyError, UserError):
+        return upgraded(json.loads((folder / "run.json").read_bytes()), folder)["options"]
+    return {}
+
+
+def _trial_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
+    """Its curve was of `valid_mrr`, whose filter holds the test triples. Its history may have the other figure."""
+    trial, figures = manifest["trial"], {}
+    with suppress(FileNotFoundError, ValueError):
+        lines = upgraded_history([json.loads(line) for line in (folder / "history.jsonl").read_bytes().splitlines()])
+        figures = {line["valid_mrr"]: line["selection_mrr"] for line in lines if "valid_mrr" in line}
+    return {"trial": trial | {"curve": [[done, figures.get(mrr, mrr)] for done, mrr in trial["curve"]]}}
 
 
 _STEPS: dict[tuple[int, str], Callable[[Manifest, AnyPath], Manifest]] = {
@@ -101,5 +140,7 @@ _STEPS: dict[tuple[int, str], Callable[[Manifest, AnyPath], Manifest]] = {
     (3, "model"): _model_to_3,
     (3, "audit"): _audit_to_3,
     (3, "checkpoint"): _checkpoint_to_3,
+    (3, "sweep"): _sweep_to_3,
+    (3, "trial"): _trial_to_3,
 }
 """By the version that it leads to and the kind of folder: the entries to set."""

@@ -1,13 +1,23 @@
-"""The sweep folder."""
+"""The sweep folder.
 
+A winner is finished in `finalists/`. One note in `run.json` then switches to it, and only after that does it take the
+place of `best/`.
+"""
+
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import Damaged
 from kg_dist.core.paths import AnyPath, files_under, remove_folder
-from kg_dist.store.files import copy_file, read_manifest, write_manifest
+from kg_dist.store.checksums import checksum_of_file
+from kg_dist.store.files import MANIFEST, copy_file, read_manifest, write_manifest
 from kg_dist.store.results import SWEEP, ResultsFolder
 from kg_dist.store.run import RunFolder
 
+_BEST = "best"
 _TRIAL, _TRIAL_KIND = "trial.json", "kg-dist trial"
 
 
@@ -21,7 +31,7 @@ class Trial:
     epochs: int = 0
     seconds: float = 0.0
     curve: list[list[float]] = field(default_factory=list)
-    """At each validation, the share of its training that was done and the best MRR until then."""
+    """At each validation, the share of its training that was done and the best `selection_mrr` until then."""
     failure: str | None = None
 
     @property
@@ -29,7 +39,11 @@ class Trial:
         return self.state != "unfinished"
 
     @property
-    def valid_mrr(self) -> float | None:
+    def has_result(self) -> bool:
+        return bool(self.curve) and not self.failure
+
+    @property
+    def selection_mrr(self) -> float | None:
         return self.curve[-1][1] if self.curve else None
 
 
@@ -38,16 +52,24 @@ class SweepFolder(ResultsFolder):
 
     def __init__(self, folder: AnyPath) -> None:
         super().__init__(folder)
-        self.best = RunFolder(folder / "best")
         self.best_config = folder / "best.yaml"
         self.table = folder / "trials.parquet"
         self.plots = folder / "plots"
+        self._best, self._finalists = folder / _BEST, folder / "finalists"
+
+    @property
+    def best(self) -> RunFolder:
+        """`best/`, unless the winner has not been moved there."""
+        return self._incoming() or RunFolder(self._best)
 
     def trial_run(self, number: int) -> RunFolder:
         return RunFolder(self.folder / "trials" / f"{number:04d}")
 
     def pretraining_run(self, key: str) -> RunFolder:
         return RunFolder(self.folder / "warm-starts" / key)
+
+    def pretraining_runs(self) -> list[RunFolder]:
+        return [RunFolder(folder) for folder in (self.folder / "warm-starts").glob("*")]
 
     def trials(self) -> list[Trial]:
         trials: list[Trial] = []
@@ -59,23 +81,72 @@ class SweepFolder(ResultsFolder):
         write_manifest(self.trial_run(trial.number).folder / _TRIAL, _TRIAL_KIND, {"trial": asdict(trial)})
 
     def forget_trials(self) -> None:
-        for name in ("trials", "warm-starts"):
+        self.settle()
+        for name in ("trials", "warm-starts", self._finalists.name):
             remove_folder(self.folder / name)
+        self.note(seconds=0.0, winner=None, decided_with=None, model_mrrs={})
 
-    def promote_best(self, number: int) -> None:
-        """Make `best` a run that goes on from that trial's checkpoints, unless it is that already."""
-        if self.noted("winner") == number:
+    def model_mrrs(self) -> dict[int, float]:
+        """By trial, the `selection_mrr` of its whole model, if that has been measured."""
+        return {int(number): mrr for number, mrr in (self.noted("model_mrrs") or {}).items()}
+
+    def finalist(self, number: int) -> RunFolder:
+        return RunFolder(self._finalists / f"{number:04d}")
+
+    def begin_finalist(self, number: int, config: Config) -> RunFolder:
+        """A run that goes on from that trial's last checkpoints, if it has any."""
+        if not (run := self.finalist(number)).exists():
+            remove_folder(run.folder)
+            sources = [self.best] * (number == self.noted("winner")) + [self.trial_run(number)]
+            if source := next((source for source in sources if source.checkpoints.latest()), None):
+                _copy_folder(source.folder / "checkpoints", run.folder / "checkpoints")
+            run.begin(config, self.noted("graph"))
+        return run
+
+    def switch_to(self, number: int) -> None:
+        """Make that finalist, which is finished, the winner."""
+        self.note(winner=number, is_incoming=True, decided_with=None)
+        self.settle()
+
+    def settle(self) -> None:
+        """Give the winner its usual place. It can be cut off, and repeated."""
+        if not self.noted("is_incoming"):
             return
-        self.note(winner=None)
-        remove_folder(self.best.folder)
-        source = self.trial_run(number).folder
-        for name in files_under(source):
-            if name != _TRIAL and not name.startswith("."):
-                copy_file(source / name, self.best.folder / name)
-        self.note(winner=number)
+        if incoming := self._incoming():
+            if isinstance(incoming.folder, Path) and isinstance(self._best, Path):
+                remove_folder(outdated := incoming.folder.with_name("outdated"))
+                with suppress(FileNotFoundError):
+                    self._best.replace(outdated)
+                incoming.folder.replace(self._best)
+            else:
+                remove_folder(self._best)
+                _copy_folder(incoming.folder, self._best)
+        self.note(is_incoming=False)
+
+    def drop_finalists(self) -> None:
+        remove_folder(self._finalists)
+
+    def _incoming(self) -> RunFolder | None:
+        notes = self._notes()
+        return run if notes.get("is_incoming") and (run := self.finalist(notes["winner"])).exists() else None
+
+
+def _copy_folder(source: AnyPath, target: AnyPath) -> None:
+    """Each file is read back. Manifests come last, so that no part is taken for whole before it is."""
+    names = files_under(source)
+    for name in sorted(names, key=lambda name: (name.endswith(MANIFEST), -name.count("/"))):
+        copy_file(source / name, target / name)
+        if checksum_of_file(target / name) != checksum_of_file(source / name):
+            raise Damaged(target / name, "It was just written, so check the storage. Then repeat the command.")
+    # Removing a folder may fail without a word, and what is left of another run must not mix with this one.
+    for name in set(files_under(target)).difference(names):
+        (target / name).unlink(missing_ok=True)
 
 
 def run_in(folder: AnyPath) -> RunFolder:
-    """The folder itself, or if it is a sweep, its winner."""
+    """The folder itself, or the winner if it is a sweep, its `best/` or the model in that."""
+    run = folder.parent if folder.name == "model" else folder
+    if run.name == _BEST and (around := SweepFolder(run.parent)).exists():
+        return around.best
     sweep = SweepFolder(folder)
     return sweep.best if sweep.exists() or (sweep.best_config.is_file() and sweep.best.exists()) else RunFolder(folder)

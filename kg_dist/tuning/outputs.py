@@ -1,12 +1,15 @@
 """What a sweep leaves for people: its table and its plots."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import polars as pl
 from matplotlib.figure import Figure
 
 from kg_dist.config.parsing import spell
-from kg_dist.store.files import durable
+from kg_dist.core.errors import Damaged
+from kg_dist.store.files import durable, replacing
+from kg_dist.store.migrations import upgraded_history
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.spaces import Choices, Range, Space
 
@@ -14,29 +17,41 @@ _SYMBOLS = {"router.components": "K", "router.iterations": "T", "transparse.thet
 _LOOKS = {"finished": ("o", "tab:blue"), "stopped": ("x", "tab:gray"), "unfinished": ("+", "tab:orange")}
 
 
-def write_outputs(folder: SweepFolder, space: Space, trials: Sequence[Trial]) -> pl.DataFrame:
-    """Returns the table, best trial first."""
+def write_table(folder: SweepFolder, trials: Sequence[Trial]) -> pl.DataFrame:
+    """The winner comes first, and the others by their embeddings."""
+    model_mrrs, winner = folder.model_mrrs(), folder.noted("winner")
     records = [
         {"trial": trial.number, **trial.options, "epochs": trial.epochs}
-        | {"valid_mrr": None if trial.failure else trial.valid_mrr, "state": trial.state}
+        | {"selection_mrr": trial.selection_mrr if trial.has_result else None, "valid_mrr": _valid_mrr(folder, trial)}
+        | {"model_mrr": model_mrrs.get(trial.number), "state": trial.state}
         | {"seconds": trial.seconds, "failure": trial.failure}
         for trial in trials
     ]
-    table = pl.DataFrame(
-        records,
-        schema_overrides={"valid_mrr": pl.Float64, "failure": pl.String},
-        infer_schema_length=None,
-        strict=False,
-    )
-    table = table.sort("valid_mrr", descending=True, nulls_last=True, maintain_order=True)
-    with durable(folder.table) as stream:
+    types = dict.fromkeys(("selection_mrr", "valid_mrr", "model_mrr"), pl.Float64) | {"failure": pl.String}
+    table = pl.DataFrame(records, schema_overrides=types, infer_schema_length=None, strict=False)
+    order = [pl.col("trial").eq_missing(winner), "selection_mrr"]
+    table = table.sort(order, descending=True, nulls_last=True, maintain_order=True)
+    with replacing(folder.table) as stream:
         table.write_parquet(stream)
-    if measured := [trial for trial in trials if trial.curve and not trial.failure]:
+    return table
+
+
+def _valid_mrr(folder: SweepFolder, trial: Trial) -> float | None:
+    """At the trial's best epoch, with the test triples in the filter as papers have it. Nothing is chosen by it."""
+    if trial.has_result:
+        with suppress(Damaged):
+            for line in reversed(upgraded_history(folder.trial_run(trial.number).history())):
+                if trial.selection_mrr == line.get("selection_mrr"):
+                    return line["valid_mrr"]
+    return None
+
+
+def write_plots(folder: SweepFolder, space: Space, trials: Sequence[Trial]) -> None:
+    if measured := [trial for trial in trials if trial.has_result]:
         figures = {key: _over_option(key, among, measured) for key, among in space.searched.items()}
         for name, figure in (figures | {"trials": _over_time(measured)}).items():
             with durable(folder.plots / f"{name}.png") as stream:
                 figure.savefig(stream, format="png", dpi=120)
-    return table
 
 
 def _over_option(key: str, among: Choices | Range, trials: Sequence[Trial]) -> Figure:

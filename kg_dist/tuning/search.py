@@ -29,7 +29,7 @@ def _guided(space: Space, trials: Sequence[Trial], seed: int) -> Iterator[Point]
         places = {key: _place(among, trial.options[key]) for key, among in space.searched.items()}
         # The defaults may lie outside the space.
         if trial.has_ended and None not in places.values():
-            value = 0.0 if trial.failure else trial.valid_mrr
+            value = 0.0 if trial.failure else trial.selection_mrr
             study.add_trial(optuna.trial.create_trial(params=places, distributions=distributions, value=value))
     for _ in range(_GUIDED_ATTEMPTS):
         asked = study.ask(distributions)

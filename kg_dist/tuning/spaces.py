@@ -17,8 +17,8 @@ from kg_dist.core.paths import Location
 Point = dict[str, Any]
 """A value for each searched option."""
 
-OUTSIDE_TRIALS = (Stage.FITTING, Stage.EXECUTION)
-"""The stages whose options no trial's result depends on."""
+IN_TRIALS = (Stage.PREPARATION, Stage.TRAINING, Stage.SELECTION, Stage.SCHEDULE)
+"""The stages whose options a trial's result depends on."""
 
 _DRAWS = 2000
 
@@ -95,7 +95,7 @@ def load_space(
 ) -> Space:
     """The space overrides the recipe, and `options` override both: a searched key among them is no longer searched.
 
-    inherit: adds the options that a warm start takes from its earlier run.
+    inherit: adds the options of the sweep that is resumed, or of the run that a warm start begins from.
     """
     entries = read_options(recipe, "--config") if recipe is not None else {}
     searched, given = {}, flatten(options or {})

@@ -1,22 +1,23 @@
 """A sweep's trials: which comes next, and what has become of each. Every change goes straight to the folder."""
 
-import json
 import logging
 import time
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import as_yaml, changed_keys, spell, with_defaults, with_values
-from kg_dist.config.schema import Config, declared
+from kg_dist.config.fields import Stage
+from kg_dist.config.parsing import build_config, changed_keys, spell, with_defaults, with_values
+from kg_dist.config.schema import Config, Source, declared
 from kg_dist.core.errors import UserError
 from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.graph.scope import refuse_unfit_scope
-from kg_dist.store.files import write_text
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.search import propose
-from kg_dist.tuning.spaces import OUTSIDE_TRIALS, Point, Space
+from kg_dist.tuning.spaces import IN_TRIALS, Point, Space
+from kg_dist.tuning.stored_options import describe_differences, settings_to_store, with_stored_fitting
 
 log = logging.getLogger(__name__)
 
@@ -32,29 +33,37 @@ class TrialStore:
             raise UserError("A sweep chooses on validation triples, and this graph has none. Use split.valid=0.05.")
         refuse_unfit_scope(graph, self.shared)
         self.trials = folder.trials()
-        is_same = (folder.noted("graph"), folder.noted("settings")) == (graph.fingerprint, self._settings())
+        self.settings = settings = settings_to_store(space, self.shared)
+        differences = describe_differences(folder, settings, (config for _, config in self._begun()))
         if self.best_trial():
-            self._refuse_changes()
-        elif not is_same or all(trial.failure for trial in self.trials):
+            folder.refuse_other_graph(graph.fingerprint)
+            if differences:
+                raise UserError(f"The sweep in {folder.folder} has {differences}. Drop that, or choose another --out.")
+        elif differences or folder.noted("graph") != graph.fingerprint or all(trial.failure for trial in self.trials):
             folder.forget_trials()
             self.trials = []
-            folder.note(graph=graph.fingerprint, settings=self._settings(), seconds=0.0)
-        runs = (folder.trial_run(trial.number) for trial in self.trials)
-        self._first_config = next((run.config() for run in runs if run.noted("graph")), None)
+        has_winner = folder.noted("winner") is not None
+        folder.note(graph=graph.fingerprint, **(with_stored_fitting(settings, folder) if has_winner else settings))
+        self._moved_defaults = self._find_moved_defaults()
         self._waiting = [trial for trial in self.trials if not trial.has_ended]
         self._began = time.monotonic() - folder.noted("seconds")
 
     def config(self, trial: Trial) -> Config:
-        """With every default resolved."""
-        return self._resolved(trial.options)
+        """With every default resolved. A trial that has begun keeps the options that it began with."""
+        config = self._resolved(trial.options, trial.is_default)
+        if not (run := self.folder.trial_run(trial.number)).noted("options"):
+            return config
+        stored = run.config().of_stages(*IN_TRIALS)
+        return build_config(config.chosen() | stored, dict.fromkeys(stored, Source.DERIVED) | config.sources())
 
     def sample_configs(self) -> list[Config]:
         points = filter(self._is_valid, islice(self.space.draws(0), 50))
         return [self.shared, *map(self._resolved, points)]
 
     def best_trial(self) -> Trial | None:
-        measured = (trial for trial in self.trials if trial.curve and not trial.failure)
-        return max(measured, key=lambda trial: trial.valid_mrr or 0, default=None)
+        """By its embedding."""
+        measured = (trial for trial in self.trials if trial.has_result)
+        return max(measured, key=lambda trial: trial.selection_mrr or 0, default=None)
 
     def is_out_of_time(self) -> bool:
         return time.monotonic() - self._began >= 60 * (self.shared.tune.minutes or float("inf"))
@@ -89,33 +98,23 @@ class TrialStore:
         if failure:
             log.warning("Trial %d failed, with %s: %s", trial.number, options, failure)
         else:
-            outcome = f"{trial.state} after {trial.epochs} epochs, validation MRR {trial.valid_mrr:.4f}"
+            outcome = f"{trial.state} after {trial.epochs} epochs, validation MRR {trial.selection_mrr:.4f}"
             log.info("Trial %d %s: %s", trial.number, outcome, options)
         self._drop_checkpoints_of_the_loser(trial)
-
-    def promote_best(self) -> Config:
-        """Makes the best trial the sweep's run, and returns its options."""
-        if (winner := self.best_trial()) is None:
-            if failure := next((trial.failure for trial in self.trials if trial.failure), None):
-                raise UserError(f"No trial gave a result. The first to fail said: {failure}")
-            raise UserError("No trial reached its first validation in time. Use a higher tune.minutes.")
-        log.info("Trial %d wins, with a validation MRR of %.4f.", winner.number, winner.valid_mrr)
-        self.folder.promote_best(winner.number)
-        write_text(self.folder.best_config, as_yaml(config := self.config(winner)))
-        return config
 
     def note_time(self) -> None:
         self.folder.note(seconds=time.monotonic() - self._began)
 
     def _store(self, trial: Trial) -> None:
+        self.folder.note(seconds=time.monotonic() - self._began, decided_with=None)
         self.folder.record(trial)
-        self.note_time()
 
     def _drop_checkpoints_of_the_loser(self, latest: Trial) -> None:
-        """Of the trials that have ended, only the best can still win."""
+        """Of the trials that have ended, only the best and the one with the defaults can still win."""
         ended = sorted((trial for trial in self.trials if trial.has_ended), key=_standing)
         for loser in ended[1:2] if ended[0] is latest else [latest]:
-            self.folder.trial_run(loser.number).checkpoints.discard_all()
+            if loser.failure or not loser.is_default:
+                self.folder.trial_run(loser.number).checkpoints.discard_all()
 
     def _new_trial(self) -> Trial | None:
         """What a run would take comes first, so that the winner is no worse."""
@@ -132,26 +131,37 @@ class TrialStore:
             return False
         return True
 
-    def _resolved(self, point: Point) -> Config:
+    def _resolved(self, point: Point, is_default: bool = False) -> Config:
         config = adopt_graph_options(self.space.config(point), self.graph)
         resolved = resolve_for_graph(config, self.graph)
+        if self._moved_defaults:
+            now = resolved.flat()
+            former = {key: then for key, (then, present) in self._moved_defaults.items() if now.get(key) == present}
+            resolved = resolve_for_graph(with_defaults(config, former), self.graph)
+        if is_default:  # It keeps the epoch that a plain run would keep.
+            return resolved
         every = max(1, (resolved.train.epochs - resolved.pretraining_epochs) // _VALIDATIONS)
         return with_values(resolved, {"eval.every": with_defaults(config, {"eval.every": every}).eval.every})
 
-    def _settings(self) -> dict[str, Any]:
-        """What the trials depend on, as JSON gives it back."""
-        given = {key: value for key, value in self.shared.given().items() if declared(key).stage not in OUTSIDE_TRIALS}
-        searched = {key: among._asdict() for key, among in self.space.searched.items()}
-        return json.loads(json.dumps(given | searched))
+    def _begun(self) -> Iterator[tuple[Trial, Config]]:
+        """With the options that each stored."""
+        for trial in self.trials:
+            if (run := self.folder.trial_run(trial.number)).noted("options"):
+                yield trial, run.config()
 
-    def _refuse_changes(self) -> None:
-        self.folder.refuse_other_graph(self.graph.fingerprint)
-        before, now = self.folder.noted("settings"), self._settings()
-        if changes := ", ".join(changed_keys(before, now, before | now)):
-            raise UserError(
-                f"The sweep in {self.folder.folder} differs in {changes}. Repeat its command, or choose another --out."
-            )
+    def _find_moved_defaults(self) -> dict[str, tuple[Any, Any]]:
+        """The automatic options that the first trial would now get otherwise, each as it was and as it would be.
+
+        Another device or release moves them. Later trials take the former value, so that all can be compared.
+        """
+        if (first := next(self._begun(), None)) is None:
+            return {}
+        trial, stored = first
+        config = adopt_graph_options(self.space.config(trial.options), self.graph)
+        then, now = stored.flat(), resolve_for_graph(config, self.graph).flat()
+        keys = (key for key in now if declared(key).is_automatic and declared(key).stage != Stage.EXECUTION)
+        return {key: (then.get(key), now[key]) for key in changed_keys(then, now, keys) if key != "eval.every"}
 
 
 def _standing(trial: Trial) -> tuple[bool, float]:
-    return bool(trial.failure), -(trial.valid_mrr or 0)
+    return bool(trial.failure), -(trial.selection_mrr or 0)

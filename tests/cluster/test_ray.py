@@ -208,13 +208,14 @@ main()
         again = kg_dist.train(
             graph.folder, out=tmp_path / "again", config=sweep.best_config, options={"cluster.threads": 1}
         )
-        assert again.metrics["valid"]["by_stage"]["embedding"]["mrr"] == pytest.approx(table["valid_mrr"].max())
+        assert again.metrics["valid"]["by_stage"]["embedding"]["mrr"] == pytest.approx(table["valid_mrr"][0])
+        assert sweep.trial_run(0).config().given()["model.dim"] == 8
         assert len(kg_dist.load(sweep.folder).predict(head="thing 0.0", relation="in")) == 10
 
     def test_a_trial_may_take_every_cpu_for_its_workers(self, head, graph, tmp_path):
         call, address = head
         # The winner's own Ray Train run would show nothing new.
-        code = "from kg_dist import api, cli; api._finish = lambda *arguments: exit(); cli.main()"
+        code = "from kg_dist import api, cli; api._train = lambda *arguments: exit(); cli.main()"
         options = ["tune.trials=1", "train.epochs=2", "cluster.workers=2", f"cluster.address={address}"]
         result = call(
             sys.executable, "-c", code, "tune", graph.folder, "--space", "router", *options, "--out", tmp_path

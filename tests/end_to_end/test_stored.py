@@ -1,7 +1,8 @@
 """`stored/` has small folders as each release wrote them. Add to it; never write one again.
 
 Those in `release-N/` were made from `towns.tsv` with the options below, and each `-answers.json` has what that
-release answered. `stopped` is `run`, interrupted after its second epoch.
+release answered. `stopped` is `run`, interrupted after its second epoch, and `stopped-sweep` is `sweep`, interrupted
+in its second trial.
 """
 
 import json
@@ -12,35 +13,33 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import contents, history
+from local_sweeps import without_ray
 
 import kg_dist
-from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.origins import labelled_rows, open_origin
 from kg_dist.store.sweep import SweepFolder
-from kg_dist.training.job import TrainingJob
-from kg_dist.training.worker import work_alone
-from kg_dist.tuning.spaces import load_space
-from kg_dist.tuning.trial import train_trial
-from kg_dist.tuning.trial_store import TrialStore
 
 STORED = Path(__file__).parents[1] / "stored"
-TOWNS = STORED / "towns.tsv"
+TOWNS, SPACE = STORED / "towns.tsv", STORED / "towns-space.yaml"
 SMALL = {"seed": 1, "model.dim": 4, "router.components": 2, "train.epochs": 3}
 SPLIT = {"split.valid": 0.25, "split.test": 0.1}
 RULES = {"rules.length": 2}
+SWEEP = {"tune.trials": 2, "tune.at_once": 1}
 OPTIONS = {
     "release-1/run": SMALL | SPLIT,
     "release-1/stopped": SMALL | SPLIT,
+    "release-1/sweep": SMALL | SPLIT | SWEEP,
     "release-2/run": SMALL | SPLIT | RULES,
     "release-2/stopped": SMALL | SPLIT | RULES,
     # The run that it started from is no longer there.
     "release-2/final": {"seed": 1, "train.init_from": "/tmp/kg-dist/release-2/run", "train.epochs": 2}
     | {"split.valid": 0, "split.test": 0},
-    "release-2/sweep": SMALL | SPLIT | RULES | {"tune.trials": 2, "tune.at_once": 1},
+    "release-2/sweep": SMALL | SPLIT | RULES | SWEEP,
     "release-2/audit": SMALL | RULES,
 }
 RUNS = ["release-1/run", "release-2/run", "release-2/final"]
-MODELS = [*RUNS, "release-2/sweep"]
+SWEEPS = ["release-1/sweep", "release-2/sweep"]
+MODELS = [*RUNS, *SWEEPS]
 
 
 @pytest.fixture(params=sorted(path.name for path in STORED.glob("format-?")))
@@ -59,20 +58,15 @@ def test_it_resumes_from_its_checkpoint_and_prepared_graph(run):
     assert resumed.metrics["resumed_from_epoch"] == 3
 
 
-def test_its_sweep_answers_and_takes_another_trial_without_pretraining_again(run, tmp_path):
+def test_its_sweep_answers_and_takes_another_trial_without_pretraining_again(run, tmp_path, monkeypatch):
     sweep = SweepFolder(shutil.copytree(STORED / f"{run.name}-sweep", tmp_path / "sweep"))
     assert kg_dist.evaluate(sweep.folder)["filtered"] == pytest.approx(sweep.best.metrics()["test"]["filtered"])
-    graph, trained = PreparedGraph(run / "prepared"), []
-    trial_store = TrialStore(sweep, graph, load_space(STORED / f"{run.name}-space.yaml", None, {"tune.trials": 3}))
-    trial = trial_store.next_trial()
-    job = TrainingJob(trial_store.config(trial), graph.folder, sweep.trial_run(trial.number).folder, "local")
-
-    def train(job, report):
-        trained.append(job.run.name)
-        work_alone(job, report)
-
-    train_trial(job, sweep, train, lambda *figures: trial_store.validated(trial, *figures, 0.0))
-    assert (trained, trial.epochs) == (["0002"], 3)
+    trained, space = without_ray(monkeypatch), STORED / f"{run.name}-space.yaml"
+    table = kg_dist.tune(run / "prepared", space=space, out=sweep.folder, options={"tune.trials": 3}).trials
+    assert trained == ["trials/0002"] and table["epochs"].to_list() == [3] * 3
+    assert table["valid_mrr"].null_count() == 0
+    first, new = (sweep.trial_run(number).config().flat() for number in (0, 2))
+    assert {key for key in new if new[key] != first[key]} == {"transparse.theta_min", "tune.trials"}
 
 
 @pytest.fixture
@@ -128,6 +122,31 @@ def test_its_own_command_leaves_a_finished_run_as_it_is_and_may_ask_for_more_epo
     assert longer.metrics["resumed_from_epoch"] == len(before)
     assert [line["loss"] for line in history(folder)[:-1]] == [line["loss"] for line in before]
     assert len(kg_dist.load(folder).predict(head="Person::0", relation="knows", k=3)) == 3
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_its_own_command_leaves_a_finished_sweep_as_it_is_and_may_ask_for_more_trials(copy_of, monkeypatch, name):
+    trained, folder = without_ray(monkeypatch), copy_of(name)
+    table = kg_dist.tune(TOWNS, space=SPACE, out=folder, options=OPTIONS[name]).trials
+    assert not trained and contents(folder / "best" / "model") == contents(STORED / name / "best" / "model")
+    assert_same_answers(folder, name)
+    before = pl.read_parquet(STORED / name / "trials.parquet")
+    assert table.select(before.columns).equals(before)
+    if name == "release-2/sweep":  # It compared with the test triples in the filter, but recorded both figures.
+        kept = history(folder / "trials" / "0000")[1]
+        assert table["selection_mrr"][1] == kept["selection_mrr"] < kept["valid_mrr"]
+    grown = kg_dist.tune(TOWNS, space=SPACE, out=folder, options={"tune.trials": 3})
+    assert trained == ["trials/0002"]
+    assert grown.best.metrics["valid"]["selection_mrr"] == grown.trials["model_mrr"].max()
+    assert grown.trials.filter(pl.col("trial") < 2)["model_mrr"].null_count() == 0
+
+
+def test_a_stopped_sweep_ends_as_it_did_under_its_own_release(copy_of, monkeypatch):
+    trained, folder = without_ray(monkeypatch), copy_of("release-1/stopped-sweep")
+    sweep = kg_dist.tune(TOWNS, space=SPACE, out=folder, options=SWEEP)
+    assert trained == ["trials/0001"] and sweep.trials["state"].to_list() == ["finished"] * 2
+    assert sweep.trials["trial"].to_list() == [1, 0]
+    assert_same_answers(folder, "release-1/sweep")
 
 
 @pytest.mark.parametrize("release", ["release-1", "release-2"])

@@ -3,17 +3,18 @@
 import pytest
 import torch
 from helpers import history, prepare_splits, resolved
-from interface import STORED
 from safetensors.torch import load_file
 
 import kg_dist
 from kg_dist.cluster.capacity import Machine, place_trials
+from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, shipped
-from kg_dist.runs.warm_start import with_earlier_options
+from kg_dist.runs.sweep_space import space_for
+from kg_dist.runs.winner import keep_the_best
 from kg_dist.store.sweep import SweepFolder
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.worker import work_alone
-from kg_dist.tuning.outputs import write_outputs
+from kg_dist.tuning.outputs import write_plots, write_table
 from kg_dist.tuning.spaces import Choices, Range, load_space
 from kg_dist.tuning.trial import train_trial
 from kg_dist.tuning.trial_store import TrialStore
@@ -23,7 +24,7 @@ from kg_dist.tuning.trial_store import TrialStore
 def space_of(tmp_path):
     def call(text, options=None, recipe=None):
         (tmp_path / "space.yaml").write_text(text)
-        return load_space(tmp_path / "space.yaml", recipe, options)
+        return space_for(tmp_path / "space.yaml", recipe, options, tmp_path / "sweep")
 
     return call
 
@@ -39,6 +40,12 @@ def play(trial_store, mrr_of=lambda options: 0.5):
         trial_store.validated(trial, 1, 1.0, mrr_of(trial.options), 0.0)
         trial_store.end(trial)
     return [trial.options for trial in trial_store.trials]
+
+
+def begin(trial_store):
+    """The first trial gets halfway."""
+    trial_store.validated(trial := trial_store.next_trial(), 1, 0.5, 0.3, 0.0)
+    trial_store.folder.trial_run(trial.number).begin(trial_store.config(trial), trial_store.graph.fingerprint)
 
 
 def test_a_space_overrides_the_recipe_and_options_override_both(space_of):
@@ -75,9 +82,9 @@ def test_a_faulty_space_is_refused(space_of, text, words):
 )
 def test_eight_trials_of_a_shipped_space_start_with_the_defaults_and_vary_the_rest(trial_store_of, graph, name, varied):
     space = load_space(name, None, {"tune.trials": 8})
-    tried, defaults = play(trial_store_of(space)), resolved(graph, space.fixed).flat()
+    tried, plain = play(trial_store_of(space)), resolved(graph, space.fixed).flat()
     assert name in shipped("--space") and len(tried) == 8
-    assert tried[0] == {key: defaults[key] for key in space.searched}
+    assert tried[0] == {key: plain[key] for key in space.searched}
     assert all(len({options[key] for options in tried}) > 2 for key in varied)
 
 
@@ -104,24 +111,54 @@ def test_a_resumed_sweep_finishes_what_was_begun_and_may_grow(trial_store_of, sp
     first.end(done)
     second = trial_store_of(space_of("train.lr: {low: 0.001, high: 1}", {"tune.trials": 3, "cluster.threads": 1}))
     assert [second.next_trial(), second.next_trial().number, second.next_trial()] == [begun, 2, None]
-    with pytest.raises(kg_dist.UserError, match=r"differs in train\.lr, seed"):
-        trial_store_of(space_of("train.lr: {low: 0.001, high: 2}", {"seed": 1}))
 
 
-def test_a_sweep_that_moves_to_a_gpu_keeps_its_batch_size(trial_store_of, space_of, graph, monkeypatch):
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        ("train.lr: [0.1, 0.3]", {}, "another search over train.lr"),
+        ("train.lr: [0.1, 0.2]\nseed: [1, 2]", {}, "another search over seed"),
+        ("train.lr: [0.1, 0.2]", {"seed": 1}, r"seed=0 \(not 1\)"),
+        ("train.lr: [0.1, 0.2]", {"train.negatives": 7}, r"train.negatives=512 \(not 7\)"),
+    ],
+)
+def test_a_resumed_sweep_refuses_what_would_change_its_trials(trial_store_of, space_of, text, options, words):
+    begin(trial_store_of(space_of("train.lr: [0.1, 0.2]")))
+    trial_store_of(space_of("train.lr: [0.1, 0.2]", {"seed": 0, "train.negatives": 512}))
+    with pytest.raises(kg_dist.UserError, match=words):
+        trial_store_of(space_of(text, options))
+
+
+def test_a_resumed_sweep_takes_its_stored_options_and_budget(trial_store_of, space_of):
+    options = {"seed": 4, "model.dim": 6, "router.components": 3, "rules.length": 1, "tune.trials": 2}
+    begin(trial_store_of(space_of("train.lr: [0.1, 0.2]", options | {"cluster.threads": 1})))
+    resumed = trial_store_of(space_of("train.lr: [0.1, 0.2]", {"model.dim": 6}))
+    assert len(play(resumed)) == 2
+    later = resumed.config(resumed.trials[1])
+    assert options.items() <= later.given().items() and later.cluster.threads is None
+    assert len(play(trial_store_of(space_of("train.lr: [0.1, 0.2]", {"tune.minutes": 60})))) == 3
+
+
+def test_a_default_that_has_moved_is_kept_only_where_the_search_leaves_it(trial_store_of, space_of, monkeypatch):
+    begin(trial_store_of(space_of("model.scorer: [simple, transe]")))
+    monkeypatch.setitem(defaults._SIMILARITY, "model.dropout", 0.5)
+    play(resumed := trial_store_of(space_of("model.scorer: [simple, transe]")))
+    dropouts = {config.model.scorer: config.model.dropout for config in map(resumed.config, resumed.trials)}
+    assert dropouts == {"distmult": 0.3, "simple": 0.3, "transe": 0}
+
+
+def test_a_sweep_that_moves_to_a_gpu_keeps_its_batch_size(trial_store_of, space_of, monkeypatch):
     monkeypatch.setattr("kg_dist.config.defaults._batch_size", lambda triples, batches, is_gpu: 128 if is_gpu else 64)
-    first = trial_store_of(space_of("seed: [1, 2]"))
-    first.validated(trial := first.next_trial(), 1, 0.5, 0.3, 0.0)
-    first.folder.trial_run(trial.number).begin(first.config(trial), graph.fingerprint)
+    begin(trial_store_of(space_of("seed: [1, 2]")))
     moved = trial_store_of(space_of("seed: [1, 2]", {"cluster.gpu": True}))
     assert [moved.config(moved.next_trial()).train.batch_size for _ in range(2)] == [64, 64]
 
 
-def test_a_sweep_from_an_earlier_run_stores_the_settings_that_release_1_did(trial_store_of, tmp_path, trained):
-    (tmp_path / "space.yaml").write_text("seed: [1, 2]")
-    space = load_space(tmp_path / "space.yaml", None, {"train.init_from": trained}, with_earlier_options)
-    released = (STORED / "interface-1.txt").read_text()
-    assert [key for key in trial_store_of(space).folder.noted("settings") if f"option {key} " not in released] == []
+def test_a_sweep_from_an_earlier_run_keeps_what_it_inherited(trial_store_of, space_of, trained):
+    begin(trial_store_of(space_of("seed: [1, 2]", {"train.init_from": trained})))
+    shared = trial_store_of(space_of("seed: [1, 2]")).shared
+    assert (shared.train.init_from, shared.model.dim) == (str(trained.folder), 16)
+    assert shared.sources()["model.dim"] == "inherited"
 
 
 def test_a_space_knows_the_models_that_its_trials_may_need(space_of):
@@ -154,14 +191,15 @@ def test_a_sweep_needs_validation_triples_and_one_result(trial_store_of, space_o
     trial_store = trial_store_of(space_of("seed: [1]"))
     trial_store.end(trial_store.next_trial(), "It broke.")
     with pytest.raises(kg_dist.UserError, match="It broke"):
-        trial_store.promote_best()
+        keep_the_best(trial_store, None)
 
 
 def test_the_table_and_a_plot_for_each_option(trial_store_of, space_of):
     space = space_of("router.components: [2, 5]\ntrain.lr: {low: 0.001, high: 1, log: true}", {"tune.trials": 3})
     play(trial_store := trial_store_of(space), lambda options: options["train.lr"])
-    table = write_outputs(trial_store.folder, space, trial_store.trials)
-    assert table["valid_mrr"].to_list() == sorted(table["train.lr"], reverse=True)
+    table = write_table(trial_store.folder, trial_store.trials)
+    write_plots(trial_store.folder, space, trial_store.trials)
+    assert table["selection_mrr"].to_list() == sorted(table["train.lr"], reverse=True)
     assert {file.stem for file in trial_store.folder.plots.glob("*.png")} == {"router.components", "train.lr", "trials"}
 
 
