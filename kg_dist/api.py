@@ -156,6 +156,7 @@ def prepare(
     return folder
 
 
+@public
 def train(
     prepared: Location,
     *,

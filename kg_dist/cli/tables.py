@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import UserError, writing_to
 from kg_dist.core.text import Records, for_people, for_spreadsheet
 
 if TYPE_CHECKING:
@@ -39,14 +39,15 @@ def print_records(records: Records, columns: tuple[str, ...], form: Format) -> N
     elif form == Format.PARQUET:
         import polars as pl
 
-        pl.DataFrame(records, schema=columns, infer_schema_length=None).write_parquet(sys.stdout.buffer)
+        print_frame(pl.DataFrame(records, schema=columns, infer_schema_length=None), form)
     else:
         _print_table(records, columns)
 
 
 def print_frame(frame: "pl.DataFrame", form: Format) -> None:
     if form == Format.PARQUET:
-        frame.write_parquet(sys.stdout.buffer)
+        with writing_to("the output"):
+            frame.write_parquet(sys.stdout.buffer)
     else:
         print_records(frame.to_dicts(), tuple(frame.columns), form)
 

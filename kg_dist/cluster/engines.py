@@ -97,8 +97,9 @@ class Engine:
             return work_alone(job, report, is_stopping)
         from kg_dist.cluster.ray_train import train_on_ray
 
+        before = run.version()
         train_on_ray(job, threads, report, is_stopping)
-        if not run.is_finished():
+        if run.version() == before:
             raise Stopped
         return None
 

@@ -1,14 +1,18 @@
 """The exceptions that users are meant to see."""
 
 import difflib
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 # How Arrow names the failures of S3 that pass.
 _PASSING = re.compile(
     r"AWS Error (SLOW_DOWN|THROTTLING|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|NETWORK_CONNECTION"
     r"|UNKNOWN \(HTTP status (429|5\d\d)\))"
 )
+# Polars passes a failed write on as an error of its own.
+_IN_POLARS = re.compile(r"underlying IO error: (.*?)(?: \(os error \d+\))?$", re.MULTILINE)
 
 
 class UserError(Exception):
@@ -47,10 +51,23 @@ def as_infrastructure_error(error: OSError, writing: object = None) -> Infrastru
     """writing: the file, if it was being written."""
     if passing := _PASSING.search(str(error)):
         return Outage(f"The object store keeps failing ({passing[1]}). Repeat the command when it has recovered.")
-    cause = error.strerror or error
+    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error  # Arrow's own words are long.
     if writing is not None:
         return InfrastructureError(
             f"Cannot write {writing}: {cause}. Check the free space and the permissions, then repeat the command."
         )
     where = f": {error.filename}" if error.filename else ""
     return InfrastructureError(f"{cause}{where}. Check the path, its permissions and the free space.")
+
+
+@contextmanager
+def writing_to(place: object) -> Iterator[None]:
+    """Names the file or folder if a write fails, which the error of a full disk does not."""
+    try:
+        yield
+    except OSError as error:
+        raise as_infrastructure_error(error, writing=place) from None
+    except Exception as error:
+        if not (hidden := _IN_POLARS.search(str(error))):
+            raise
+        raise as_infrastructure_error(OSError(hidden[1]), writing=place) from None

@@ -1,54 +1,37 @@
 """Where a file is: on a file system, or in an object store, which Arrow reaches."""
 
 import fnmatch
-import functools
 import io
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING, Any
 
-from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
+from kg_dist.core.errors import UserError
+from kg_dist.core.object_store import (
+    SCHEME,
+    ObjectReader,
+    absence_recognised,
+    clients_for,
+    info_of,
+    listing_of,
+    retried,
+    uploading,
+)
 
 if TYPE_CHECKING:
     from pyarrow import NativeFile
     from pyarrow.fs import FileInfo, FileSystem
 
-SCHEME = "s3://"
-MOST_ATTEMPTS = 12
-"""Of a request that fails in a way that may pass. The pauses double from 50 ms, to about 100 s in all."""
 _READ_AHEAD = 4 * 2**20
 
-
-@functools.cache
-def _store(bucket: str) -> "FileSystem":
-    """Arrow takes the keys, the region and the endpoint from where AWS's own tools do."""
-    from pyarrow.fs import AwsDefaultS3RetryStrategy, FileSystem, S3FileSystem
-
-    try:
-        quick, _ = FileSystem.from_uri(f"{SCHEME}{bucket}?allow_delayed_open=true")
-        (settings,) = quick.__reduce__()[1]
-        store = S3FileSystem(**settings, retry_strategy=AwsDefaultS3RetryStrategy(max_attempts=MOST_ATTEMPTS))
-        try:
-            found = quick.get_file_info(bucket)
-        except OSError as error:
-            # An address at which nothing has ever answered is more likely wrong than down.
-            if not isinstance(as_infrastructure_error(error), Outage) or "NETWORK_CONNECTION" in str(error):
-                raise ValueError(error) from None
-            found = store.get_file_info(bucket)
-        if found.type.name == "NotFound":
-            raise ValueError("It does not exist.")
-    except (OSError, ValueError) as error:
-        if isinstance(error, OSError) and isinstance(outage := as_infrastructure_error(error), Outage):
-            raise outage from None
-        raise UserError(
-            f"Cannot open the bucket {SCHEME}{bucket}: {error} Check its name, AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, and AWS_ENDPOINT_URL for a store other than Amazon's."
-        ) from None
-    return store
+Guard = tuple[PurePosixPath, Callable[[], None]]
+"""A folder's key, and what raises an error unless it may still be written."""
+GUARDS: list[Guard] = []
+"""Of the folders that this process has leased."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +46,17 @@ class ObjectPath:
     """With the bucket as its first part."""
     listed: tuple[bool, int] | None = field(default=None, compare=False, repr=False)
     """Whether it was a file, and its size, in the listing that found it. This spares a request for each entry."""
+    guards: tuple[Guard, ...] = field(default=(), compare=False, repr=False)
+    """Those of the process that sent it here, so that its workers stop writing when it must."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ObjectPath, (self.key, self.listed, self._guards())
 
     def __str__(self) -> str:
         return f"{SCHEME}{self.key}"
 
     def __truediv__(self, name: str) -> "ObjectPath":
-        return ObjectPath(self.key / name)
+        return ObjectPath(self.key / name, guards=self.guards)
 
     @property
     def name(self) -> str:
@@ -84,11 +72,11 @@ class ObjectPath:
 
     @property
     def parent(self) -> "ObjectPath":
-        return ObjectPath(self.key.parent) if len(self.key.parts) > 1 else self
+        return ObjectPath(self.key.parent, guards=self.guards) if len(self.key.parts) > 1 else self
 
     @property
     def store(self) -> "FileSystem":
-        return _store(self.key.parts[0])
+        return clients_for(self.key).patient
 
     def absolute(self) -> "ObjectPath":
         return self
@@ -97,7 +85,7 @@ class ObjectPath:
         return self
 
     def info(self) -> "FileInfo":
-        return self.store.get_file_info(str(self.key))
+        return info_of(self.store, self.key)
 
     def exists(self) -> bool:
         return self.info().type.name != "NotFound"
@@ -109,17 +97,15 @@ class ObjectPath:
         return not self.listed[0] if self.listed else self.info().type.name == "Directory"
 
     def listing(self, recursive: bool = False) -> list["FileInfo"]:
-        from pyarrow.fs import FileSelector
-
-        return self.store.get_file_info(FileSelector(str(self.key), allow_not_found=True, recursive=recursive))
+        return listing_of(self.store, self.key, recursive)
 
     def iterdir(self) -> Iterator["ObjectPath"]:
-        return map(_as_listed, self.listing())
+        return map(self._as_listed, self.listing())
 
     def glob(self, pattern: str) -> Iterator["ObjectPath"]:
         first, _, rest = pattern.partition("/")
         if first == "**":
-            matches = [self, *(_as_listed(info) for info in self.listing(recursive=True))]
+            matches = [self, *map(self._as_listed, self.listing(recursive=True))]
         elif set(first).isdisjoint("*?["):
             matches = [self / first] if rest or (self / first).exists() else []
         else:
@@ -127,36 +113,56 @@ class ObjectPath:
         for match in matches:
             if not rest:
                 yield match
-            elif not match.is_file():
+            elif not (match.listed and match.is_file()):  # The keys may not allow a question about a folder above.
                 yield from match.glob(rest)
 
     def open(self, mode: str) -> IO[bytes]:
         """An object that is written appears when its stream is closed."""
-        return io.BufferedReader(open_native(self, "r"), _READ_AHEAD) if mode == "rb" else open_native(self, "w")
+        return io.BufferedReader(ObjectReader(self.key), _READ_AHEAD) if mode == "rb" else open_native(self, "w")
 
     def read_bytes(self) -> bytes:
-        with open_native(self, "r") as stream:
-            return stream.read()
+        return ObjectReader(self.key).readall()
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        """The object appears, or replaces another, only if the block ends well."""
+        with uploading(self.store, self.key) as stream:
+            yield stream
+            self.require_lease()
+
+    def write_bytes(self, content: bytes) -> None:
+        """For a small object. A lease may run out between two attempts, so each asks again."""
+
+        def attempt() -> None:
+            self.require_lease()
+            with uploading(clients_for(self.key).quick, self.key) as stream:
+                stream.write(content)
+
+        retried(attempt)
 
     def mkdir(self, parents: bool, exist_ok: bool) -> None:
         """A folder is only a prefix of keys."""
 
-    def replace(self, target: "ObjectPath") -> None:
-        """For one object, by copying it."""
-        self.store.move(str(self.key), str(target.key))
-
     def unlink(self, missing_ok: bool) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok):
+        self.require_lease()
+        with suppress(*[FileNotFoundError] * missing_ok), absence_recognised(self.key):
             self.store.delete_file(str(self.key))
+
+    def require_lease(self) -> None:
+        """Refuses if it lies in a leased folder that another run has taken over."""
+        for _, require in self._guards():
+            require()
+
+    def _guards(self) -> tuple[Guard, ...]:
+        return tuple(guard for guard in (*self.guards, *GUARDS) if self.key.is_relative_to(guard[0]))
+
+    def _as_listed(self, info: "FileInfo") -> "ObjectPath":
+        return ObjectPath(PurePosixPath(info.path), (info.is_file, info.size or 0), self.guards)
 
 
 AnyPath = Path | ObjectPath
 Location = str | os.PathLike[str] | ObjectPath
 """A path as the user gives it."""
-
-
-def _as_listed(info: "FileInfo") -> ObjectPath:
-    return ObjectPath(PurePosixPath(info.path), (info.is_file, info.size or 0))
 
 
 def locate(location: Location) -> AnyPath:
@@ -180,13 +186,14 @@ def full_path(path: AnyPath) -> PurePosixPath:
 
 
 def open_native(file: AnyPath, mode: Any) -> "NativeFile":
-    """Unbuffered, and read by Arrow without Python's lock. mode: `r` or `w`."""
-    if isinstance(file, Path):
-        import pyarrow as pa
+    """Unbuffered, for Arrow's readers and writers. mode: `r` or `w`."""
+    import pyarrow as pa
 
+    if isinstance(file, Path):
         return pa.OSFile(os.fsencode(file), mode)
     if mode == "r":
-        return file.store.open_input_file(str(file.key))
+        return pa.PythonFile(ObjectReader(file.key), "r")
+    file.require_lease()
     return file.store.open_output_stream(str(file.key), compression=None)
 
 
@@ -209,4 +216,5 @@ def remove_folder(folder: AnyPath) -> None:
         shutil.rmtree(folder, ignore_errors=True)
     else:
         with suppress(OSError):
+            folder.require_lease()
             folder.store.delete_dir(str(folder.key))

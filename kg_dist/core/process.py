@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import ParamSpec, TypeVar
 
-from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
+from kg_dist.core.errors import UserError, as_infrastructure_error
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -53,13 +53,17 @@ _first_worker: int | None = None
 
 @contextmanager
 def own_settings() -> Iterator[None]:
-    with _settings, ExitStack() as modes:
-        if torch := sys.modules.get("torch"):
-            if torch.is_inference_mode_enabled():
-                modes.enter_context(torch.inference_mode(False))
-            if torch.is_autocast_enabled("cpu"):
-                modes.enter_context(torch.autocast("cpu", enabled=False))
-        yield
+    """Around every call of the interface. It also words a failure of the storage for the user."""
+    try:
+        with _settings, ExitStack() as modes:
+            if torch := sys.modules.get("torch"):
+                if torch.is_inference_mode_enabled():
+                    modes.enter_context(torch.inference_mode(False))
+                if torch.is_autocast_enabled("cpu"):
+                    modes.enter_context(torch.autocast("cpu", enabled=False))
+            yield
+    except OSError as error:
+        raise as_infrastructure_error(error) from error
 
 
 @contextmanager
@@ -84,13 +88,8 @@ def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
                 'Start it with multiprocessing.get_context("spawn"), or use kg-dist only after the fork.'
             )
         _first_worker = os.getpid()
-        try:
-            with own_settings():
-                return function(*arguments, **named)
-        except OSError as error:
-            if isinstance(outage := as_infrastructure_error(error), Outage):
-                raise outage from None
-            raise
+        with own_settings():
+            return function(*arguments, **named)
 
     return guarded
 

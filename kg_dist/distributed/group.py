@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import UserError, writing_to
 
 Result = TypeVar("Result")
 CPU = torch.device("cpu")
@@ -76,7 +76,8 @@ class Group:
             offers = self.gather((socket.gethostname(), mine))
             folder = next(Path(path) for host, path in offers if host == socket.gethostname() and Path(path).is_dir())
             if folder == Path(mine):
-                fill(folder)
+                with writing_to(folder):
+                    fill(folder)
             self.wait_for_all()
             yield folder
             self.wait_for_all()

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kg_dist.core.errors import writing_to
 from kg_dist.core.paths import AnyPath, open_native, remove_folder
 
 Column = NDArray[Any]
@@ -120,13 +121,14 @@ class Scratch:
         batches: Iterable[pa.RecordBatch],
         codec: str | None = None,
     ) -> int:
-        (self.folder / name).mkdir(parents=True, exist_ok=True)
         options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-        with self._open(name, index, "w") as stream:
-            with pa.ipc.new_file(stream, schema, options=options) as writer:
-                for batch in batches:
-                    writer.write_batch(batch)
-            return stream.tell()
+        with writing_to(self._file(name, index)):
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            with self._open(name, index, "w") as stream:
+                with pa.ipc.new_file(stream, schema, options=options) as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+                return stream.tell()
 
     def _open(self, name: str, index: int | str, mode: str) -> pa.NativeFile:
         return open_native(self._file(name, index), mode)

@@ -29,9 +29,9 @@ def learning_curve(history: list[dict[str, Any]], key: str, title: str, kept_epo
 
 def stages(result: dict[str, Any]) -> str:
     """result: one split's figures. Bars of the MRR, with its interval where that is known."""
-    by_stage, whole = result.get("by_stage", {}), result["filtered"]
+    by_stage, whole = result["by_stage"], result["filtered"]
     bars = {"Popularity": {"mrr": whole["popularity_mrr"]}}
-    if by_stage.get("rules"):
+    if by_stage["rules"]:
         bars |= {"Rules alone": by_stage["rules"], "Embedding alone": by_stage["embedding"]}
     bars["Whole model"] = whole
     axes = Figure((7, 0.7 + 0.4 * len(bars)), layout="constrained").subplots()

@@ -16,7 +16,7 @@ def metric_records(split: str, result: dict[str, Any], detailed: bool) -> Record
     rows = [(split, "filtered", triples, result["filtered"]), (split, "raw", triples, result["raw"])]
     if result["novel"] and (detailed or result["also_in_train"]):
         rows.append((split, "novel", triples - result["also_in_train"], result["novel"]))
-    if (stages := result.get("by_stage", {})).get("rules"):
+    if (stages := result["by_stage"])["rules"]:
         rows += [(split, f"{stage} alone", triples, figures) for stage, figures in stages.items() if figures]
     if classified := result["classification"]:
         rows.append((split, "classification", classified["true"] + classified["false"], classified))

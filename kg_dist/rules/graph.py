@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
+from kg_dist.core.errors import writing_to
 from kg_dist.graph.keys import edge_key, end_of, high_of, low_of, pair_key, unmirrored
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
@@ -51,7 +52,8 @@ class PathGraph:
     def built(cls, graph: PreparedGraph, splits: Sequence[str]) -> Self:
         """In temporary files, whose space is freed with the mapping."""
         with tempfile.TemporaryDirectory(prefix="kg-dist-paths-", ignore_cleanup_errors=True) as folder:
-            write_path_graph(graph, Path(folder), splits)
+            with writing_to(folder):
+                write_path_graph(graph, Path(folder), splits)
             return cls.mapped(CheckedFiles(Path(folder), None), graph)
 
     def with_triples(self, triples: Triples, entity_count: int) -> Self:
@@ -145,7 +147,7 @@ def _mapped(files: CheckedFiles, name: str) -> np.ndarray:
         with files.by_path(name) as file:
             # Copy-on-write, because Numba would compile every kernel a second time for read-only arrays.
             return np.asarray(open_memmap(file, "c"))
-    with tempfile.TemporaryFile(prefix="kg-dist-paths-") as local:
+    with writing_to(tempfile.gettempdir()), tempfile.TemporaryFile(prefix="kg-dist-paths-") as local:
         files.copy(name, local)
         local.seek(0)
         np.lib.format.read_magic(local)

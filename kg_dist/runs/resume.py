@@ -59,10 +59,12 @@ def resolve_for_run(config: Config, graph: PreparedGraph, run: RunFolder) -> Con
     if changes := describe_changes(before.flat(), config.flat(), fixed):
         raise UserError(f"The run in {run.folder} has {changes}. Drop that, or choose another --out.")
     if config.train.epochs < trained_epochs:
-        raise UserError(
-            f"The run in {run.folder} is past train.epochs={config.train.epochs}. "
-            f"Use train.epochs={trained_epochs} or more, or choose another --out."
-        )
+        if not is_finished_with(config, run):
+            raise UserError(
+                f"The run in {run.folder} is past train.epochs={config.train.epochs}. "
+                f"Use train.epochs={trained_epochs} or more, or choose another --out."
+            )
+        log.info("A command with more epochs got to epoch %d, and did not finish. Repeat it to go on.", trained_epochs)
     return config
 
 

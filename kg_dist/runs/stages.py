@@ -104,6 +104,7 @@ def train_to_the_end(
     engine: Engine, settings: Config, graph: PreparedGraph, folder: RunFolder, out: AnyPath, on_epoch: OnEpoch = None
 ) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
+    folder.settle()
     if not folder.checkpoints.committed() and not folder.is_finished():
         if folder.inherited():
             folder.note(inherited=None)
@@ -141,6 +142,9 @@ def train_to_the_end(
     except KeyboardInterrupt:
         if step := folder.checkpoints.latest():
             log.info("Stopped. The same command with --out %s resumes at step %s.", out, f"{step:,}")
+        raise
+    except InfrastructureError:
+        folder.free_space()
         raise
     finally:
         remove_folder(folder.scratch)

@@ -35,13 +35,32 @@ def checksum_of_file(file: AnyPath) -> str:
         return checksum_of_stream(stream)
 
 
+class _Inside(Mapping[str, str]):
+    """The checksums of a subfolder. A view, since some are only worked out when they are asked for."""
+
+    def __init__(self, checksums: Mapping[str, str], prefix: str) -> None:
+        self._checksums, self._prefix = checksums, prefix
+
+    def __getitem__(self, name: str) -> str:
+        return self._checksums[self._prefix + name]
+
+    def __contains__(self, name: object) -> bool:
+        return f"{self._prefix}{name}" in self._checksums
+
+    def __iter__(self) -> Iterator[str]:
+        return (path.removeprefix(self._prefix) for path in self._checksums if path.startswith(self._prefix))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 @dataclass(frozen=True)
 class CheckedFiles:
     """A file on a disk is hashed at its first reading, and again only when it has been touched since."""
 
     folder: AnyPath
     checksums: Mapping[str, str] | None
-    """None for a folder of release 1, which has none."""
+    """None for files that are still being worked on, which nothing vouches for."""
     way_out: str = "Restore it from a copy."
     manifest: tuple[AnyPath, str] | None = None
     """The file that describes the folder, and its checksum when the folder was opened."""
@@ -49,15 +68,16 @@ class CheckedFiles:
 
     def under(self, name: str) -> Self:
         """Those of a subfolder."""
-        inside = self.checksums and {
-            path.removeprefix(f"{name}/"): value
-            for path, value in self.checksums.items()
-            if path.startswith(f"{name}/")
-        }
+        inside = None if self.checksums is None else _Inside(self.checksums, f"{name}/")
         return replace(self, folder=self.folder / name, checksums=inside)
 
+    def of_manifest(self) -> Self:
+        """The manifest alone, as it was when the folder was opened."""
+        assert self.manifest is not None
+        return replace(self, folder=self.manifest[0].parent, checksums={self.manifest[0].name: self.manifest[1]})
+
     def has(self, name: str) -> bool:
-        return (self.folder / name).exists() if self.checksums is None else name in self.checksums
+        return name in (self.checksums or ())
 
     def read(self, name: str) -> bytes:
         with self._present(name):
@@ -104,7 +124,7 @@ class CheckedFiles:
         return Replaced(f"{self.manifest[0].parent} has changed since it was loaded. Load it again.")
 
     def _accept(self, name: str, found: str, stamp: tuple[int, ...] | None) -> None:
-        if self._replacement() if self.checksums is None else self.checksums.get(name) != found:
+        if self.checksums is not None and self.checksums.get(name) != found:
             raise self.fault(name)
         if stamp:
             self._trusted[name] = stamp

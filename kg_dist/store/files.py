@@ -9,16 +9,18 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from kg_dist.core.errors import UserError, as_infrastructure_error
+from kg_dist.core.errors import UserError, writing_to
 from kg_dist.core.paths import AnyPath, ObjectPath, files_under, remove_folder
 from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.locks import LOCK, locked, taken
-from kg_dist.store.migrations import FORMAT_VERSION, upgraded
+from kg_dist.store.migrations import FORMAT_VERSION, FoundChecksums, predates_checksums, upgraded
 
 MANIFEST, RUN_MANIFEST = "manifest.json", "run.json"
 _OWN_CHECKSUM = "own_checksum"
 _DRAFT = ".partial"
 _RUN_DRAFT = f".{RUN_MANIFEST}{_DRAFT}"
+VERSIONS = ".manifests"
+"""Holds each version of a manifest that is written more than once. SeaweedFS would hide a folder named `.versions`."""
 _UNFINISHED = ".kg-dist-unfinished"
 PROOF = ".seen-"
 """Starts the name of a file that shows whether another node sees its folder."""
@@ -27,25 +29,30 @@ PROOF = ".seen-"
 @contextmanager
 def durable(file: AnyPath) -> Iterator[IO[bytes]]:
     """A stream whose bytes are on the disk when the block ends, so that a manifest may then vouch for them."""
-    try:
+    with writing_to(file):
+        if isinstance(file, ObjectPath):
+            with file.writing() as stream:
+                yield stream
+            return
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("wb") as stream:
             yield stream
-            if isinstance(file, Path):
-                stream.flush()
-                os.fsync(stream.fileno())
-    except OSError as error:
-        raise as_infrastructure_error(error, writing=file) from None
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def replacing(file: AnyPath) -> AbstractContextManager[IO[bytes]]:
+    """A stream whose bytes take the file's place only if the block ends well. An object's always do."""
+    return _through_draft(file) if isinstance(file, Path) else durable(file)
 
 
 @contextmanager
-def replacing(file: AnyPath) -> Iterator[IO[bytes]]:
-    """A stream whose bytes take the file's place only if the block ends well."""
+def _through_draft(file: Path) -> Iterator[IO[bytes]]:
     draft = file.parent / f".{file.name}{_DRAFT}"
     try:
         with durable(draft) as stream:
             yield stream
-        draft.replace(file)  # type: ignore[arg-type]  # Both are of one kind.
+        draft.replace(file)
     except BaseException:
         with suppress(OSError):
             draft.unlink(missing_ok=True)
@@ -53,9 +60,12 @@ def replacing(file: AnyPath) -> Iterator[IO[bytes]]:
 
 
 def write_text(file: AnyPath, text: str) -> None:
-    # An object that is written in one go appears whole by itself.
-    with (replacing if isinstance(file, Path) else durable)(file) as stream:
-        stream.write(encoded(text))
+    if isinstance(file, Path):
+        with replacing(file) as stream:
+            stream.write(encoded(text))
+    else:
+        with writing_to(file):
+            file.write_bytes(encoded(text))
 
 
 def encoded(text: str) -> bytes:
@@ -92,12 +102,14 @@ def open_manifest(file: AnyPath, kind: str, way_out: str) -> tuple[dict[str, Any
         return none
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
         raise UserError(f"{file} was written by a newer kg-dist. Upgrade kg-dist to open it.")
-    # Release 1 wrote no checksums at all.
-    stated = content.pop(_OWN_CHECKSUM, None)
-    if (stated or "checksums" in content) and stated != _checksum_of(content):
+    opened = file, checksum(text)
+    if predates_checksums(content):
+        checksums = FoundChecksums(content, opened)
+    elif content.pop(_OWN_CHECKSUM, None) == _checksum_of(content):
+        checksums = content.get("checksums", {})
+    else:
         return none
-    content = upgraded(content, file.parent)
-    return content, CheckedFiles(file.parent, content.get("checksums"), way_out, (file, checksum(text)))
+    return upgraded(content, file.parent), CheckedFiles(file.parent, checksums, way_out, opened)
 
 
 def _checksum_of(content: dict[str, Any]) -> str:
@@ -111,12 +123,12 @@ def withdraw(folder: AnyPath) -> None:
 
 
 def entry_names(folder: AnyPath) -> set[str]:
-    """Without locks, and without the empty folders that an object store may list."""
+    """Without locks and versions, and without the empty folders that an object store may list."""
     if isinstance(folder, ObjectPath):
         names = {name.partition("/")[0] for name in files_under(folder)}
     else:
         names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
-    return {name for name in names if name.partition("-")[0] != LOCK}
+    return {name for name in names if name.partition("-")[0] != LOCK and name != VERSIONS}
 
 
 def is_vacant(folder: AnyPath, leftovers: Collection[str] = ()) -> bool:

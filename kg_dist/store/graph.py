@@ -170,23 +170,10 @@ class PreparedGraph:
 
     def files(self) -> list[str]:
         """Paths from its folder, where the user may keep other things too. The manifest is not among them."""
-        if self.checked.checksums is not None:
-            return sorted(self.checked.checksums.keys() - {MANIFEST})
-        kinds = (
-            _triple_folder(split, true) for split in SPLITS for true in (True, False) if self.triple_count(split, true)
-        )
-        parts = (
-            f"{table}/{part_name(part, 'parquet')}"
-            for table in ("entities", "neighbours", *kinds)
-            for part in range(self.partitions)
-        )
-        return sorted({_RELATIONS_FILE, *parts, *table_files(self.folder)})
+        return sorted(set(self.checked.checksums or ()) - {MANIFEST})
 
     def verify(self) -> None:
-        """Refuses a graph that has a damaged file. Without checksums, that takes parsing each one."""
-        if self.checked.checksums is None:
-            for name in self.files():
-                self._read(name)
+        """Refuses a graph that has a damaged file."""
         self.checked.verify()
 
     def triple_count(self, split: str, true: bool = True) -> int:
@@ -282,8 +269,4 @@ class PreparedGraph:
         return self._read(f"{table}/{part_name(part, 'parquet')}", columns)
 
     def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        content = self.checked.read(name)
-        try:
-            return pq.ParquetFile(pa.BufferReader(content)).read(columns)
-        except (pa.ArrowException, OSError):
-            raise self.checked.fault(name) from None
+        return pq.ParquetFile(pa.BufferReader(self.checked.read(name))).read(columns)

@@ -1,19 +1,28 @@
 """All that is known of earlier formats. A manifest is upgraded as it is opened, and its folder stays as it is."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
 
 from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import read_options
 from kg_dist.config.schema import FIELDS, PREPARATION_KEYS, Source
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import AnyPath
+from kg_dist.core.paths import AnyPath, files_under
+from kg_dist.store.checksums import checksum, checksum_of_file
 
 Manifest = dict[str, Any]
 
 FORMAT_VERSION = 3
+OLD_MODEL_DRAFT = ".model.partial"
+"""What a run of version 1 or 2 left in its folder if it was killed while it wrote its model."""
 
 _OPTIONS_ADDED_IN = {
     2: {
@@ -144,3 +153,95 @@ _STEPS: dict[tuple[int, str], Callable[[Manifest, AnyPath], Manifest]] = {
     (3, "trial"): _trial_to_3,
 }
 """By the version that it leads to and the kind of folder: the entries to set."""
+
+
+def upgraded_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
+    """A run's `metrics.json` with the keys that version 2 added. `format_version` still says who wrote it."""
+    if metrics["format_version"] < 2:
+        stages = {"by_stage": {"embedding": None, "rules": None}}
+        metrics = metrics | {"rules": None} | {split: metrics[split] and metrics[split] | stages for split in _HELD_OUT}
+    return metrics
+
+
+_HELD_OUT = ("valid", "test")
+_GRAPH_TABLES = ("entities/", "neighbours/", "triples/", "false_triples/")
+_ROW_TABLES = ("vectors/", "rows/", "entities/")
+
+
+def predates_checksums(manifest: Manifest) -> bool:
+    return manifest.keys().isdisjoint({"checksums", "own_checksum"})
+
+
+class FoundChecksums(Mapping[str, str]):
+    """Stands in for the checksums that version 1 did not record. Each is taken when it is first asked for.
+
+    A file gets one that matches nothing if it cannot be parsed, holds an entity's row that is not finite, or was
+    written after its manifest had been opened.
+    """
+
+    def __init__(self, manifest: Manifest, opened: tuple[AnyPath, str]) -> None:
+        """opened: the manifest's file, and its checksum."""
+        self._manifest, self._opened, self._folder = manifest, opened, opened[0].parent
+        self._found: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._names:
+            raise KeyError(name)
+        if name not in self._found:
+            content = (self._folder / name).read_bytes()
+            if not _is_sound(name, content) or checksum_of_file(self._opened[0]) != self._opened[1]:
+                return ""
+            self._found[name] = checksum(content)
+        return self._found[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """Those that the folder must have, and those that it may have and does."""
+        manifest, kind = self._manifest, self._manifest["kind"].removeprefix("kg-dist ")
+        if kind == "checkpoint":
+            return {"relations.safetensors", *_row_files("entities", manifest["files"])}
+        present = {name for name in files_under(self._folder) if "/." not in f"/{name}"} - {self._opened[0].name}
+        if kind == "prepared graph":
+            return _graph_files(manifest) | {name for name in present if name.startswith(_GRAPH_TABLES)}
+        if kind != "model":
+            return present
+        needed = {"scorer.safetensors", "calibration.safetensors", "graph/manifest.json"}
+        needed.update(name for table, starts in manifest["files"].items() for name in _row_files(table, starts))
+        with suppress(FileNotFoundError, ValueError, KeyError):  # Opening the graph reports that.
+            graph = json.loads((self._folder / "graph/manifest.json").read_bytes())
+            needed.update(f"graph/{name}" for name in _graph_files(graph))
+        return needed | present
+
+
+def _row_files(table: str, starts: list[int]) -> list[str]:
+    return [f"{table}/from-{start:010d}.safetensors" for start in starts]
+
+
+def _graph_files(manifest: Manifest) -> set[str]:
+    tables = ["entities", "neighbours"]
+    for split in ("train", *_HELD_OUT):
+        tables += [f"triples/{split}"] * bool(manifest["counts"][split])
+        tables += [f"false_triples/{split}"] * bool(manifest["counts"][f"{split}_false"])
+    parts = range(manifest["options"]["prepare.partitions"])
+    return {"relations.parquet", *(f"{table}/part-{part:05d}.parquet" for table in tables for part in parts)}
+
+
+def _is_sound(name: str, content: bytes) -> bool:
+    try:
+        if name.endswith(".parquet"):
+            pq.ParquetFile(pa.BufferReader(content)).read()
+        elif name.endswith(".safetensors"):
+            tensors = safetensors.numpy.load(content).values()
+            return not name.startswith(_ROW_TABLES) or all(np.isfinite(tensor).all() for tensor in tensors)
+    except (pa.ArrowException, OSError, safetensors.SafetensorError):
+        return False
+    return True

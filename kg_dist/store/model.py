@@ -1,8 +1,6 @@
 """The `model/` folder: all that is needed to predict, wherever it is moved."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor
@@ -12,17 +10,16 @@ from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.store.checksums import CheckedFiles, Checksums
-from kg_dist.store.files import MANIFEST, copy_file, durable, open_manifest, withdraw, write_manifest
+from kg_dist.store.files import MANIFEST, durable, open_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.run import MODEL_KIND, SUBFOLDER, WRITE_AGAIN, RunFolder
 from kg_dist.store.sweep import run_in
 from kg_dist.store.tensors import RowFiles, Tensors, read_tensors, write_rows, write_tensors
 
 VECTORS, ROWS = "vectors", "rows"
 """The tables: the encoder's output, and unless that is the same, the rows that it was given."""
-_KIND = "kg-dist model"
 _GRAPH = "graph"
 _REBUILD = "Restore it from a copy, or repeat the run's command, which rebuilds the model from its checkpoint."
-_WRITE_AGAIN = "It was just written, so check the storage. Then repeat the command."
 CALIBRATION, RULES = "calibration", "rules"
 RERANKER, PRIOR_RERANKER, RULES_CALIBRATION = (
     f"{RULES}/{name}" for name in ("reranker", "prior_reranker", CALIBRATION)
@@ -39,19 +36,18 @@ MINED_RULES = f"{RULES}/rules"
 class ModelWriter:
     """One worker calls `clear`, then all write their share and `check` it, then one calls `finish`.
 
-    An earlier model stays until the new one has been read back whole.
+    The run's earlier model stays until `RunFolder.finish` switches to this one.
     """
 
     def __init__(self, folder: AnyPath) -> None:
-        self._target, self._draft = folder, folder.parent / f".{folder.name}.partial"
-        # An object store cannot rename, so there a model that replaces nothing is spared the copy.
-        self.folder = self._draft if isinstance(folder, Path) or (folder / MANIFEST).exists() else folder
+        """folder: a run's `model`."""
+        self.folder = RunFolder(folder.parent).next_model()
+        """Where the files go."""
         self.checksums: Checksums = {}
         """Of what this worker wrote."""
 
     def clear(self) -> None:
-        for folder in {self._draft, self.folder}:
-            withdraw(folder)
+        withdraw(self.folder)
 
     def table(self, name: str, blocks: Iterable[tuple[int, Tensor]]) -> list[int]:
         """blocks: a first id, and [rows, width] from it on. Returns the first id of each file."""
@@ -61,13 +57,13 @@ class ModelWriter:
 
     def written(self, name: str, starts: Sequence[int], checksums: Checksums) -> RowFiles:
         """starts, checksums: of all workers."""
-        return RowFiles(CheckedFiles(self.folder, checksums, _WRITE_AGAIN), name, starts)
+        return RowFiles(CheckedFiles(self.folder, checksums, WRITE_AGAIN), name, starts)
 
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in graph.files()[rank::workers]:
             self._copy(graph.checked, name, _GRAPH)
         if not rank:
-            self._copy(replace(graph.checked, checksums=None), MANIFEST, _GRAPH)
+            self._copy(graph.checked.of_manifest(), MANIFEST, _GRAPH)
 
     def part(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         self.checksums |= write_tensors(self.folder, f"{name}.safetensors", tensors)
@@ -77,7 +73,7 @@ class ModelWriter:
             self._copy(CheckedFiles(folder, None), name, RULES)
 
     def check(self) -> None:
-        CheckedFiles(self.folder, self.checksums, _WRITE_AGAIN).verify()
+        CheckedFiles(self.folder, self.checksums, WRITE_AGAIN).verify()
 
     def finish(
         self,
@@ -95,15 +91,7 @@ class ModelWriter:
             "files": files,
             "checksums": dict(sorted(checksums.items())),
         }
-        write_manifest(self.folder / MANIFEST, _KIND, content)
-        if isinstance(self.folder, Path) and isinstance(self._target, Path):
-            self._target.unlink() if self._target.is_symlink() else withdraw(self._target)
-            self.folder.replace(self._target)
-        elif self.folder != self._target:
-            withdraw(self._target)
-            for name in (*checksums, MANIFEST):
-                copy_file(self.folder / name, self._target / name)
-            withdraw(self.folder)
+        write_manifest(self.folder / MANIFEST, MODEL_KIND, content)
 
     def _copy(self, source: CheckedFiles, name: str, subfolder: str) -> None:
         with durable(self.folder / subfolder / name) as stream:
@@ -116,14 +104,27 @@ def _finite(block: Tensor) -> Tensor:
     return block
 
 
+def _places(run: RunFolder, path: AnyPath) -> Iterator[AnyPath]:
+    """Where the model that `path` stands for may be."""
+    yield run.current_model().resolve()
+    yield path.resolve()
+    if path.name == run.model.name:  # It is absent between the two renamings that replace it.
+        yield RunFolder(path.parent).current_model().resolve()
+
+
 class StoredModel:
     """The model that was there when this was made. A file that has been replaced since is refused."""
 
     def __init__(self, path: AnyPath) -> None:
         """path: a run folder, its `model/` folder, or a sweep folder for its winner."""
         run = run_in(path)
-        for folder in (run.model.resolve(), path.resolve()):
-            manifest, self.checked = open_manifest(folder / MANIFEST, _KIND, _REBUILD)
+        for folder in _places(run, path):
+            manifest, self.checked = open_manifest(folder / MANIFEST, MODEL_KIND, _REBUILD)
+            if manifest and SUBFOLDER in manifest:
+                folder /= manifest[SUBFOLDER]
+                manifest, self.checked = open_manifest(folder / MANIFEST, MODEL_KIND, _REBUILD)
+                if not manifest:
+                    raise self.checked.fault(MANIFEST)
             if manifest:
                 break
         else:
@@ -142,12 +143,7 @@ class StoredModel:
         self.vector_files, self.row_files = tables[VECTORS], tables.get(ROWS, tables[VECTORS])
 
     def verify(self) -> None:
-        """Refuses a model that has a damaged file. Without checksums, that takes parsing each one."""
-        if self.checked.checksums is None:
-            self.graph.verify()
-            _ = self.weights(), self.fitted_parts()
-            for table in {self.vector_files, self.row_files}:
-                deque(table.blocks(0, self.graph.entity_count), maxlen=0)
+        """Refuses a model that has a damaged file."""
         self.checked.verify()
 
     def weights(self) -> dict[str, Tensors]:

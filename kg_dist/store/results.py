@@ -7,14 +7,15 @@ from typing import Any, ClassVar
 
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant, read_manifest, write_manifest
+from kg_dist.store.files import RUN_MANIFEST, entry_names, is_vacant
 from kg_dist.store.locks import LOCK, locked
+from kg_dist.store.records import read_record, remove_record, write_record
 
 RUN, SWEEP, AUDIT = "run", "sweep", "audit"
 
 
 def kind_of_results(folder: AnyPath) -> str | None:
-    return next((kind for kind in (RUN, SWEEP, AUDIT) if read_manifest(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
+    return next((kind for kind in (RUN, SWEEP, AUDIT) if read_record(folder / RUN_MANIFEST, f"kg-dist {kind}")), None)
 
 
 class ResultsFolder:
@@ -61,18 +62,18 @@ class ResultsFolder:
 
     def note(self, **entries: Any) -> None:
         """Set those entries of the manifest."""
-        write_manifest(self._manifest, f"kg-dist {self.kind}", self._notes() | entries)
+        write_record(self._manifest, f"kg-dist {self.kind}", self._notes() | entries)
 
     def noted(self, name: str) -> Any:
         return self._notes().get(name)
 
     def _notes(self) -> dict[str, Any]:
-        return read_manifest(self._manifest, f"kg-dist {self.kind}") or {}
+        return read_record(self._manifest, f"kg-dist {self.kind}") or {}
 
     def _undo_if_unused(self, created: bool) -> None:
         # The notes are asked first, so that a store's incomplete listing cannot cost a run its manifest.
         if self.noted("graph") is None and entry_names(self.folder) <= {self._manifest.name}:
-            self._manifest.unlink(missing_ok=True)
+            remove_record(self._manifest)
             (self.folder / LOCK).unlink(missing_ok=True)
             if created and isinstance(self.folder, Path):
                 self.folder.rmdir()

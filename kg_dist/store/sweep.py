@@ -13,9 +13,10 @@ from kg_dist.config.schema import Config
 from kg_dist.core.errors import Damaged
 from kg_dist.core.paths import AnyPath, files_under, remove_folder
 from kg_dist.store.checksums import checksum_of_file
-from kg_dist.store.files import MANIFEST, copy_file, read_manifest, write_manifest
+from kg_dist.store.files import MANIFEST, copy_file
+from kg_dist.store.records import read_record, write_record
 from kg_dist.store.results import SWEEP, ResultsFolder
-from kg_dist.store.run import RunFolder
+from kg_dist.store.run import WRITE_AGAIN, RunFolder
 
 _BEST = "best"
 _TRIAL, _TRIAL_KIND = "trial.json", "kg-dist trial"
@@ -73,12 +74,12 @@ class SweepFolder(ResultsFolder):
 
     def trials(self) -> list[Trial]:
         trials: list[Trial] = []
-        while stored := read_manifest(self.trial_run(len(trials)).folder / _TRIAL, _TRIAL_KIND):
+        while stored := read_record(self.trial_run(len(trials)).folder / _TRIAL, _TRIAL_KIND):
             trials.append(Trial(**stored["trial"]))
         return trials
 
     def record(self, trial: Trial) -> None:
-        write_manifest(self.trial_run(trial.number).folder / _TRIAL, _TRIAL_KIND, {"trial": asdict(trial)})
+        write_record(self.trial_run(trial.number).folder / _TRIAL, _TRIAL_KIND, {"trial": asdict(trial)})
 
     def forget_trials(self) -> None:
         self.settle()
@@ -137,7 +138,7 @@ def _copy_folder(source: AnyPath, target: AnyPath) -> None:
     for name in sorted(names, key=lambda name: (name.endswith(MANIFEST), -name.count("/"))):
         copy_file(source / name, target / name)
         if checksum_of_file(target / name) != checksum_of_file(source / name):
-            raise Damaged(target / name, "It was just written, so check the storage. Then repeat the command.")
+            raise Damaged(target / name, WRITE_AGAIN)
     # Removing a folder may fail without a word, and what is left of another run must not mix with this one.
     for name in set(files_under(target)).difference(names):
         (target / name).unlink(missing_ok=True)

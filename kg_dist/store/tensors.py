@@ -2,11 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
@@ -28,8 +27,7 @@ def write_tensors(folder: AnyPath, name: str, tensors: Mapping[str, Tensor]) -> 
 
 
 def read_tensors(files: CheckedFiles, name: str) -> Tensors:
-    with _readable(files, name):
-        return load(files.read(name))
+    return load(files.read(name))
 
 
 def write_rows(folder: AnyPath, table: str, blocks: Iterable[tuple[int, Tensors]]) -> tuple[list[int], Checksums]:
@@ -53,35 +51,21 @@ class RowFiles:
         for first in self._starts[bisect_right(self._starts, start) - 1 : bisect_right(self._starts, stop - 1)]:
             wanted, file = slice(max(start - first, 0), stop - first), _row_file(first)
             tensors = read_tensors(self._files, file)
-            yield first + wanted.start, {name: self._finite(file, tensor[wanted]) for name, tensor in tensors.items()}
+            yield first + wanted.start, {name: tensor[wanted] for name, tensor in tensors.items()}
 
     def take(self, name: str, ids: Tensor) -> Tensor:
         """ids: [n], rising and not empty; returns [n, ...]. Reads only the files that hold some of them."""
         runs = ids.tensor_split(torch.searchsorted(ids, torch.tensor(self._starts[1:], dtype=ids.dtype)))
         wanted = ((_row_file(first), run - first) for first, run in zip(self._starts, runs, strict=True) if len(run))
-        return torch.cat([self._finite(file, self._rows(file, name, rows)) for file, rows in wanted])
+        return torch.cat([self._rows(file, name, rows) for file, rows in wanted])
 
     def _rows(self, file: str, name: str, rows: Tensor) -> Tensor:
         """On a disk the file is mapped, so once it has been checked, only the pages of those rows are read."""
         # `safe_open` takes neither an object store's address nor a name that is not valid UTF-8.
         if not isinstance(self._files.folder, Path) or not str(self._files.folder).isprintable():
             return read_tensors(self._files, file)[name][rows]
-        with _readable(self._files, file), self._files.by_path(file) as path, safe_open(path, "pt") as tensors:
+        with self._files.by_path(file) as path, safe_open(path, "pt") as tensors:
             return tensors.get_tensor(name)[rows]
-
-    def _finite(self, file: str, rows: Tensor) -> Tensor:
-        """Those with a checksum were found finite when they were written."""
-        if self._files.checksums is None and not rows.sum().isfinite():
-            raise self._files.fault(file)
-        return rows
-
-
-@contextmanager
-def _readable(files: CheckedFiles, name: str) -> Iterator[None]:
-    try:
-        yield
-    except SafetensorError:
-        raise files.fault(name) from None
 
 
 def _row_file(start: int) -> str:

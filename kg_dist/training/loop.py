@@ -53,7 +53,7 @@ class TrainingLoop:
 
     def run(self, last_epoch: int | None = None) -> None:
         """Train the remaining steps."""
-        self._write_history()
+        self._write_history(is_all=True)
         self._report(Unsaved(True))
         if self._config.train.patience and self._monitor is None:
             self._warn("There are no validation triples, so train.patience does nothing.")
@@ -184,8 +184,9 @@ class TrainingLoop:
             )
         return value
 
-    def _write_history(self) -> None:
+    def _write_history(self, is_all: bool = False) -> None:
         if self._group.is_rank_zero:
             self._run.write_history(self.progress.history)
             if self._config.train.tensorboard:
+                write_events(self._run.tensorboard, self.progress.history[:-1] * is_all, replace=False)
                 write_events(self._run.tensorboard, self.progress.history[-1:], replace=True)

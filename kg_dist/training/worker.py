@@ -36,7 +36,8 @@ def work(job: TrainingJob, group: Group, report: Report, is_stopping: Callable[[
     report(Note(_describe(job, trainer)))
     loop = TrainingLoop(config, graph, run, trainer, report, is_stopping, job.pretrained)
     if group.is_rank_zero:
-        run.begin(config, graph.fingerprint)  # Only now, so that a refusal leaves a finished run finished.
+        run.begin(config, graph.fingerprint)
+    group.wait_for_all()
     loop.run(job.last_epoch)
     if job.last_epoch is None:
         finalise(job, graph, trainer, loop, loop.go_back_to_best(), report)

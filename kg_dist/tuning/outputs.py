@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from kg_dist.config.parsing import spell
 from kg_dist.core.errors import Damaged
 from kg_dist.store.files import durable, replacing
-from kg_dist.store.migrations import upgraded_history
 from kg_dist.store.sweep import SweepFolder, Trial
 from kg_dist.tuning.spaces import Choices, Range, Space
 
@@ -40,7 +39,7 @@ def _valid_mrr(folder: SweepFolder, trial: Trial) -> float | None:
     """At the trial's best epoch, with the test triples in the filter as papers have it. Nothing is chosen by it."""
     if trial.has_result:
         with suppress(Damaged):
-            for line in reversed(upgraded_history(folder.trial_run(trial.number).history())):
+            for line in reversed(folder.trial_run(trial.number).history()):
                 if trial.selection_mrr == line.get("selection_mrr"):
                     return line["valid_mrr"]
     return None

@@ -134,7 +134,6 @@ def test_a_disk_that_really_fills(dump, unbroken, tmp_path):
     if sys.platform != "linux" or on_small_disk("true").returncode:
         pytest.skip("needs the right to mount a file system")
     kg_dist.run(dump, out=tmp_path / "short", options=OPTIONS | {"train.epochs": 1, "train.lr_decay": 0})
-    (tmp_path / "short" / "metrics.json").unlink()  # Or the run would, and so make room.
     options = OPTIONS | {"train.lr_decay": 0}
     command = f"{sys.executable} -m kg_dist run {dump} {' '.join(f'{k}={v}' for k, v in options.items())}"
     result = on_small_disk(

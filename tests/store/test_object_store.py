@@ -40,7 +40,8 @@ def test_a_run_from_and_to_the_store_equals_one_on_disk(cli, dump, bucket, tmp_p
     status, out, err = cli("run", bucket / dump.name, "model.dim=8", "train.epochs=3", "--out", run)
     assert (status, "thing " in out, f"Results are in {run}" in err) == (0, True, True)
     assert_same_model(on_disk, run)
-    assert files_under(locate(run)) == [name for name in files_under(tmp_path) if name != ".lock"]
+    shown = [[name for name in files_under(folder) if name[0] != "."] for folder in (locate(run), tmp_path)]
+    assert shown[0] == shown[1]
     assert kg_dist.evaluate(run) == on_disk.metrics["test"]
     answers = cli("predict", f"{run}/model", "--head", "thing 0.0", "--relation", "in", "--format", "json").out
     assert json.loads(answers) == kg_dist.load(on_disk).predict(head="thing 0.0", relation="in").to_dicts()

@@ -11,9 +11,9 @@ from kg_dist.store.checksums import CheckedFiles
 TABLE = torch.arange(40.0).view(10, 4)
 
 
-def written(folder, table=TABLE, has_checksums=True):
-    starts, checksums = tensors.write_rows(folder, "table", [(0, {"x": table[:6]}), (6, {"x": table[6:]})])
-    return tensors.RowFiles(CheckedFiles(folder, checksums if has_checksums else None), "table", starts)
+def written(folder):
+    starts, checksums = tensors.write_rows(folder, "table", [(0, {"x": TABLE[:6]}), (6, {"x": TABLE[6:]})])
+    return tensors.RowFiles(CheckedFiles(folder, checksums), "table", starts)
 
 
 def test_single_rows_are_read_without_their_whole_file(tmp_path, monkeypatch):
@@ -25,9 +25,8 @@ def test_a_folder_whose_name_is_not_utf8_gives_rows_too(tmp_path):
     assert torch.equal(written(tmp_path / os.fsdecode(b"caf\xe9")).take("x", torch.tensor([9])), TABLE[[9]])
 
 
-@pytest.mark.parametrize("has_checksums", [True, False])
-def test_a_cut_file_gets_a_message(tmp_path, has_checksums):
-    files, file = written(tmp_path, has_checksums=has_checksums), tmp_path / "table/from-0000000006.safetensors"
+def test_a_cut_file_gets_a_message(tmp_path):
+    files, file = written(tmp_path), tmp_path / "table/from-0000000006.safetensors"
     file.write_bytes(file.read_bytes()[:-4])
     with pytest.raises(UserError, match=r"06\.safetensors is missing or damaged"):
         files.take("x", torch.tensor([6]))
@@ -43,9 +42,3 @@ def test_a_file_is_hashed_once_and_again_when_it_was_touched(tmp_path, monkeypat
     os.utime(file, (0, 0))
     with pytest.raises(UserError, match="missing or damaged"):
         files.take("x", ids)
-
-
-def test_a_vector_that_is_not_a_number_is_refused_without_checksums_too(tmp_path):
-    files = written(tmp_path, TABLE.index_fill(0, torch.tensor(7), torch.nan), has_checksums=False)
-    with pytest.raises(UserError, match=r"06\.safetensors is missing or damaged"):
-        list(files.blocks(0, 10))
