@@ -52,8 +52,13 @@ def build_config(options: Mapping[str, Any], sources: Mapping[str, Source] | Non
 
 
 def as_stored(config: Config) -> dict[str, Any]:
-    """The entries of a manifest from which `stored_config` gives it back."""
-    return {"options": config.flat(), "sources": config.sources()}
+    """The entries of a manifest from which `stored_config` gives it back.
+
+    An option without a source is derived. Leaving those out gives a resumed run the same manifest as an unbroken one.
+    """
+    options, sources = config.flat(), config.sources()
+    listed = (key for key in options if sources.get(key, Source.DERIVED) != Source.DERIVED)
+    return {"options": options, "sources": {key: sources[key] for key in listed}}
 
 
 def stored_config(manifest: Mapping[str, Any], folder: AnyPath) -> Config:

@@ -40,6 +40,8 @@ def for_people(value: Any) -> str:
 
 
 def in_bytes(size: int) -> str:
+    if size < 1e5:
+        return f"{size / 1e3:.0f} kB"
     return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:.1f} MB"
 
 

@@ -87,7 +87,8 @@ def _model_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
 
 def _audit_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
     """Its folds' tables lack what the share of wrong triples is estimated from, so their models judge them again."""
-    return {"checksums": None}
+    settings = manifest.get("settings")
+    return {"checksums": None, "settings": settings and {"split.fitting": 0} | settings}
 
 
 def _with_sources(manifest: Manifest) -> Manifest:
