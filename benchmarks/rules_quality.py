@@ -56,7 +56,7 @@ def tutorial(folder: Path, file: str) -> None:
     print("| Seed | Same class | Embedding | Rules | Whole model |\n" + "|---" * 5 + "|")
     rows = []
     for seed in range(5):
-        run = kg_dist.run(file, out=folder / f"seed-{seed}", options=TUTORIAL | {"seed": seed})
+        run = kg_dist.run(file, out=folder / f"seed-{seed}", options=TUTORIAL | {"seed": seed, "prepare.seed": seed})
         test = run.metrics["test"]
         stages = [test["by_stage"]["embedding"], test["by_stage"]["rules"], test["filtered"]]
         rows.append([same_class_mrr(Path(run)), *(stage["mrr"] for stage in stages)])

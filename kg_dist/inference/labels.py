@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from kg_dist.core import memory
 from kg_dist.core.errors import UserError, nearest
+from kg_dist.core.labels import normalised_labels
 from kg_dist.core.text import require_decoded
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, shard_range
 
@@ -20,46 +21,60 @@ _NO_NAME = pl.lit(None, pl.String).alias("name")
 
 
 class Labels:
-    def __init__(self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool) -> None:
-        """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id."""
+    def __init__(
+        self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool, merges_spellings: bool
+    ) -> None:
+        """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id.
+
+        merges_spellings: whether labels that differ only in spacing or Unicode form are one, as they were in `prepare`.
+        """
         self._kind, self._starts, self.count, self.has_names = kind, bounds[:-1], bounds[-1], has_names
+        self._merges_spellings = merges_spellings
         # For a single query, a call to Polars takes longer than the model's own arithmetic.
         self._is_few = self.count <= _FEW_LABELS
         self._read = functools.lru_cache(None if self.count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
 
     @classmethod
     def of_entities(cls, graph: PreparedGraph) -> Self:
+        def read(part: int) -> pl.DataFrame:
+            return pl.DataFrame(graph.entity_part(part)).select("label", "name")
+
         bounds = [shard_range(graph.entity_count, part, graph.partitions)[0] for part in range(graph.partitions + 1)]
-        has_names = bool(graph.manifest["entities"]["named"])
-        return cls("entity", bounds, lambda n: pl.DataFrame(graph.entity_part(n)).select("label", "name"), has_names)
+        return cls("entity", bounds, read, bool(graph.manifest["entities"]["named"]), graph.options["input.trim"])
 
     @classmethod
     def of_relations(cls, graph: PreparedGraph) -> Self:
-        return cls(
-            "relation",
-            [0, graph.relation_count],
-            lambda _: pl.DataFrame(graph.relations).select("label", _NO_NAME),
-            False,
-        )
+        table = pl.DataFrame(graph.relations).select("label", _NO_NAME)
+        return cls("relation", [0, graph.relation_count], lambda _: table, False, graph.options["input.trim"])
 
-    @classmethod
-    def of_these(cls, labels: pl.Series) -> Self:
-        return cls("entity", [0, len(labels)], lambda _: labels.to_frame("label").with_columns(_NO_NAME), False)
+    def replaced_by(self, labels: pl.Series) -> Self:
+        table = labels.to_frame("label").with_columns(_NO_NAME)
+        return type(self)(self._kind, [0, len(labels)], lambda _: table, False, self._merges_spellings)
 
-    def followed_by(self, labels: pl.Series) -> Self:
+    def followed_by(self, added: pl.DataFrame) -> Self:
+        """added: `label` and `name`."""
+
         def read(part: int) -> pl.DataFrame:
-            return self._read(part) if part < len(self._starts) else labels.to_frame("label").with_columns(_NO_NAME)
+            return self._read(part) if part < len(self._starts) else added.select("label", "name")
 
-        return type(self)(self._kind, [*self._starts, self.count, self.count + len(labels)], read, self.has_names)
+        bounds, has_names = [*self._starts, self.count, self.count + len(added)], bool(added["name"].count())
+        return type(self)(self._kind, bounds, read, self.has_names or has_names, self._merges_spellings)
+
+    def keys(self, labels: pl.Series) -> pl.Series:
+        """Equal for the spellings of one label."""
+        return pl.Series(labels.name, normalised_labels(labels.to_arrow())) if self._merges_spellings else labels
+
+    def distinct(self, labels: pl.Series) -> pl.Series:
+        """The first spelling of each."""
+        return labels.filter(self.keys(labels).is_first_distinct())
 
     def id_of(self, label: str) -> int:
         """A display name will do too, if it is no label and only one entity has it."""
         _require_text([label])
         if self._is_few and label in self._ids:
             return self._ids[label]
-        for start, part in self._parts():
-            if len(found := (part["label"] == label).arg_true()):
-                return start + found[0]
+        if (found := self.ids_of(pl.Series([label])).item()) is not None:
+            return found
         named = [start + index for start, part in self._parts() for index in (part["name"] == label).arg_true()]
         if len(named) == 1:
             return named[0]
@@ -89,10 +104,11 @@ class Labels:
 
     def ids_of(self, labels: pl.Series) -> pl.Series:
         """Null for a label that the model lacks."""
-        asked = labels.to_frame("label")
-        parts = (part.select("label").with_row_index("id", start) for start, part in self._parts())
-        found = pl.concat(part.join(asked, on="label", how="semi") for part in parts)
-        return asked.join(found, on="label", how="left", maintain_order="left")["id"].alias(labels.name)
+        ids = self._look_up(labels, lambda these: these)
+        # Nearly all labels are spelt as they are stored, and finding those needs no pass to normalise the others.
+        if self._merges_spellings and ids.null_count() > labels.null_count():
+            ids = ids.fill_null(self._look_up(labels, self.keys))
+        return ids
 
     def of(self, ids: ArrayLike, column: str = "label") -> pl.Series:
         ids = np.asarray(ids, dtype=np.int64)
@@ -119,6 +135,12 @@ class Labels:
     @functools.cached_property
     def _ids(self) -> dict[str, int]:
         return {label: index for index, label in enumerate(self._texts["label"])}
+
+    def _look_up(self, labels: pl.Series, keys: Callable[[pl.Series], pl.Series]) -> pl.Series:
+        asked = keys(labels).to_frame("label")
+        parts = (keys(part["label"]).to_frame().with_row_index("id", start) for start, part in self._parts())
+        found = pl.concat(part.join(asked, on="label", how="semi") for part in parts).unique("label", keep="first")
+        return asked.join(found, on="label", how="left", maintain_order="left")["id"].alias(labels.name)
 
     def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
         return ((start, self._read(part)) for part, start in enumerate(self._starts))

@@ -20,6 +20,7 @@ from kg_dist.models.encoder import row_from_neighbours
 from kg_dist.store.graph import COLUMNS, Triples
 
 _AT_ONCE = 2048
+_DESCRIPTIONS = dict.fromkeys(("label", "name", "type"), pl.String)
 
 
 def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel:
@@ -29,11 +30,11 @@ def with_unseen_entities(model: LoadedModel, given: pl.DataFrame) -> LoadedModel
     """
     old_count, (links, false) = model.entities.count, true_and_false(model, given)
     links = of_known_relations(model, links, "links") if len(links) else links
-    ends = pl.concat([links["head"], links["tail"]]).unique(maintain_order=True)
+    ends = model.entities.distinct(pl.concat([links["head"], links["tail"]]))
     labels = ends.filter(model.entities.ids_of(ends).is_null())
-    entities = model.entities.followed_by(labels)
+    entities = model.entities.followed_by(described := _described(model, labels))
     triples = ids_of_triples(entities, model.relations, links).to_numpy().astype(np.int64)
-    types = with_types_of(labels, model.types, model.config.input.type_separator)
+    types = with_types_of(described, model.types, model.config.input.type_separator)
     false_ids, waiting = usable_and_waiting(false, entities, model.relations)
     grown = model.changed(ExtendedGraph(model.facts, triples, false_ids, types, keeps_triples=True), entities)
     grown.waiting_false, grown.added = waiting, np.concatenate([model.added, triples])
@@ -71,7 +72,10 @@ def of_known_relations(model: LoadedModel, facts: pl.DataFrame, what: str) -> pl
 def true_and_false(model: LoadedModel, given: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """By label, with the false triples that the model has waiting. As in `prepare`, one that is both is false."""
     true, false = (given.filter(pl.col("true") == truth).select(COLUMNS) for truth in (True, False))
-    return true.join(false, COLUMNS, "anti", maintain_order="left"), pl.concat([model.waiting_false, false])
+    true_keys, false_keys = (
+        pl.DataFrame(map(model.entities.keys, rows.get_columns())).to_struct() for rows in (true, false)
+    )
+    return true.filter(~true_keys.is_in(false_keys.implode())), pl.concat([model.waiting_false, false])
 
 
 def usable_and_waiting(false: pl.DataFrame, entities: Labels, relations: Labels) -> tuple[Triples, pl.DataFrame]:
@@ -81,13 +85,23 @@ def usable_and_waiting(false: pl.DataFrame, entities: Labels, relations: Labels)
     return ids.filter(is_known).to_numpy().astype(np.int64), false.filter(~is_known)
 
 
-def with_types_of(labels: pl.Series, types: Types, separator: str) -> Types:
-    """Appends the types that those labels' prefixes name."""
-    halves = [label.partition(separator) if separator else (label, "", "") for label in labels]
-    prefixes = [prefix if prefix and rest else None for prefix, _, rest in halves]
-    names = [*types[0], *sorted({name for name in prefixes if name} - set(types[0]))]
+def _described(model: LoadedModel, labels: pl.Series) -> pl.DataFrame:
+    """`label`, and the `name` and `type` that `input.entities` gave it."""
+    listed = pl.DataFrame(model.graph.unlinked_entities()) if len(labels) else pl.DataFrame(schema=_DESCRIPTIONS)
+    listed = listed.select("name", "type", key=model.entities.keys(listed["label"]))
+    asked = pl.DataFrame({"label": labels, "key": model.entities.keys(labels)})
+    return asked.join(listed, "key", "left", maintain_order="left").drop("key")
+
+
+def with_types_of(described: pl.DataFrame, types: Types, separator: str) -> Types:
+    """described: `label` and `type`. Appends those types. For a null, that is the label's prefix."""
+    halves = [label.partition(separator) if separator else (label, "", "") for label in described["label"]]
+    own = [
+        given or (prefix if rest else None) for given, (prefix, _, rest) in zip(described["type"], halves, strict=True)
+    ]
+    names = [*types[0], *sorted({name for name in own if name} - set(types[0]))]
     codes: dict[str | None, int] = {name: 1 + at for at, name in enumerate(names)}
-    return names, np.append(types[1], [codes.get(prefix, 0) for prefix in prefixes]).astype(np.int32)
+    return names, np.append(types[1], [codes.get(name, 0) for name in own]).astype(np.int32)
 
 
 def _encode(model: LoadedModel, entities: list[int], lists: dict[int, Links]) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from kg_dist.core.errors import UserError
 from kg_dist.graph.extended import ExtendedGraph
-from kg_dist.inference.labels import Labels, ids_of_triples, labels_of_triples
+from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.unseen_entities import of_known_relations, true_and_false, usable_and_waiting, with_types_of
 from kg_dist.ops.catalogue import Kernels
@@ -28,12 +28,13 @@ def on_unseen_graph(model: LoadedModel, rows: pl.DataFrame) -> LoadedModel:
     if not len(facts):
         raise UserError("The graph has no true triple. Give the facts to answer on.")
     facts = of_known_relations(model, facts, "graph's facts")
-    labels = pl.concat([facts["head"], facts["tail"]]).unique().sort()
-    # As in a prepared graph, ids follow the labels' hashes, so that the first edges of a run are a random sample.
+    labels = model.entities.distinct(pl.concat([facts["head"], facts["tail"]]).unique().sort())
+    # As in a prepared graph, ids follow the labels' hashes, so that the first edges of a range are a random sample.
     labels = labels.gather(np.argsort(hash_labels(labels.to_arrow(), 0), kind="stable"))
-    entities = Labels.of_these(labels)
+    entities = model.entities.replaced_by(labels)
     triples = ids_of_triples(entities, model.relations, facts).to_numpy().astype(np.int64)
-    types = with_types_of(labels, ([], np.empty(0, np.int32)), model.config.input.type_separator)
+    described = labels.to_frame("label").with_columns(type=None)
+    types = with_types_of(described, ([], np.empty(0, np.int32)), model.config.input.type_separator)
     earlier = labels_of_triples(model.entities, model.relations, join_triples(list(model.false.parts())))
     false_ids, waiting = usable_and_waiting(pl.concat([earlier, false]), entities, model.relations)
     graph = ExtendedGraph(model.graph, triples, false_ids, types, keeps_triples=False)

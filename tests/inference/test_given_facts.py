@@ -81,6 +81,27 @@ def test_a_link_with_an_unknown_relation_is_left_out_with_a_warning(one_file, ca
     assert "'admires'" in caplog.text and model.score(UNTRAINED)["known"].all()
 
 
+def test_a_label_names_its_entity_in_any_spelling(one_file):
+    model = kg_dist.load(one_file)
+    spelt = [("Person::\u200b3", "lives\u00a0in", "Town::3"), ("Person::Zoe\u0308", "lives  in", "Town::3")]
+    assert model.score(spelt[:1])["known"].item()
+    assert model.predict(head=spelt[0][0], relation=spelt[0][1]).equals(
+        model.predict(head="Person::3", relation="lives in")
+    )
+    grown = model.with_links([*spelt, ("Person::Zo\u00eb", "knows", "Person::3")])
+    assert grown._loaded.entities.count == model._loaded.entities.count + 1
+    assert grown.score([("Person::Zo\u00eb", "lives in", "Town::3")])["known"].item()
+
+
+def test_a_linked_entity_gets_the_name_and_type_that_the_table_gave_it(tmp_path):
+    table = pl.DataFrame({"id": ["Q7", "Person::3"], "name": ["Noor Ali", None], "type": ["Person", None]})
+    options = TOWN_OPTIONS | {"input.entities": table, "rules.enabled": False}
+    model = kg_dist.load(kg_dist.run(ROWS, out=tmp_path, options=options)).with_links([("Q7", "lives in", "Town::3")])
+    found = model.predict(relation="lives in", tail="Town::3", include_known=True, candidate_type="Person", k=500)
+    assert found.filter(head="Q7")["head_name"].item() == "Noor Ali"
+    assert model.predict(head="Noor Ali", relation="knows")["head"][0] == "Q7"
+
+
 def test_without_a_validation_file_the_rules_still_rank(tmp_path):
     rows = random.Random(0).sample(town_triples(400), 1400)
     run = kg_dist.run({"train": rows[150:], "test": rows[:150]}, out=tmp_path, options=TOWN_OPTIONS)

@@ -149,7 +149,7 @@ def _untrained(model: LoadedModel, query: Ids) -> str:
     entity = next(end for end in query[::2] if end != MISSING and not model.trained[end])
     return (
         f"The entity {model.entities.of([entity])[0]!r} has no training triple, so the model knows nothing about it. "
-        "Give its facts with --links."
+        "Train with facts about it, or add them with --links where the command takes that."
     )
 
 
