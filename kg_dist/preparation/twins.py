@@ -12,7 +12,8 @@ from scipy import sparse
 from kg_dist.preparation.kinds import TRAIN
 from kg_dist.preparation.pairs import Rows, starts_run
 
-_FEWEST_PAIRS, _LEAST_OVERLAP = 4, 0.8
+_FEWEST_PAIRS, _LEAST_OVERLAP = 4, 0.7
+"""A symmetric relation of which a quarter is missing still counts."""
 _MOST_LINKS = 1000
 """Two entities with more triples between them are passed over, since the work grows with the square of that number."""
 

@@ -83,7 +83,7 @@ def test_twins_are_found_and_reported(prepare):
 @pytest.mark.parametrize(
     "rows",
     [
-        OWNS + restated(OWNS[:159], "owned by"),
+        OWNS + restated(OWNS[:139], "owned by"),
         WEDS + restated(WEDS[:100], "weds"),
         OWNS[:3] + restated(OWNS[:3], "owned by"),
         [(f"e{n}", relation, f"e{n}") for n in range(20) for relation in "rs"],
