@@ -143,9 +143,11 @@ def paths(
 @app.command()
 def rules(run: RunArgument, relation: Relation = None, form: FormatOption = Format.TABLE) -> None:
     """List the mined rules, the most confident of each relation first."""
+    from kg_dist.inference.explain.reasons import for_people
+
     refuse_binary_on_terminal(form)
     found = kg_dist.load(run).rules(relation)
-    print_frame(found.drop("body") if form == Format.TABLE else found, form)
+    print_frame(for_people(found) if form == Format.TABLE else found, form)
 
 
 @app.command()

@@ -34,6 +34,7 @@ from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.ranking.top import ignore_progress
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, join_triples, shard_range
+from kg_dist.store.migrations import upgraded_rules
 from kg_dist.store.model import (
     EARLIER_TRAIN,
     MINED_RULES,
@@ -199,7 +200,7 @@ class LoadedModel:
         from kg_dist.rules.graph import PathGraph
         from kg_dist.rules.table import Rules
 
-        rules = Rules.from_tensors(self.stored.part(MINED_RULES))
+        rules = Rules.from_tensors(upgraded_rules(self.stored.part(MINED_RULES), self.graph.relation_counts()))
         return RuleFeatures(PathGraph.mapped(self.stored.checked.under(RULES), self.graph), rules, self.config.rules)
 
     @cached_property

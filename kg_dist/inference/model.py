@@ -174,7 +174,8 @@ class Model:
     def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:
         """The `k` best chains of training facts that support the triple, without using it.
 
-        Columns: rule, confidence, support, and facts: a list of head, relation and tail, in the path's order.
+        Columns: rule, confidence, support, support_is_estimate, and facts: a list of head, relation and tail, in the
+        path's order.
         """
         from kg_dist.inference.explain import reasons
 
@@ -182,7 +183,7 @@ class Model:
 
     @public
     def rules(self, relation: str | None = None) -> pl.DataFrame:
-        """Columns: relation, rule, confidence, support, and body: a list of relation and inverse."""
+        """Columns: relation, rule, confidence, support, support_is_estimate, and body: relation and inverse by step."""
         from kg_dist.inference.explain import reasons
 
         return reasons.rules_table(self._loaded, None if relation is None else self._loaded.relations.id_of(relation))
@@ -274,9 +275,8 @@ class Model:
 
         found = self._reasons(head, relation, tail, k)
         words = pl.Series(reasons.in_words(self._loaded, found), dtype=pl.String)
-        return reasons.paths_table(self._loaded, found).select(
-            pl.lit(words).alias("path"), "confidence", "support", "rule"
-        )
+        table = reasons.for_people(reasons.paths_table(self._loaded, found))
+        return table.select(pl.lit(words).alias("path"), pl.exclude("rule"), "rule")
 
     def _reasons(self, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
         from kg_dist.inference.explain.reasons import reasons_for

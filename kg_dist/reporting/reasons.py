@@ -49,8 +49,7 @@ def _paths(model: LoadedModel, answers: Answers) -> list[dict[str, Any] | None]:
             {
                 "entities": model.entities.shown(found[0].entities),
                 "steps": [(model.relations.shown([relation])[0], is_back) for relation, is_back in found[0].steps],
-                "confidence": float(rules.confidences(found[0].rule)),
-                "support": rules.support(found[0].rule),
+                **rules.figures(found[0].rule),
             }
             if found
             else None

@@ -31,6 +31,7 @@ from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.table import Rules
 from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.migrations import upgraded_rules
 from kg_dist.store.model import MINED_RULES, PRIOR_RERANKER, RERANKER, ModelWriter
 from kg_dist.store.run import RunFolder
 from kg_dist.store.tensors import Tensors, serialised
@@ -60,7 +61,7 @@ def add_rules(
         with tempfile.TemporaryDirectory(prefix="kg-dist-paths-") as folder:
             write_path_graph(graph, Path(folder), answering_splits(graph))
             writer.path_graph(Path(folder), path_files(graph))
-    rules = _mined(config, paths, run, group, report)
+    rules = _mined(config, graph, paths, run, group, report)
 
     rule_features, twins = RuleFeatures(paths, rules, config.rules), Twins(graph)
     stage = SecondStage(embedding, rule_features, None, scope, twins)
@@ -91,12 +92,14 @@ def paths_through(graph: PreparedGraph, splits: Splits, group: Group) -> PathGra
         return PathGraph.mapped(CheckedFiles(folder, None), graph)
 
 
-def _mined(config: Config, paths: PathGraph, run: RunFolder, group: Group, report: Report) -> Rules:
+def _mined(
+    config: Config, graph: PreparedGraph, paths: PathGraph, run: RunFolder, group: Group, report: Report
+) -> Rules:
     length, budget = config.rules.length, config.rules.budget
     step, settings = run.checkpoints.latest() or 0, f"{length}-{budget}"
     kept = run.checkpoints.mined_rules(step, settings)
     if all(group.gather(kept is not None)) and kept:
-        return Rules.from_tensors(safetensors.torch.load(kept))
+        return Rules.from_tensors(upgraded_rules(safetensors.torch.load(kept), graph.relation_counts()))
     rules = mine_rules(paths, length, budget, group, lambda done, total: report(Stage("Mining rules", done, total)))
     if group.is_rank_zero:
         run.checkpoints.keep_mined_rules(step, settings, serialised(rules.tensors()))

@@ -17,6 +17,13 @@ def steps_of(code: int, base: int) -> list[int]:
     return [*steps_of(code // base, base), code % base - 1] if code else []
 
 
+def first_steps(codes: Ids, base: int) -> Ids:
+    """The relation id that each body begins with."""
+    while (codes >= base).any():
+        codes = np.where(codes >= base, codes // base, codes)
+    return codes - 1
+
+
 def with_prefixes(codes: Ids, base: int) -> Ids:
     """Sorted: those bodies and every beginning of one."""
     levels = [codes]

@@ -1,7 +1,7 @@
 """Finds the rules, by walking from a sample of anchors twice: to count each rule's support, and then its pairs.
 
-Anchors are taken in rounds until a fixed amount of work is done. Counts are whole numbers and the rounds do not depend
-on the workers, so any number of them finds the same rules.
+Anchors are taken in rounds until the work that `limits.py` allows is done. Counts are whole numbers and the rounds do
+not depend on the workers, so any number of them finds the same rules.
 
 Where triples have weights, a pair counts by the relative weight of its best path, and towards a support by that of its
 own triple too. Such counts are in small units, and so still whole numbers.
@@ -9,8 +9,8 @@ own triple too. Such counts are in small units, and so still whole numbers.
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +31,17 @@ from kg_dist.rules.kernels import (
     lower_bound,
     row_of,
 )
+from kg_dist.rules.limits import mining_limits
+from kg_dist.rules.supports import estimate_supports
 from kg_dist.rules.table import UNSEEN_PAIRS, Rules
 from kg_dist.rules.threads import on_threads
 from kg_dist.rules.walks import ReachedEntities, Walker
 
 LEAST_SUPPORT = 2
-MOST_ANCHORS, MOST_CANDIDATE_RULES = 100_000, 8_000_000
-# Exact counts are worth more work than a larger sample would be.
-EXACT_PATHS, SAMPLED_PATHS = 600_000_000, 150_000_000
-_MOST_RULES, _FEWEST_KEPT_PER_RELATION = 1_000_000, 200
-_USUAL_BUDGET, _BUDGET_FOR_EVERYTHING, _PILOT_ANCHORS = 2**15, 2**21, 256
+MOST_ANCHORS = 100_000
+_FEWEST_KEPT_PER_RELATION = 200
+_BUDGET_FOR_EVERYTHING, _PILOT_ANCHORS = 2**21, 256
+_MOST_UNSUMMED = 2**19
 _FIRST_ROUND, _LARGEST_ROUND = 8, 4096
 _RELATIONS_PER_ANCHOR = 64
 _UNITS_PER_PAIR = 2**20
@@ -59,8 +60,9 @@ def mine_rules(
 ) -> Rules:
     """Collective. on_progress: takes the steps done and the most there can be."""
     anchors, linked, has_loops = _choose_anchors(graph)
-    most_paths = SAMPLED_PATHS * max(1, budget / _USUAL_BUDGET)
-    if len(anchors) == linked and _can_walk_everything(graph, length, anchors):
+    limits = mining_limits(int(graph.edges.offsets[-1]) // 2, budget)
+    most_paths: float = limits.sampled_paths
+    if len(anchors) == linked and _can_walk_everything(graph, length, anchors, limits.exact_paths):
         budget, most_paths = max(budget, _BUDGET_FOR_EVERYTHING), math.inf
     total, rounds = _merged([]), []
     for these in _rounds(anchors):
@@ -69,7 +71,7 @@ def mine_rules(
         total = _merged([total, *group.gather(_merged(tallies))])
         rounds.append(these)
         on_progress(sum(map(len, rounds)), 2 * len(anchors))
-        if total.paths > most_paths or total.supports.shape[1] > MOST_CANDIDATE_RULES:
+        if total.paths > most_paths or total.supports.shape[1] > limits.candidates:
             break
 
     keys, supports = total.supports.compress(total.supports[1] >= LEAST_SUPPORT * _unit(graph), axis=1)
@@ -81,13 +83,16 @@ def mine_rules(
     pairs = sum(group.gather(pairs), np.zeros_like(pairs))
 
     bodies, relation_ids = np.divmod(keys, code_base(graph.inverses))
-    kept = _most_confident(
-        relation_ids, bodies, supports / (UNSEEN_PAIRS * _unit(graph) + pairs[0]), len(graph.inverses)
-    )
-    columns = relation_ids[kept], bodies[kept], supports[kept], pairs[0, kept], pairs[1, kept]
-    return Rules(
+    kept = _most_confident(relation_ids, bodies, supports / (UNSEEN_PAIRS * _unit(graph) + pairs[0]), limits.rules)
+    in_pairs = (supports[kept] / _unit(graph)).round().astype(np.int64)
+    columns = relation_ids[kept], bodies[kept], supports[kept], in_pairs, pairs[0, kept], pairs[1, kept]
+    rules = Rules(
         *columns, total.cooccurrences, has_loops, np.array([walked, total.cut, linked]), np.array([_unit(graph)])
     )
+    if rules.are_exact:
+        return rules
+    estimates = estimate_supports(graph, rules, anchors[:walked], length, budget, limits.checked_triples, group)
+    return replace(rules, whole_supports=estimates)
 
 
 def _unit(graph: PathGraph) -> int:
@@ -106,11 +111,16 @@ def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
     return np.argsort(turns, kind="stable")[: min(linked, MOST_ANCHORS)], linked, has_loops
 
 
-def _can_walk_everything(graph: PathGraph, length: int, anchors: Ids) -> bool:
+def _can_walk_everything(graph: PathGraph, length: int, anchors: Ids, most_paths: int) -> bool:
     """Judged by the paths of a few anchors."""
     pilots, walker = anchors[:: -(-len(anchors) // _PILOT_ANCHORS)], Walker(graph, length, _BUDGET_FOR_EVERYTHING)
-    totals = accumulate(int(walker.walk(anchor)[0].starts[-1]) for anchor in pilots.tolist())
-    return all(total * len(anchors) <= EXACT_PATHS * len(pilots) for total in totals)
+    total = 0
+    for anchor in pilots.tolist():
+        paths, is_whole = walker.walk(anchor)
+        total += int(paths.starts[-1])
+        if not is_whole or total * len(anchors) > most_paths * len(pilots):
+            return False
+    return True
 
 
 def _rounds(anchors: Ids) -> Iterator[Ids]:
@@ -134,14 +144,16 @@ def _summed(counted: Iterable[Ids]) -> Ids:
     """Arrays [2, n] of keys and counts, as one with each key once."""
     keys, counts = np.concatenate([np.empty((2, 0), np.int64), *counted], axis=1)
     order = np.argsort(keys, kind="stable")
-    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-    return np.stack([keys[order[firsts]], np.add.reduceat(counts[order], firsts)])
+    keys[:], counts[:] = keys[order], counts[order]
+    del order
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return np.stack([keys[firsts], np.add.reduceat(counts, firsts)])
 
 
 def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, positions: range) -> _Tally:
     walker, counters = Walker(graph, length, budget), np.zeros_like(graph.inverses)
     found = np.empty((2, budget + len(counters)), np.int64)
-    supports, cooccurrences, paths_walked, cut = [], [], 0, 0
+    supports, cooccurrences, paths_walked, cut, unsummed = [], [], 0, 0, 0
     for anchor in anchors[positions].tolist():
         paths, is_whole = walker.walk(anchor)
         reached, row = walker.reached(paths), graph.row(anchor)
@@ -149,6 +161,9 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
         links = np.full(len(reached.entities), -1), np.empty_like(row)
         count, has_capacity = _supports(reached, row, units, *links, counters, found)
         supports.append(found[:, :count].copy())
+        # Anchors repeat each other's rules, so summing on the way keeps memory near that of the distinct ones.
+        if (unsummed := unsummed + count) > max(_MOST_UNSUMMED, supports[0].shape[1]):
+            supports, unsummed = [_summed(supports)], 0
         own = np.unique(relation_of(row))
         given = own if len(own) <= _RELATIONS_PER_ANCHOR else np.roll(own, anchor)[:_RELATIONS_PER_ANCHOR]
         cooccurrences.append(pair_key(own[:, None], given).ravel())
@@ -169,11 +184,12 @@ def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors:
     return pairs
 
 
-def _most_confident(relation_ids: Ids, bodies: Ids, confidences: np.ndarray, relation_id_count: int) -> Ids:
-    """The positions of the rules to keep, by relation id and then body."""
+def _most_confident(relation_ids: Ids, bodies: Ids, confidences: np.ndarray, most: int) -> Ids:
+    """The positions of the rules to keep, by relation id and then body. Relation ids take turns to keep their next."""
     order = np.lexsort([-confidences, relation_ids])
     places = np.arange(len(order)) - relation_ids[order].searchsorted(relation_ids[order])
-    kept = order[places < max(_FEWEST_KEPT_PER_RELATION, _MOST_RULES // relation_id_count)]
+    turns = np.bincount(places).cumsum().searchsorted(most, side="right")
+    kept = order[places < max(_FEWEST_KEPT_PER_RELATION, turns)]
     return kept[np.lexsort([bodies[kept], relation_ids[kept]])]
 
 

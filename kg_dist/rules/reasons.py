@@ -65,8 +65,8 @@ def _best(
     applied: AppliedRules, span: slice, paths: Paths, bodies: Ids, end: int, k: int, from_tail: bool
 ) -> list[Reason]:
     """bodies: of the paths, as read from the head."""
-    arrived = 1 + np.flatnonzero(end_of(paths.keys[1 : paths.starts[-1]]) == end)
-    codes = bodies[paths.starts.searchsorted(arrived, side="right") - 1]
+    arrived, body_places = paths.arriving_at(end)
+    codes = bodies[body_places]
     places, is_rule = find(applied.rules.bodies[span], codes)
     is_rule &= codes >= applied.shortest_code
     arrived, codes, rules = arrived[is_rule], codes[is_rule], span.start + places[is_rule]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -30,12 +30,14 @@ class RulesOfRelation(NamedTuple):
 
 @dataclass(frozen=True)
 class Rules:
-    """The first five arrays are [rules], sorted by relation id and then body."""
+    """The first six arrays are [rules], sorted by relation id and then body."""
 
     relation_ids: Ids
     bodies: Ids
     supports: Ids
-    """The pairs of an anchor and an end that the body reaches and the relation links."""
+    """The pairs of an anchor and an end that the body reaches and the relation links, among those that were walked."""
+    whole_supports: Ids
+    """The same in the whole graph, and not in units. They are what is shown, and estimates unless `are_exact`."""
     pairs: Ids
     """The pairs that the body reaches from anchors that have some answer."""
     all_pairs: Ids
@@ -65,8 +67,13 @@ class Rules:
     def confidences(self, which: int | slice | Ids = slice(None)) -> Floats:
         return self.supports[which] / (UNSEEN_PAIRS * self.unit[0] + self.pairs[which])
 
-    def support(self, rule: int) -> int:
-        return round(self.supports[rule] / self.unit[0])
+    def figures(self, rule: int) -> dict[str, Any]:
+        """What is shown of a rule."""
+        return {
+            "confidence": float(self.confidences(rule)),
+            "support": int(self.whole_supports[rule]),
+            "support_is_estimate": not self.are_exact,
+        }
 
     def span(self, relation_id: int) -> slice:
         return slice(*self.relation_ids.searchsorted([relation_id, relation_id + 1]))

@@ -51,6 +51,11 @@ class Paths(NamedTuple):
     relative_weights: Floats
     """[paths]"""
 
+    def arriving_at(self, end: int) -> tuple[Ids, Ids]:
+        """The paths that end at that entity, and the position of each one's body."""
+        arrived = 1 + np.flatnonzero(end_of(self.keys[1 : self.starts[-1]]) == end)
+        return arrived, self.starts.searchsorted(arrived, side="right") - 1
+
 
 class ReachedEntities(NamedTuple):
     """An entry for each pair of a body and an entity that it reaches."""

@@ -206,13 +206,13 @@ async function drawPaths(item) {
   if (!paths.length) return item.append(note("No path supports it."));
   const labels = [...new Set(paths.flatMap((path) => path.stops))];
   const entities = new Map((await ask("entities", { labels })).map((entity) => [entity.label, entity]));
-  const inWords = ({ facts, stops, confidence, support }) => element("li", {},
+  const inWords = ({ facts, stops, confidence, support, support_is_estimate }) => element("li", {},
     entityLink(entities.get(head)),
     facts.flatMap((fact, at) => [
       ...(fact.head === stops[at] ? [" –", text(fact.relation), "→ "] : [" ←", text(fact.relation), "– "]),
       entityLink(entities.get(stops[at + 1])),
     ]),
-    note(`Such a path led to a known answer in ${Math.round(100 * confidence)}% of cases (${support.toLocaleString("en")} times).`));
+    note(`Such a path led to a known answer in ${Math.round(100 * confidence)}% of cases (${support_is_estimate ? "about " : ""}${support.toLocaleString("en")} times).`));
   item.append(picture(paths, entities, head, tail, width), element("ul", { class: "paths" }, paths.map(inWords)));
 }
 

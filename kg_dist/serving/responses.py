@@ -53,6 +53,7 @@ class Path(BaseModel):
     rule: str
     confidence: float
     support: int
+    support_is_estimate: bool = Field(description="Whether it is scaled up from a sample of the graph.")
     facts: list[Fact] = Field(description="In the path's order.")
 
 

@@ -4,12 +4,13 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import read_options
@@ -17,6 +18,9 @@ from kg_dist.config.schema import FIELDS, PREPARATION_KEYS, Source
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, files_under
 from kg_dist.store.checksums import checksum, checksum_of_file
+
+if TYPE_CHECKING:
+    from kg_dist.store.tensors import Tensors
 
 Manifest = dict[str, Any]
 
@@ -50,6 +54,24 @@ def upgraded(manifest: Manifest, folder: AnyPath) -> Manifest:
             }
             manifest["options"] = added | manifest["options"]
     return manifest | {"format_version": FORMAT_VERSION}
+
+
+def upgraded_rules(stored: "Tensors", relation_counts: NDArray[np.int64]) -> "Tensors":
+    """Release 2 kept only the supports that it counted. They are scaled by each relation id's share of anchors walked.
+
+    relation_counts: [relations, 3] of pairs, heads and tails in train.
+    """
+    if "whole_supports" in stored:
+        return stored
+    relation_ids, (walked, _, linked) = stored["relation_ids"].numpy(), stored["anchor_counts"].tolist()
+    supports = stored["supports"].numpy() / stored["unit"].item()
+    if walked < linked:
+        keys, counts = stored["cooccurrences"].numpy()
+        is_own, seen = keys >> 32 == keys % 2**32, np.ones(2 * len(relation_counts))
+        seen[keys[is_own] >> 32] = counts[is_own]
+        scaled = supports * (relation_counts[:, 1:].T.ravel() / seen)[relation_ids]
+        supports = np.maximum(supports, np.minimum(scaled, np.tile(relation_counts[:, 0], 2)[relation_ids]))
+    return stored | {"whole_supports": stored["supports"].new_tensor(supports.round())}
 
 
 def _graph_to_2(manifest: Manifest, folder: AnyPath) -> Manifest:

@@ -47,19 +47,22 @@ def test_every_rule_s_figures_match_a_count_over_the_labels(model):
         ends[head, relation, False].add(tail)
         ends[tail, relation, True].add(head)
     rules = model.rules()
-    assert rules.columns == ["relation", "rule", "confidence", "support", "body"] and len(rules) > 20
+    assert (
+        rules.columns == ["relation", "rule", "confidence", "support", "support_is_estimate", "body"]
+        and len(rules) > 20
+    )
     for rule in rules.to_dicts():
         paths = {(head,) for head, relation, _ in TRAIN if relation == rule["relation"]}
         for step in rule["body"]:
             paths = {(*path, end) for path in paths for end in ends[path[-1], *step.values()] if end not in path}
         pairs = {(path[0], rule["relation"], path[-1]) for path in paths}
-        assert rule["support"] == len(pairs & TRAIN)
+        assert rule["support"] == len(pairs & TRAIN) and not rule["support_is_estimate"]
         assert rule["confidence"] == pytest.approx(len(pairs & TRAIN) / (len(pairs) + 5))
     assert BY_TOWN in model.rules("citizen of")["rule"][:3]
 
 
 def test_every_path_is_a_chain_of_given_facts_without_the_triple(model):
-    rules, count = set(model.rules().select("rule", "confidence", "support").rows()), 0
+    rules, count = set(model.rules().drop("relation", "body").rows()), 0
     for triple in SPLITS["train"][:40] + SPLITS["test"]:
         for *figures, facts in model.paths(**parts(triple)).rows():
             at, count = triple[0], count + 1
@@ -90,7 +93,7 @@ def test_it_says_so_when_no_path_supports_a_triple(cli, towns, model):
     odd = ("Country::1", "lives in", "Country::2")
     assert "No path" in cli("paths", towns.folder, *flags(odd)).err
     assert "No path" in cli("explain", towns.folder, *flags(odd)).out
-    assert model.paths(**parts(odd)).columns == ["rule", "confidence", "support", "facts"]
+    assert model.paths(**parts(odd)).columns == ["rule", "confidence", "support", "support_is_estimate", "facts"]
     assert model.predict(head=odd[0], relation=odd[1], candidates=[odd[2]], why=True)["reason"].item() is None
 
 

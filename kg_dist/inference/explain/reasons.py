@@ -10,7 +10,12 @@ from kg_dist.inference.loaded import LoadedModel
 from kg_dist.rules.reasons import Reason, Step, body_of, find_reasons
 from kg_dist.store.graph import COLUMNS, Triples
 
-_FIGURES: dict[str, Any] = {"rule": pl.String, "confidence": pl.Float64, "support": pl.Int64}
+_FIGURES: dict[str, Any] = {
+    "rule": pl.String,
+    "confidence": pl.Float64,
+    "support": pl.Int64,
+    "support_is_estimate": pl.Boolean,
+}
 _FACTS = pl.List(pl.Struct(dict.fromkeys(COLUMNS, pl.String)))
 _BODY = pl.List(pl.Struct({"relation": pl.String, "inverse": pl.Boolean}))
 _BETWEEN = "mnopqrs"
@@ -48,6 +53,12 @@ def paths_table(model: LoadedModel, reasons: Sequence[Reason]) -> pl.DataFrame:
     return pl.DataFrame(records, schema=_FIGURES | {"facts": _FACTS})
 
 
+def for_people(table: pl.DataFrame) -> pl.DataFrame:
+    """A table of rules or paths without its lists, and without the mark of estimates if it has none."""
+    table = table.drop("body", "facts", strict=False)
+    return table if table["support_is_estimate"].any() else table.drop("support_is_estimate")
+
+
 def reasons_for(model: LoadedModel, triples: Triples, k: int) -> list[list[Reason]]:
     rule_features = model.rule_features
     walker = rule_features.walker()
@@ -83,4 +94,4 @@ def describe_rule(model: LoadedModel, labels: list[str], rule: int) -> dict[str,
         for start, step, end in zip(variables, steps, variables[1:], strict=False)
     ]
     text = f"{labels[rules.relation_ids[rule]]}(a, b) if {', '.join(atoms)}"
-    return {"rule": text, "confidence": float(rules.confidences(rule)), "support": rules.support(rule)}
+    return {"rule": text, **rules.figures(rule)}

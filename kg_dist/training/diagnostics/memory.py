@@ -8,6 +8,7 @@ from kg_dist.core.errors import UserError
 from kg_dist.core.text import in_bytes
 from kg_dist.graph.options import longest_list, needs_relations
 from kg_dist.reranking.limits import most_fitted_triples
+from kg_dist.rules.limits import mining_limits
 from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
@@ -16,6 +17,8 @@ _PROCESS_BYTES = 900_000_000
 _FILTER_BYTES = 160
 # The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
 _FEATURE_BYTES = 300
+# A key and a count for each rule that mining comes across, and their copies while those of a round are added.
+_CANDIDATE_RULE_BYTES = 80
 
 
 class Need(NamedTuple):
@@ -54,7 +57,9 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
     each += _FILTER_BYTES * graph.triple_count("train", true=False)
     if config.rules.enabled:
         fitted = min(graph.triple_count("valid"), most_fitted_triples(config))
-        each += _FEATURE_BYTES * config.rules.shortlist * fitted
+        candidates = mining_limits(graph.triple_count("train"), config.rules.budget).candidates
+        # Mining has ended when the evidence is gathered.
+        each += max(_CANDIDATE_RULE_BYTES * candidates, _FEATURE_BYTES * config.rules.shortlist * fitted)
         neighbours += 8 * (graph.entity_count + (3 if graph.mean_weight else 2) * graph.triple_count("train"))
     return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
 
