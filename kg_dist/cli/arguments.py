@@ -26,13 +26,19 @@ GraphOption = Annotated[
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print results.")]
 
 
-def split_arguments(arguments: list[str] | None, config: str | None) -> tuple[list[str], dict[str, Any]]:
-    """Paths and options. The options are checked here, before any slow import."""
+def split_arguments(
+    arguments: list[str] | None, config: str | None, out: str | None = None
+) -> tuple[list[str], dict[str, Any]]:
+    """Paths and options. The options are checked here, before any slow import. out: a run that may be resumed."""
     paths, options = paths_and_options(arguments)
-    # With train.init_from, whether they fit together depends on what is inherited.
-    if not (gathered := gathered_options(config, options)).get("train.init_from"):
+    # Whether they fit together may depend on what is inherited, or on what the run has stored.
+    if not (gathered := gathered_options(config, options)).get("train.init_from") and not (out and _may_exist(out)):
         build_config(gathered)
     return paths, options
+
+
+def _may_exist(folder: str) -> bool:
+    return "://" in folder or os.path.exists(os.path.expanduser(folder))
 
 
 def paths_and_options(arguments: list[str] | None) -> tuple[list[str], dict[str, Any]]:

@@ -44,7 +44,7 @@ def run(
 ) -> None:
     """Prepare, train and evaluate. With no INPUT, on the built-in graph."""
     refuse_binary_on_terminal(form)
-    inputs, options = split_arguments(arguments, config)
+    inputs, options = split_arguments(arguments, config, out)
     _print_run(kg_dist.run(inputs, out=out, config=config, options=options), form)
 
 

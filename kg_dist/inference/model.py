@@ -172,7 +172,7 @@ class Model:
 
     @public
     def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:
-        """The `k` best chains of training facts that support the triple, without using it.
+        """The `k` best chains of known facts that support the triple, without using it.
 
         Columns: rule, confidence, support, support_is_estimate, and facts: a list of head, relation and tail, in the
         path's order.

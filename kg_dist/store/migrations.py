@@ -179,11 +179,15 @@ _STEPS: dict[tuple[int, str], Callable[[Manifest, AnyPath], Manifest]] = {
 
 
 def upgraded_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
-    """A run's `metrics.json` with the keys that version 2 added. `format_version` still says who wrote it."""
+    """A run's `metrics.json` with today's keys. `format_version` still says who wrote it."""
     if metrics["format_version"] < 2:
         stages = {"by_stage": {"embedding": None, "rules": None}}
         metrics = metrics | {"rules": None} | {split: metrics[split] and metrics[split] | stages for split in _HELD_OUT}
-    return metrics
+    for split in _HELD_OUT if metrics["format_version"] < 3 else ():
+        # Such triples were counted but still ranked, where today they are left out.
+        if count := (metrics[split] or {}).pop("in_earlier_train", None):
+            metrics[split]["leaked_from_earlier_train"] = count
+    return {"probability": None} | metrics if metrics["format_version"] < 3 else metrics
 
 
 _HELD_OUT = ("valid", "test")

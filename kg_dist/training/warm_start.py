@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +20,7 @@ from kg_dist.models.encoder import row_from_neighbours
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.reference.row_update import within_unit_length
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.lineage import hash_labels, label_keys
 from kg_dist.store.model import StoredModel
 from kg_dist.store.origins import labelled_rows, open_origin
 from kg_dist.training.step import Trainer
@@ -49,11 +49,10 @@ def warm_start(trainer: Trainer, config: Config, graph: PreparedGraph) -> str:
     )
 
 
-def _hashes(labels: pa.Array) -> NDArray[np.int64]:
-    """63 bits each: a shard's labels would take several times the memory."""
-    return np.fromiter(
-        (xxhash.xxh3_64_intdigest(label) >> 1 for label in labels.cast(pa.large_binary()).to_pylist()), np.int64
-    )
+def _hashes(labels: pa.Array, graph: PreparedGraph) -> NDArray[np.int64]:
+    """63 bits each: a shard's labels would take several times the memory. Spellings that the graph merges are alike."""
+    hashes = label_keys(labels) if graph.options["input.trim"] else hash_labels(labels, 0)
+    return (hashes >> np.uint64(1)).astype(np.int64)
 
 
 def _own_parts(table: ShardedTable, parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -66,11 +65,11 @@ def _own_parts(table: ShardedTable, parts: Iterable[pa.Table]) -> Iterator[pa.Ta
 
 def _match_rows(table: ShardedTable, graph: PreparedGraph, given: Iterable[tuple[pa.Array, Tensor]]) -> Tensor:
     """Returns [this worker's entities], 1 for each that was matched."""
-    hashes = np.concatenate([_hashes(part["label"]) for part in _own_parts(table, graph.entity_parts())])
+    hashes = np.concatenate([_hashes(part["label"], graph) for part in _own_parts(table, graph.entity_parts())])
     order, is_matched = np.argsort(hashes), np.zeros(len(hashes), dtype=bool)
     hashes = hashes[order]
     for labels, rows in given:
-        positions, found = find(hashes, _hashes(labels))
+        positions, found = find(hashes, _hashes(labels, graph))
         is_matched[order[positions[found]]] = True
         table.rows[torch.from_numpy(order[positions[found]])] = rows[torch.from_numpy(found)].to(table.rows.device)
     return torch.from_numpy(is_matched)
@@ -106,8 +105,8 @@ def _match_relations(model: LinkModel, graph: PreparedGraph, origin: StoredModel
     """Returns how many relations the two share."""
     earlier = LinkModel(ModelContext(origin.config, origin.graph.relation_counts(), will_load=True))
     earlier.load_weights(origin.weights())
-    old_ids = {label: index for index, label in enumerate(origin.graph.relations["label"].to_pylist())}
-    labels = graph.relations["label"].to_pylist()
+    old_labels, labels = (_hashes(each.relations["label"], graph).tolist() for each in (origin.graph, graph))
+    old_ids = {label: index for index, label in enumerate(old_labels)}
     pairs = [(index, old_ids[label]) for index, label in enumerate(labels) if label in old_ids]
     inverses = [(new + graph.relation_count, old + origin.graph.relation_count) for new, old in pairs]
     model.warm_start(earlier.to(model.scorer.relations.device), pairs + inverses)

@@ -55,3 +55,10 @@ def test_what_only_looks_like_a_repeat_reaches_the_command(cli, tmp_path, monkey
         (tmp_path / folder).mkdir()
     err = cli(*command.split()).err
     assert command.split()[1] in err and "twice" not in err
+
+
+def test_options_are_checked_together_with_those_that_the_run_has_stored(cli, graph, tmp_path):
+    command = ["run", graph.folder, "--out", tmp_path / "run", "model.dim=6", "train.epochs=1", "rules.enabled=false"]
+    assert cli(*command)[0] == 2
+    assert cli(*command, "router.components=3")[0] == 0
+    assert cli(*command)[0] == 0

@@ -16,6 +16,7 @@ from helpers import contents, history
 from local_sweeps import without_ray
 
 import kg_dist
+from kg_dist.store.migrations import upgraded_metrics
 from kg_dist.store.origins import labelled_rows, open_origin
 from kg_dist.store.sweep import SweepFolder
 
@@ -187,3 +188,8 @@ def test_its_own_command_judges_again_the_fold_that_an_audit_has_lost(copy_of):
     )
     assert len(judged) > 200 and judged["suspicion_right"].null_count() == 0
     assert judged["suspicion_right"].diff().max() < 1e-5
+
+
+def test_triples_that_an_old_warm_start_had_seen_are_still_called_a_leak():
+    metrics = upgraded_metrics({"format_version": 2, "valid": None, "test": {"in_earlier_train": 7}})
+    assert (metrics["test"], metrics["probability"]) == ({"leaked_from_earlier_train": 7}, None)

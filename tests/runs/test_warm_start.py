@@ -42,6 +42,13 @@ def test_a_grown_graph_starts_with_the_earlier_scores_and_unseen_entities_among_
     )
 
 
+def test_labels_are_matched_in_another_spelling(trained, graph, tmp_path):
+    respelt = [tuple(label.replace(" ", "\u00a0") for label in triple) for triple in labelled(graph, "train")]
+    options = STILL | WHOLE | {"train.init_from": trained, "rules.enabled": False}
+    later = kg_dist.load(kg_dist.run(respelt, out=tmp_path, options=options))
+    assert later.vectors("thing 0.0") == pytest.approx(kg_dist.load(trained).vectors("thing 0.0"), abs=0.05)
+
+
 def test_neighbours_keep_their_order_when_the_graph_grows(prepare):
     def hubs_list(spokes):
         graph = prepare([("hub", "r", f"spoke {number}") for number in range(spokes)], WHOLE)
