@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from formulas import expected_score
-from helpers import against_all, build_scorer, entity_labels, history, labelled, resolved
+from helpers import against_all, as_evaluated, build_scorer, entity_labels, history, labelled, resolved
 
 import kg_dist
 from kg_dist.config.parsing import choices
@@ -96,7 +96,7 @@ class PairSuite:
         assert kg_dist.evaluate(run) == run.metrics["test"]
 
     def test_a_moved_models_predictions_give_the_reported_ranks(self, run, graph, tmp_path):
-        model = kg_dist.load(shutil.copytree(run.folder / "model", tmp_path / "elsewhere"))
+        model = as_evaluated(shutil.copytree(run.folder / "model", tmp_path / "elsewhere"))
         ranks = []
         for head, relation, tail in labelled(graph, "test"):
             for side, answer, query in (("tail", tail, {"head": head}), ("head", head, {"tail": tail})):

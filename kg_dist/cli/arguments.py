@@ -8,6 +8,7 @@ import typer
 
 from kg_dist.cli.tables import Format
 from kg_dist.config.parsing import build_config, gathered_options, parse_assignments
+from kg_dist.core.paths import locate
 
 OPTIONS_HELP = "Options follow as KEY=VALUE; `kg-dist options` lists them."
 InputArguments = Annotated[
@@ -38,7 +39,7 @@ def split_arguments(
 
 
 def _may_exist(folder: str) -> bool:
-    return "://" in folder or os.path.exists(os.path.expanduser(folder))
+    return "://" in folder or locate(folder).exists()
 
 
 def paths_and_options(arguments: list[str] | None) -> tuple[list[str], dict[str, Any]]:

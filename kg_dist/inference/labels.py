@@ -44,8 +44,11 @@ class Labels:
 
     @classmethod
     def of_relations(cls, graph: PreparedGraph) -> Self:
-        table = pl.DataFrame(graph.relations).select("label", _NO_NAME)
-        return cls("relation", [0, graph.relation_count], lambda _: table, False, graph.options["input.trim"])
+        # Not before it is asked for: a model that was only loaded has started no threads, and so survives a fork.
+        def read(part: int) -> pl.DataFrame:
+            return pl.DataFrame(graph.relations).select("label", _NO_NAME)
+
+        return cls("relation", [0, graph.relation_count], read, False, graph.options["input.trim"])
 
     def replaced_by(self, labels: pl.Series) -> Self:
         table = labels.to_frame("label").with_columns(_NO_NAME)

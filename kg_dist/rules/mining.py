@@ -188,7 +188,7 @@ def _most_confident(relation_ids: Ids, bodies: Ids, confidences: np.ndarray, mos
     """The positions of the rules to keep, by relation id and then body. Relation ids take turns to keep their next."""
     order = np.lexsort([-confidences, relation_ids])
     places = np.arange(len(order)) - relation_ids[order].searchsorted(relation_ids[order])
-    turns = np.bincount(places).cumsum().searchsorted(most, side="right")
+    turns = int(np.bincount(places).cumsum().searchsorted(most, side="right"))
     kept = order[places < max(_FEWEST_KEPT_PER_RELATION, turns)]
     return kept[np.lexsort([bodies[kept], relation_ids[kept]])]
 

@@ -228,7 +228,7 @@ main()
             tmp_path / "queries.tsv", [(head, relation, "?") for head, relation, _ in clustered_triples()]
         )
         # Several tasks, and a driver that cannot answer.
-        code = "from kg_dist.inference import predictions as p; p.QUERIES_AT_ONCE, p.best_answers = 200, None\n"
+        code = "from kg_dist.inference.answers import predictions as p; p.QUERIES_AT_ONCE, p.best_answers = 200, None\n"
         arguments = ["predict", trained.folder, "--queries", queries, f"cluster.address={address}"]
         result = call(
             sys.executable,
@@ -244,7 +244,7 @@ main()
     def test_discover_as_tasks_finds_the_same(self, head, towns, tmp_path):
         call, address = head
         # A driver that cannot rank.
-        code = "from kg_dist.ranking import shortlists; shortlists.SecondStage.shortlists = None\n"
+        code = "from kg_dist.ranking import tiers; tiers.SecondStage.shortlists = None\n"
         code += "from kg_dist import cli; cli.main()"
         result = call(
             sys.executable, "-c", code, "discover", towns.folder, f"cluster.address={address}", "--format", "json"
@@ -300,11 +300,12 @@ options = {{"model.encoder": "relational", "model.scorer": "mine", "model.dim": 
 sweep = kg_dist.tune({str(graph.folder)!r}, space={str(tmp_path / "space.yaml")!r}, out={str(tmp_path / "sweep")!r},
     options=options | cluster | {{"tune.trials": 1}})
 model, queries = kg_dist.load(sweep), [("thing 0.0", "in", None)]
-print(sweep.trials["state"].item(), sweep.best.metrics["engine"],
-    model.predict_many(queries, options=cluster).equals(model.predict_many(queries)))
+from polars.testing import assert_frame_equal
+assert_frame_equal(model.predict_many(queries, options=cluster), model.predict_many(queries))
+print(sweep.trials["state"].item(), sweep.best.metrics["engine"])
 """
         result = call(sys.executable, "-c", code)
-        assert "finished ray True" in result.stdout, result.stdout
+        assert "finished ray" in result.stdout, result.stdout
 
     @pytest.mark.parametrize(
         ("options", "words"),

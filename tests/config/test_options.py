@@ -86,7 +86,7 @@ def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
 def test_neighbours_weigh_little_where_held_out_links_are_in_train_the_other_way(prepare, both_ways, weight):
     links = [(f"left {a}", "meets", f"right {b}") for a in range(20) for b in range(20)]
     # Too few are mutual for the relation to be symmetric, so the split parts the two directions.
-    graph = prepare(links + [link[::-1] for link in links[:250] if both_ways])
+    graph = prepare(links + [link[::-1] for link in links[:190] if both_ways])
     assert resolve_for_graph(build_config({}), graph).router.neighbour_weight == weight
 
 

@@ -109,7 +109,7 @@ def train_all(rank, workers, meeting, jobs):
     for job in jobs:
         with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
             patch_for(job.run.name, patch.setattr)
-            patch.setattr(FixedExchange, "make_room", partialmethod(noted_room, job.run / f"capacities {rank}"))
+            patch.setattr(FixedExchange, "grow_capacity", partialmethod(noted_room, job.run / f"capacities {rank}"))
             if job.run.name.startswith("streamed"):
                 stream_in_small_blocks(patch.setattr)
             if job.run.name.startswith("many relations"):

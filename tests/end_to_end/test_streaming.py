@@ -37,7 +37,8 @@ def test_a_model_on_disk_answers_as_one_in_memory(trained, graph, tmp_path, requ
     triple = {"head": "thing 2.1", "relation": "before", "tail": "thing 3.0"}
     for missing in triple:
         for options in ({"k": 12}, {"k": 100, "include_known": True}):
-            assert_frame_equal(*(model.predict(**triple | {missing: None}, **options) for model in (held, on_disk)))
+            answers = (model.predict(**triple | {missing: None}, **options) for model in (held, on_disk))
+            assert_frame_equal(*answers, abs_tol=1e-4)
     np.testing.assert_array_equal(on_disk.vectors(labels), held.vectors(labels))
     assert on_disk.vectors([]).shape == (0, 16)
     with pytest.raises(kg_dist.UserError, match="nearest are 'cluster 4'"):

@@ -148,7 +148,7 @@ def test_a_warm_start_matches_weights_by_relation_and_copies_the_core(run, graph
 def test_it_explains_exports_and_reports(run, tmp_path):
     model = kg_dist.load(run)
     score, explanation = model.score([tuple(TRIPLE.values())])["score"].item(), model.explain(**TRIPLE)
-    assert set(explanation["kind"]) == {"score", "rules", "neighbour"}
+    assert set(explanation["kind"]) - {"feature"} == {"score", "neighbour"}
     assert explanation["value"][0] == pytest.approx(score, abs=1e-5)
     with pytest.raises(kg_dist.UserError, match="no routing weights"):
         model.explain("thing 3.1")
@@ -157,8 +157,8 @@ def test_it_explains_exports_and_reports(run, tmp_path):
     )
     h, t = model.vectors([TRIPLE["head"], TRIPLE["tail"]])
     forwards, backwards = (np.reshape(row[name], (8, 8)) for name in ("matrix", "reverse_matrix"))
-    by_rules = explanation.filter(kind="rules")["value"].item()
-    assert (h @ forwards @ t + t @ backwards @ h) / 2 + by_rules == pytest.approx(score, abs=1e-5)
+    by_embedding = model.score([tuple(TRIPLE.values())])["embedding_score"].item()
+    assert (h @ forwards @ t + t @ backwards @ h) / 2 == pytest.approx(by_embedding, abs=1e-5)
     assert "relational + tucker" in kg_dist.report(run).read_text()
 
 

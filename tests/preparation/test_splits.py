@@ -42,7 +42,7 @@ def test_both_directions_of_a_symmetric_relation_share_a_split(prepare):
 
 
 def test_a_relation_that_is_mostly_stored_one_way_is_symmetric_only_if_declared(prepare):
-    rows = [row for number, row in enumerate(FRIENDS) if row[0] < row[2] or number % 2]
+    rows = [row for number, row in enumerate(FRIENDS) if row[0] < row[2] or number % 3 == 0]
     plain, declared = (prepare(rows, {"split.symmetric": names, "split.test": 0.2}) for names in (None, "knows"))
     assert plain.manifest["held_out"]["test"]["reverse_in_train"] > 0
     assert declared.manifest["held_out"]["test"]["reverse_in_train"] == 0

@@ -20,7 +20,7 @@ QUICK = {"model.dim": 8, "train.epochs": 4}
 
 def test_the_run_folder_describes_itself(trained):
     metrics = json.loads((trained.folder / "metrics.json").read_text())
-    assert (metrics["format_version"], metrics["engine"], metrics["resumed_from_epoch"]) == (2, "local", None)
+    assert (metrics["format_version"], metrics["engine"], metrics["resumed_from_epoch"]) == (3, "local", None)
     assert set(metrics["test"]["filtered"]) > {"mrr", "mr", "hits@1", "hits@3", "hits@10"}
     assert metrics["speed"]["train_seconds"] == pytest.approx(sum(record["seconds"] for record in history(trained)))
     assert [set(worker) for worker in metrics["workers"]] == [{"node", "device", "peak_memory_bytes"}]

@@ -150,7 +150,7 @@ def test_bern_chances_are_tails_per_head_over_both_averages():
     assert bern_head_probabilities(COUNTS) == pytest.approx([3 / (3 + 1), 1 / (1 + 4)])
 
 
-@pytest.mark.parametrize(("corruption", "chances"), [("unif", [0.5, 0.5]), ("bern", [0.75, 0.2])])
+@pytest.mark.parametrize(("corruption", "probabilities"), [("unif", [0.5, 0.5]), ("bern", [0.75, 0.2])])
 def test_per_triple_corruption_replaces_heads_at_its_rate(corruption, probabilities):
     queries, negatives, _ = negative_sampler(corruption, 2).corrupt(np.tile([[7, 0, 8], [7, 1, 8]], (4000, 1)), step=0)
     ask_head = queries.relation_ids >= 2
