@@ -44,4 +44,4 @@ def test_a_model_on_disk_answers_as_one_in_memory(trained, graph, tmp_path, requ
     with pytest.raises(kg_dist.UserError, match="nearest are 'cluster 4'"):
         on_disk.vectors(["thing 0.0", "Cluster 4"])
     file = write_tsv(tmp_path / "later.tsv", [tuple(triple.values()), ("thing 0.0", "in", "nowhere")])
-    assert (kg_dist.evaluate(run, file)["triples"], len(tables)) == (1, 1)
+    assert (kg_dist.evaluate(run, file)["triples"], len(tables)) == (2, 1)
