@@ -1,24 +1,17 @@
-"""Steps of fixed shapes on the CPU, and a stand-in for CUDA graphs."""
+"""A stand-in for CUDA graphs, with which the CPU takes the steps that a GPU captures."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from kg_dist.training.epochs import FixedShapeEpochs
 
-EVERYTHING_FITS = 2**40
+def uncaptured(work):
+    return work
 
 
-def use_fixed_shapes(set_attribute, free_bytes=EVERYTHING_FITS, record=None):
-    """Returns a list, to which each run adds its epochs."""
-    made = []
-
-    def choose(config, graph, trainer, warn):
-        made.append(FixedShapeEpochs(config, graph, trainer, free_bytes, record, warn))
-        return made[-1]
-
-    set_attribute("kg_dist.training.loop.choose_epochs", choose)
-    return made
+def use_fixed_shapes(set_attribute, record=uncaptured):
+    set_attribute("kg_dist.training.epochs.recorder_for", lambda config, device: record)
+    set_attribute("kg_dist.training.epochs.FEWEST_CAPTURED_STEPS", 0)
 
 
 class Recording(TorchDispatchMode):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,15 +13,18 @@ from kg_dist.cluster.environment import choose_engine, cluster_address, job_work
 from kg_dist.cluster.session import existing_ray, machines, private_ray
 from kg_dist.cluster.visibility import leave_proof, require_everywhere, require_usable_gpus
 from kg_dist.config import defaults
+from kg_dist.config.parsing import with_values
 from kg_dist.config.schema import ClusterOptions, Config
-from kg_dist.core.events import Report
+from kg_dist.core.errors import CaptureInvalidated
+from kg_dist.core.events import Note, Report
 from kg_dist.core.memory import machine_memory
 from kg_dist.core.paths import AnyPath
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.preparation.tasks import Item, Result, Tasks
+from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.diagnostics.memory import estimate
-from kg_dist.training.job import Stopped, TrainingJob
+from kg_dist.training.job import TrainingJob
 
 if TYPE_CHECKING:
     from kg_dist.inference.loaded import LoadedModel
@@ -90,18 +94,26 @@ class Engine:
         is_stopping: Callable[[], bool],
     ) -> None:
         """config: with every default resolved. threads: from `place_workers`."""
-        job = TrainingJob(config, graph, run.folder, self._kind)
+        for job in TrainingJob(config, graph, run.folder, self._kind).by_resources(PreparedGraph(graph).entity_count):
+            try:
+                self._run(job, threads, report, is_stopping)
+            except CaptureInvalidated as fault:
+                # It has left torch's allocator unusable in that process, so the work goes to new ones.
+                cause = fault.args[0]
+                report(Note(f"The captured GPU step {cause}. Training restarts without capture.", is_warning=True))
+                again = replace(job, config=with_values(config, {"cluster.capture": False}), engine="ray")
+                with private_ray() if job.engine == "local" else nullcontext():
+                    self._run(again, threads, report, is_stopping)
+
+    @staticmethod
+    def _run(job: TrainingJob, threads: int, report: Report, is_stopping: Callable[[], bool]) -> None:
         if job.engine == "local":
             from kg_dist.training.worker import work_alone
 
             return work_alone(job, report, is_stopping)
         from kg_dist.cluster.ray_train import train_on_ray
 
-        before = run.version()
-        train_on_ray(job, threads, report, is_stopping)
-        if run.version() == before:
-            raise Stopped
-        return None
+        return train_on_ray(job, threads, report, is_stopping)
 
     def side_by_side(
         self, task: Callable[[Item], Result], items: Sequence[Item], threads: int, folder: AnyPath

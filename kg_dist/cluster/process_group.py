@@ -68,4 +68,6 @@ def _join(rank: int, address: str, port: int, size: int, backend: str, timeout: 
     for name, value in (interface_settings(_own_address()) | {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}).items():
         os.environ.setdefault(name, value)
     store = dist.TCPStore(address, port, timeout=_JOINING_TIMEOUT)
+    # The entity rows travel between the hosts' memories, also where the weights travel between GPUs.
+    backend = "cpu:gloo,cuda:nccl" if backend == "nccl" else backend
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=timeout)

@@ -12,7 +12,7 @@ from kg_dist.cluster.restarts import UNEXPLAINED, Restarts
 from kg_dist.cluster.session import on_node, unplaced
 from kg_dist.cluster.visibility import leave_proof, require_here
 from kg_dist.config.registry import register_all, registered
-from kg_dist.core.errors import Outage, UserError, as_infrastructure_error
+from kg_dist.core.errors import Outage, UserError, as_infrastructure_error, naming_line
 from kg_dist.core.events import Event, Note, Report, Steps
 from kg_dist.core.paths import AnyPath, ObjectPath
 from kg_dist.store.files import MANIFEST
@@ -29,6 +29,8 @@ class _Started(NamedTuple):
 
 class _Ended(NamedTuple):
     """Their work is done, or was stopped as asked."""
+
+    was_stopped: bool
 
 
 class _Lost(NamedTuple):
@@ -56,7 +58,7 @@ def train_on_ray(job: TrainingJob, threads: int, report: Report, is_stopping: Ca
 def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_stopping: Callable[[], bool]) -> None:
     options = job.config.cluster
     fitting = supervisor.fit.remote(job, threads, registered({job.config.model.scorer, job.config.model.encoder}))
-    restarts, has_remarked, is_over = Restarts(options.restarts, report), False, False
+    restarts, has_remarked, is_over, was_stopped = Restarts(options.restarts, report), False, False, False
     while not is_over:
         is_over = bool(ray.wait([fitting], timeout=0)[0])
         for message in ray.get(supervisor.collect.remote(is_stopping())):
@@ -67,6 +69,7 @@ def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_s
                 restarts.started()
             elif isinstance(message, _Ended):
                 restarts.ended()
+                was_stopped = message.was_stopped
             elif isinstance(message, _Lost):
                 restarts.lost(message.reason)
             else:
@@ -75,7 +78,7 @@ def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_s
             continue
         if is_stopping():
             raise KeyboardInterrupt
-        wanted = f"{options.workers} workers with {threads} CPUs{' and a GPU' * options.gpu} each"
+        wanted = f"{options.workers} workers with {threads} CPUs{' and a GPU' * job.has_gpus} each"
         if waited > 60 * options.wait_minutes:
             raise unplaced(wanted, options)
         if waited > _PATIENCE_SECONDS and not has_remarked:
@@ -83,6 +86,8 @@ def _watch(job: TrainingJob, threads: int, supervisor: Any, report: Report, is_s
             report(Note(f"Waiting for {wanted}, for up to cluster.wait_minutes={options.wait_minutes:g}."))
     if failure := ray.get(fitting):
         raise UserError(f"Ray Train gave up: {failure}. Repeat the command to resume from the last checkpoint.")
+    if was_stopped:
+        raise Stopped
 
 
 class _Supervisor:
@@ -136,15 +141,15 @@ class _Supervisor:
             _worker,
             train_loop_config=arguments | {"proof": leave_proof(scratch)},
             torch_config=NodeAddressConfig(
-                backend="nccl" if options.gpu else "gloo",
+                backend="nccl" if job.has_gpus else "gloo",
                 on_end=lambda: ray.get(myself.post.remote(_Lost(UNEXPLAINED))),
             ),
             scaling_config=ScalingConfig(
                 num_workers=options.workers,
-                use_gpu=options.gpu,
-                resources_per_worker={"CPU": threads, **({"GPU": 1} if options.gpu else {})},
+                use_gpu=job.has_gpus,
+                resources_per_worker={"CPU": threads, **({"GPU": 1} if job.has_gpus else {})},
                 # Workers on one machine share its memory, unless each has a GPU's.
-                placement_strategy="PACK" if options.gpu else "SPREAD",
+                placement_strategy="PACK" if job.has_gpus else "SPREAD",
             ),
             run_config=RunConfig(
                 **storage_in(scratch),
@@ -168,7 +173,7 @@ def storage_in(scratch: AnyPath) -> dict[str, Any]:
 def in_short(error: BaseException) -> str:
     if "died" in str(error):
         return "its process or its node died"
-    return (str(error).strip().splitlines() or [repr(error)])[-1][:300].rstrip(".")
+    return naming_line(error)[:300].rstrip(".")
 
 
 def _worker(arguments: dict[str, Any]) -> None:
@@ -177,7 +182,6 @@ def _worker(arguments: dict[str, Any]) -> None:
     import torch
 
     from kg_dist.distributed.group import Group
-    from kg_dist.distributed.scheduling import pin_to_cpus
     from kg_dist.training.worker import work
 
     torch.set_num_threads(arguments["threads"])
@@ -186,29 +190,31 @@ def _worker(arguments: dict[str, Any]) -> None:
     is_time_to_report, is_time_to_ask = _now_and_then(), _now_and_then()
 
     def post(message: Message) -> None:
-        if not isinstance(message, Steps) or is_time_to_report():
+        if not isinstance(message, Steps):
             ray.get(supervisor.post.remote(message))
+        elif is_time_to_report():  # If it waited for the answer, the other workers would wait too.
+            supervisor.post.remote(message)
 
     def is_stopping() -> bool:
         return group.is_rank_zero and is_time_to_ask() and ray.get(supervisor.is_stopping.remote())
 
-    pin_to_cpus(group, arguments["threads"])
+    was_stopped = False
     if group.is_rank_zero:
         post(_Started())
     try:
         # This node may have joined after the others were asked.
         for path in (arguments["proof"], arguments["job"].graph / MANIFEST):
             require_here(path)
-        work(arguments["job"], group, post, is_stopping)
+        work(arguments["job"], group, post, is_stopping, ray.train.torch.prepare_model)
     except Stopped:
-        pass
+        was_stopped = True
     except (UserError, OSError) as error:
         refusal = error if isinstance(error, UserError) else as_infrastructure_error(error)
         # No restart would mend the others, so the watcher ends the run when it reads one.
         post(_Lost(str(refusal).partition(". ")[0]) if isinstance(refusal, Outage) else refusal)
         raise
     if group.is_rank_zero:
-        post(_Ended())
+        post(_Ended(was_stopped))
 
 
 def _now_and_then() -> Callable[[], bool]:

@@ -20,6 +20,15 @@ log = logging.getLogger(__name__)
 
 # Ray reads its token once per process, so every private Ray of this process gets the same one.
 _TOKEN = secrets.token_hex(32)
+# A private Ray has no dashboard to show these, and nobody drains its node. They would take the workers' time.
+_NO_MONITORING = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
 
 
 @contextmanager
@@ -28,7 +37,7 @@ def private_ray() -> Iterator[None]:
     log.info("Starting Ray on this machine.")
     users_home = str(Path.home())
     with tempfile.TemporaryDirectory(prefix="kg-dist-ray-") as home:
-        settings = quiet_settings(Path(home))
+        settings = quiet_settings(Path(home)) | _NO_MONITORING
         Path(settings["RAY_AUTH_TOKEN_PATH"]).write_text(_TOKEN)
         with variables_set(settings):
             import ray  # It reads some of the settings as it is imported.

@@ -217,7 +217,7 @@ class TranSparseOptions(OptionGroup):
 
 class TrainOptions(OptionGroup):
     epochs: int = automatic(30, "Passes over the training triples.", stage=Stage.SCHEDULE, inherited=False, ge=1)
-    batch_size: int = automatic(1024, "Triples per step, over all workers.", inherited=False, ge=1)
+    batch_size: int = automatic(1024, "Triples per step, on each worker.", inherited=False, ge=1)
     loss: Literal["softmax", "bce", "margin"] = automatic("softmax", "The loss.")
     corruption: Literal["shared", "unif", "bern"] = automatic(
         "shared", "One set of negatives for the batch, or each triple's own with its head or tail replaced."
@@ -326,12 +326,13 @@ class ClusterOptions(OptionGroup):
 
     engine: Literal["auto", "ray", "local"] = option("auto", "Ray Train, or this process. See the cluster page.")
     workers: int = option(1, "Training processes. Each owns a range of entities.", ge=1)
-    gpu: bool = option(False, "Give each worker a GPU, and use NCCL.")
+    gpu: bool = option(False, "Give each worker a GPU.")
     address: str | None = option(None, "A running Ray cluster, as `HOST:PORT`.")
     threads: int | None = automatic(
         None, "CPU threads per worker, and buckets that `prepare` works on at once; at most 8 if unset.", ge=1
     )
     kernels: Literal["fused", "eager"] = option("fused", "The compiled kernels, or their formulas in plain torch.")
+    capture: bool = option(True, "On a GPU, replay the step as a CUDA graph, once that has passed its check.")
     precision: Literal["float32", "bfloat16"] | None = automatic(
         None, "Of the softmax's matrix products. If unset, `bfloat16` on a GPU and `float32` on a CPU."
     )
@@ -341,6 +342,10 @@ class ClusterOptions(OptionGroup):
     autoscale: bool = option(False, "The cluster adds nodes on demand, so wait for workers that do not fit yet.")
     wait_minutes: float = option(10.0, "How long to wait for Ray to start the workers, at first or after a loss.", gt=0)
     restarts: int = option(3, "How often training, or a task of `prepare`, restarts after a lost worker or node.", ge=0)
+
+    @property
+    def captures(self) -> bool:
+        return self.capture and self.kernels == "fused"
 
 
 class Source(StrEnum):

@@ -13,6 +13,7 @@ _PASSING = re.compile(
 )
 # Polars passes a failed write on as an error of its own.
 _IN_POLARS = re.compile(r"underlying IO error: (.*?)(?: \(os error \d+\))?$", re.MULTILINE)
+_OF_THE_GPU = re.compile(r"(CUDA|NCCL|cuBLAS|cuDNN)( driver)? error(:| in:)|CUDA out of memory|Triton Error")
 
 
 class UserError(Exception):
@@ -40,6 +41,19 @@ class Damaged(UserError):
 
 class Replaced(UserError):
     """A folder was written again after it had been opened."""
+
+
+class CaptureInvalidated(UserError):
+    """Recording a CUDA graph failed half-way. Only a new process can use the GPU safely."""
+
+    def __str__(self) -> str:
+        return f"The captured GPU step {self.args[0]}. Repeat the command with cluster.capture=false."
+
+
+def naming_line(error: BaseException) -> str:
+    """The line of its message that names it. That is the last, except that CUDA's end in advice on debugging."""
+    lines = str(error).strip().splitlines() or [repr(error)]
+    return next((line for line in reversed(lines) if _OF_THE_GPU.search(line)), lines[-1]).strip()
 
 
 def nearest(word: str, choices: Iterable[str], count: int = 1, likeness: float = 0) -> list[str]:

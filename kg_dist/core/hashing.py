@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     RERANKER = 16
     FALSE_ANSWERS = 17
     AUDIT = 18
+    STARS = 19
     PROBABILITY = 30
 
 

@@ -14,10 +14,9 @@ from torch import Tensor
 
 from kg_dist.core.errors import UserError, writing_to
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 CPU = torch.device("cpu")
-# Beyond this, a ring's smaller traffic makes up for its many rounds.
-_MOST_BYTES_SENT_WHOLE = 2**22
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,8 @@ class Group:
         return tensor
 
     def wait_for_all(self) -> None:
-        self.sum(torch.zeros(1, device=self.device)).item()
+        if self.size > 1:
+            self.sum(torch.zeros(1, device=self.device)).item()
 
     def gather(self, value: Any) -> list[Any]:
         """Every worker's small value, by rank."""
@@ -49,6 +49,11 @@ class Group:
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+    def divided(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Each worker does its share of the items, and gets all results in their order."""
+        shares = self.each_or_refusal(lambda: [task(item) for item in items[self.rank :: self.size]])
+        return [shares[at % self.size][at // self.size] for at in range(len(items))]
 
     def each_or_refusal(self, action: Callable[[], Result]) -> list[Result]:
         """Each worker's result, or on all of them the first one's refusal. The action itself is not collective."""
@@ -87,37 +92,5 @@ class Group:
         if self.size == 1:
             return tensor
         received = tensor.new_empty(sum(receiving), *tensor.shape[1:])
-        if self.device.type != "cpu":
-            dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
-            return received
-        outgoing, incoming = tensor.contiguous().split(sending), received.split(receiving)
-        with self.swapping(outgoing, incoming):
-            incoming[self.rank].copy_(outgoing[self.rank])
+        dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
         return received
-
-    @contextmanager
-    def swapping(self, outgoing: Sequence[Tensor], incoming: Sequence[Tensor]) -> Iterator[None]:
-        """On CPUs: sends each other worker its tensor, and fills that worker's by the end of the block.
-
-        This worker's own stay where they are. Unlike gloo's collectives, this needs no other thread to start it.
-        """
-        others = [(self.rank + step) % self.size for step in range(1, self.size)]
-        pending = [dist.irecv(incoming[other], other) for other in others if incoming[other].numel()]
-        pending += [dist.isend(outgoing[other], other) for other in others if outgoing[other].numel()]
-        yield
-        for work in pending:
-            assert work is not None
-            work.wait()
-
-    @contextmanager
-    def summing(self, tensor: Tensor) -> Iterator[None]:
-        """As `sum`, by the end of the block. On CPUs, a small tensor travels beside whatever the block exchanges."""
-        if self.size == 1 or self.device.type != "cpu" or tensor.nbytes * (self.size - 1) > _MOST_BYTES_SENT_WHOLE:
-            yield
-            self.sum(tensor)
-            return
-        terms = tensor.new_empty(self.size, *tensor.shape)
-        with self.swapping([tensor] * self.size, list(terms)):
-            terms[self.rank] = tensor
-            yield
-        torch.sum(terms, dim=0, out=tensor)

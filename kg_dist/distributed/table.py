@@ -1,6 +1,6 @@
 """A table of entity rows, of which each worker owns one range of ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
@@ -12,47 +12,21 @@ from kg_dist.store.graph import shard_range
 
 
 class Request(NamedTuple):
-    """Who asked whom for which rows. Gradients go back the same way."""
+    """Who asks whom for which rows."""
 
     asked: list[int]
-    """How many rows this worker asked of each owner."""
+    """How many rows this worker asks of each owner."""
     served: list[int]
-    """How many rows each worker asked of this one."""
+    """How many rows each worker asks of this one."""
     positions: Tensor
     """Where the served rows lie in this worker's shard."""
-
-
-def shard_bounds(group: Group, count: int) -> Tensor:
-    """[workers + 1]: the first id of each worker's range, and then `count`."""
-    starts = [shard_range(count, rank, group.size)[0] for rank in range(group.size)]
-    return torch.tensor([*starts, count], device=group.device)
-
-
-def plan_requests(group: Group, count: int, id_lists: Sequence[Tensor]) -> list[Request]:
-    """Collective. For several fetches from a table of `count` rows, in the two exchanges that one would take.
-
-    Each list is distinct and rising.
-    """
-    if group.size == 1:
-        return [Request([len(ids)], [len(ids)], ids) for ids in id_lists]
-    bounds, one_each = shard_bounds(group, count), [1] * group.size
-    counts = torch.stack([torch.searchsorted(ids, bounds).diff() for ids in id_lists], dim=1)
-    asked, served = torch.stack([counts, group.exchange(counts, one_each, one_each)]).cpu()
-    by_owner = zip(*(ids.split(sizes) for ids, sizes in zip(id_lists, asked.T.tolist(), strict=True)), strict=True)
-    sent = torch.cat([ids for lists in by_owner for ids in lists])
-    positions = group.exchange(sent, asked.sum(dim=1).tolist(), served.sum(dim=1).tolist()) - bounds[group.rank]
-    pieces = positions.split(served.flatten().tolist())
-    return [
-        Request(asked[:, at].tolist(), served[:, at].tolist(), torch.cat(pieces[at :: len(id_lists)]))
-        for at in range(len(id_lists))
-    ]
 
 
 class ShardedTable(Vectors):
     """Every worker calls the methods, with no ids if it needs none."""
 
     def __init__(self, group: Group, count: int, rows: Tensor) -> None:
-        """rows: [stop - start, width], this worker's range of the `count` entities."""
+        """rows: [stop - start, width], this worker's range of the `count` entities. They may lie on the host."""
         super().__init__(group, count, rows.shape[1])
         self.rows = rows
 
@@ -73,28 +47,27 @@ class ShardedTable(Vectors):
         return slice(first - self.start, stop - self.start)
 
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        return ((first, self.rows[self.span(first, stop)]) for first, stop in self.block_ranges())
+        ranges = self.block_ranges()
+        return ((first, self.rows[self.span(first, stop)].to(self.group.device)) for first, stop in ranges)
 
     def take(self, ids: Tensor) -> Tensor:
-        return self.fetch(ids)[0]
+        asked, served, positions = self.request(ids.to(self.rows.device))
+        return self.group.exchange(self.rows.index_select(0, positions), served, asked).to(self.group.device)
 
     def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        return (self.rows, ids.to(self.group.device)) if self.group.size == 1 else super().lookup(ids)
+        is_at_hand = self.group.size == 1 and self.rows.device.type == self.group.device.type
+        return (self.rows, ids.to(self.group.device)) if is_at_hand else super().lookup(ids)
 
-    def fetch(self, ids: Tensor, request: Request | None = None) -> tuple[Tensor, Request]:
-        """ids: [n], distinct and rising; returns a copy of their rows [n, width]. request: if it was planned ahead."""
-        group = self.group
-        asked, served, positions = request = request or plan_requests(group, self.count, [ids])[0]
-        if group.size == 1 or group.device.type != "cpu":
-            return group.exchange(self.rows.index_select(0, positions), served, asked), request
-        rows, wanted = self.rows.new_empty(len(ids), self.width), positions.split(served)
-        outgoing = [
-            self.rows.index_select(0, some[: 0 if rank == group.rank else None]) for rank, some in enumerate(wanted)
-        ]
-        with group.swapping(outgoing, incoming := rows.split(asked)):
-            torch.index_select(self.rows, 0, wanted[group.rank], out=incoming[group.rank])
-        return rows, request
+    def starts(self) -> Tensor:
+        """[workers + 1]: the first id of each worker's range, and then `count`."""
+        firsts = [shard_range(self.count, rank, self.group.size)[0] for rank in range(self.group.size)]
+        return torch.tensor([*firsts, self.count], device=self.rows.device)
 
-    def collect(self, request: Request, gradients: Tensor) -> Tensor:
-        """Return the gradients [n, width] of fetched rows to their owners. Gives one for each of the positions."""
-        return self.group.exchange(gradients, request.asked, request.served)
+    def request(self, ids: Tensor) -> Request:
+        """ids: [n], distinct and rising, on the rows' device."""
+        group, one_each = self.group, [1] * self.group.size
+        if group.size == 1:
+            return Request([len(ids)], [len(ids)], ids)
+        counts = torch.searchsorted(ids, self.starts()).diff()
+        asked, served = counts.tolist(), group.exchange(counts, one_each, one_each).tolist()
+        return Request(asked, served, group.exchange(ids, asked, served) - self.start)

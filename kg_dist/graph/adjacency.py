@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.queries import Queries, with_inverses
 from kg_dist.store.graph import PreparedGraph
 
 
@@ -33,11 +32,6 @@ class Adjacency(NamedTuple):
         edges = np.arange(len(owners)) + (starts - degrees.cumsum() + degrees)[owners]
         is_own = (neighbours[edges] == queries.answers[owners]) & (relation_ids[edges] == queries.relation_ids[owners])
         return torch.from_numpy(np.unique(edges[is_own]))
-
-
-def with_inverses(relations: NDArray[np.integer], is_outgoing: NDArray[np.bool_], relation_count: int) -> Ids:
-    """The relation ids of stored neighbours. is_outgoing: whether the neighbour is the triple's tail."""
-    return np.where(is_outgoing, relations, relations.astype(np.int64) + relation_count)
 
 
 def write_adjacency(graph: PreparedGraph, longest: int, has_relations: bool, folder: Path) -> None:

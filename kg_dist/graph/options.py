@@ -10,6 +10,7 @@ from kg_dist.graph.known import BitmapFilter
 from kg_dist.graph.rule_length import with_rule_length
 from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.stars import Lists
 
 _STAND_INS = 2000
 
@@ -48,11 +49,11 @@ def _leakage(config: Config, graph: PreparedGraph) -> float:
     return max(is_repeated.sum(), is_reversed.sum()) / max(1, len(sample))
 
 
-def longest_list(graph: PreparedGraph, config: Config) -> int:
-    """How many of an entity's stored neighbours the sampler may choose from."""
-    return graph.options["prepare.fanout"] if config.router.resample else config.router.neighbours
-
-
-def needs_relations(config: Config) -> bool:
-    """Whether the sampler must know each edge's relation and direction."""
-    return config.model.encoder_traits.uses_relations or config.router.exclude_batch_edges
+def lists_needed(graph: PreparedGraph, config: Config) -> Lists:
+    """How many of an entity's stored neighbours the sampler may choose from, and whether it needs their relations."""
+    encoder, options = config.model.encoder_traits, config.router
+    if not encoder.uses_neighbours:
+        return Lists(0, False)
+    longest = graph.options["prepare.fanout"] if options.resample else options.neighbours
+    links = 2 * graph.triple_count("train")
+    return Lists(min(longest, links), encoder.uses_relations or options.exclude_batch_edges)

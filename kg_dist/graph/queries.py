@@ -45,3 +45,8 @@ class Queries(NamedTuple):
 
     def take(self, which: slice | Ids) -> Self:
         return type(self)(*(column[which] for column in self))
+
+
+def with_inverses(relations: NDArray[np.integer], is_outgoing: NDArray[np.bool_], relation_count: int) -> Ids:
+    """The relation ids of stored neighbours. is_outgoing: whether the neighbour is the triple's tail."""
+    return np.where(is_outgoing, relations, relations.astype(np.int64) + relation_count)

@@ -17,12 +17,11 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.evaluation.evaluator import Evaluator
-from kg_dist.graph.adjacency import with_inverses
 from kg_dist.graph.blocks import Block
 from kg_dist.graph.extended import Types
 from kg_dist.graph.facts import TRAIN, Splits, answering_splits, trained_entities
 from kg_dist.graph.known import KnownTriples
-from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.queries import Ids, Queries, with_inverses
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.graph.twins import Twins
 from kg_dist.inference.labels import Labels

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from kg_dist.config.schema import Config
+from kg_dist.core.errors import naming_line
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.ops.randomness import seeded
 from kg_dist.ops.reference.multiplication import COMPLEX, CROSSED_HALVES, HAMILTON, REAL, part_count
@@ -30,8 +31,7 @@ def fault(kernels: Kernels, name: str, config: Config, device: torch.device) -> 
 
 
 def described(failure: Exception) -> str:
-    last_line = str(failure).strip().rpartition("\n")[2]
-    return f"failed ({type(failure).__name__}: {last_line})"
+    return f"failed ({type(failure).__name__}: {naming_line(failure)})"
 
 
 def difference(kernels: Kernels, name: str, config: Config, device: torch.device) -> float:

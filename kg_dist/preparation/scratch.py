@@ -62,11 +62,16 @@ class Scratch:
         """
         receivers = receivers.astype(np.min_scalar_type(self.buckets))  # NumPy sorts short integers by radix.
         order = np.argsort(receivers, kind="stable")
-        table = pa.table(columns).take(order)
-        rows = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
-        self._write_runs(name, sender, rows, np.bincount(receivers, minlength=self.buckets))
+        self.send_in_order(name, sender, pa.table(columns).take(order), receivers)
         if asks:
             self.save(f"{name}/asked", sender, {"receiver": receivers})
+
+    def send_in_order(self, name: str, sender: int, columns: Columns | pa.Table, receivers: Column) -> None:
+        """As `send`, for rows that stand in the order of their buckets."""
+        table = pa.table(columns)
+        whole = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        rows = pa.record_batch(whole, schema=table.schema)
+        self._write_runs(name, sender, rows, np.bincount(receivers, minlength=self.buckets))
 
     def receive(self, name: str, receiver: int) -> Iterator[pa.RecordBatch]:
         """A batch from each sender in turn."""

@@ -22,6 +22,7 @@ from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath
+from kg_dist.graph.options import lists_needed
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, describe_columns, kind_of_times, no_triples, warn_of_doubts
@@ -41,11 +42,12 @@ from kg_dist.preparation.ancestry import Ancestry, origin_of
 from kg_dist.preparation.holding_out import HeldOut, plan_split
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
+from kg_dist.preparation.stars import write_stars
 from kg_dist.preparation.statistics import degree_statistics, relation_table, weight_and_time_statistics
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.files import staged_folder
-from kg_dist.store.graph import SCRATCH, TABLES, GraphWriter, PreparedGraph, table_files
+from kg_dist.store.graph import SCRATCH, STARS, TABLES, GraphWriter, PreparedGraph, table_files
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +71,8 @@ def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> 
             zip(names, tasks.run("Taking checksums", checksum_of_file, [stage / name for name in names]), strict=True)
         )
         GraphWriter(stage).finish(manifest | {"input_digest": digest, "checksums": checksums})
+        staged = PreparedGraph(stage)
+        write_stars(staged, lists_needed(staged, config), stage / STARS, tasks.run)
     graph = PreparedGraph(out)
     if raw.is_benchmark and arranged.split_is_given and config.input.duplicates == "merge":
         warn_unless_published(raw.name, graph)

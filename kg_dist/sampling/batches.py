@@ -10,25 +10,23 @@ from torch import Tensor
 
 from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, derived_seed, hash_ids
-from kg_dist.distributed.group import Group
-from kg_dist.distributed.pooled_negatives import PooledNegatives
-from kg_dist.distributed.table import Request, plan_requests
+from kg_dist.distributed.group import CPU
 from kg_dist.distributed.transfer import to_device
 from kg_dist.graph.blocks import Block, Neighbours, build_block, compact
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import chosen_relations
-from kg_dist.sampling.negatives import Corrupted, negative_sampler
-from kg_dist.sampling.neighbourhoods import open_sampler
+from kg_dist.sampling.negatives import Corrupted
 from kg_dist.sampling.prefetch import made_in_chunks, prefetched
+from kg_dist.sampling.subgraphs import Subgraph
 from kg_dist.sampling.true_negatives import known_among
-from kg_dist.store.graph import PreparedGraph, Triples, WeightedTriples, shard_range
+from kg_dist.store.graph import PreparedGraph, Triples, WeightedTriples
 
 _NONE = np.empty(0, np.int64)
 
 
 class Batch(NamedTuple):
-    """One worker's share of a step. Entities are positions among the block's seed nodes."""
+    """What a step trains on. Entities are positions among the block's seed nodes."""
 
     block: Block
     anchors: Tensor
@@ -51,108 +49,97 @@ class Batch(NamedTuple):
     """[m], if train has false triples: the positions of the queries that have an answer marked false, or -1."""
     false_answers: Tensor | None = None
     """[m]: one such answer for each."""
-    step: int = 0
     triples_per_query: float = 1.0
-    dropout_seed: int = 0
-    request: Request | None = None
-    """For the block's rows, if it was planned ahead."""
-    row_count: Tensor | None = None
-    """In a batch of fixed shapes: how many of the block's rows are real."""
+    row_positions: Tensor | None = None
+    """[rows]: where the block's rows lie among those in training, or -1 for a spare one. None if that is their id."""
+    is_padded: bool = False
+    """Whether its shapes follow from its number of triples alone."""
 
 
 class BatchLoader:
     """Batches follow from the seed and the step alone, so they may be made ahead."""
 
-    def __init__(self, config: Config, graph: PreparedGraph, group: Group) -> None:
-        self._config, self._graph, self._group = config, graph, group
-        self.negatives = negative_sampler(config, graph)
-        self.sampler = open_sampler(config, graph, group)
-        is_pooled = group.size > 1 and self.sampler is not None and config.train.corruption == "shared"
-        self.pool = PooledNegatives(group, self.negatives.count) if is_pooled else None
-        self._train = KnownTriples(graph, ["train"], always_index=True) if config.train.filtered_negatives else None
-        self._false = KnownTriples(graph, ["train"], always_index=True, truths=[False])
+    def __init__(
+        self,
+        config: Config,
+        graph: PreparedGraph,
+        subgraph: Subgraph,
+        device: torch.device = CPU,
+        train: KnownTriples | None = None,
+    ) -> None:
+        """train: the whole graph's training triples, if negatives are filtered."""
+        self._config, self._graph, self._train = config, graph, train
+        self.subgraph, self.device = subgraph, device
         self.relation_weights = None
         if (weight := config.train.question_weight) != 1:
             is_chosen = chosen_relations(graph, config.eval.relations)
             self.relation_weights = np.tile(np.where(is_chosen, weight, 1).astype(np.float32), 2)
 
-    def batches(self, steps: Iterable[WeightedTriples], first_step: int) -> Generator[Batch, None, None]:
-        """Collective. For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
-        batches = (self.batch(triples, step, weights) for step, (triples, weights) in enumerate(steps, first_step))
-        return made_in_chunks(batches, self._with_requests) if self._group.device.type == "cpu" else prefetched(batches)
+    def batches(self, steps: Iterable[tuple[int, WeightedTriples]]) -> Generator[Batch, None, None]:
+        """For a GPU, another thread prefetches them. On CPUs it would only take a core from the step."""
+        batches = (self.batch(triples, step, weights) for step, (triples, weights) in steps)
+        return made_in_chunks(batches) if self.device.type == "cpu" else prefetched(batches)
 
     def batch(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
-        """triples: those of the whole step, which every worker is given. Returns this one's share, on its device."""
-        return to_device(self.on_host(triples, step, weights), self._group.device)
+        """triples: in the subgraph's ids."""
+        return to_device(self.on_host(triples, step, weights), self.device)
 
     def on_host(self, triples: Triples, step: int, weights: NDArray[np.float32] | None = None) -> Batch:
-        whole = self.negatives.corrupt(triples, step)
-        mine = whole.shard(self._group.rank, self._group.size)
-        encoded = mine._replace(negatives=mine.negatives[self.pool.mine]) if self.pool else mine
-        refuted, false_ids = self._false_answers(mine.queries, step)
-        entities, positions = map(torch.from_numpy, compact(np.append(encoded.entities(), false_ids)))
-        count, relation_ids = len(mine.queries.anchors), mine.queries.relation_ids
-        anchors, answers, negatives, false = positions.split([count, count, encoded.negatives.size, len(false_ids)])
-        if self.pool:
-            negatives = self.pool.positions(entities, torch.from_numpy(mine.negatives))
+        subgraph, has_false = self.subgraph, self.subgraph.false_triples is not None
+        drawn = subgraph.negatives.corrupt(triples, step)
+        refuted, false_ids = self._false_answers(drawn.queries, step)
+        entities, positions = map(torch.from_numpy, compact(np.append(drawn.entities(), false_ids)))
+        count, relation_ids = len(drawn.queries.anchors), drawn.queries.relation_ids
+        anchors, answers, negatives, false = positions.split([count, count, drawn.negatives.size, len(false_ids)])
+        block = build_block(entities, self._neighbours(entities, triples, step))
         return Batch(
-            block=build_block(entities, self._neighbours(entities, triples, whole, step)),
+            block=block._replace(ids=torch.from_numpy(subgraph.in_graph(block.ids.numpy()))),
             anchors=anchors,
             relation_ids=torch.from_numpy(relation_ids),
             answers=answers,
-            negatives=negatives.view(mine.negatives.shape),
-            logq_corrections=self.negatives.logq_corrections(mine),
-            weights=_column(self._weights(weights, whole, relation_ids)),
-            is_known=_column(None if self._train is None else known_among(mine, self._train)),
-            wanted_types=_column(mine.types),
-            negative_types=_column(self.negatives.types_of(mine.negatives)),
-            refuted=_column(refuted if self._false.count else None),
-            false_answers=false if self._false.count else None,
-            step=step,
-            triples_per_query=len(triples) / len(whole.queries.anchors),
-            dropout_seed=derived_seed(self._config.seed, Purpose.DROPOUT, step, self._group.rank),
+            negatives=negatives.view(drawn.negatives.shape),
+            logq_corrections=subgraph.negatives.logq_corrections(drawn),
+            weights=_column(self._weights(weights, relation_ids)),
+            is_known=_column(self._known_among(drawn)),
+            wanted_types=_column(drawn.types),
+            negative_types=_column(subgraph.negatives.types_of(drawn.negatives)),
+            refuted=_column(refuted if has_false else None),
+            false_answers=false if has_false else None,
+            triples_per_query=len(triples) / count,
+            row_positions=None if subgraph.ids is None else block.ids,
         )
 
-    def _with_requests(self, batches: list[Batch]) -> list[Batch]:
-        requests = plan_requests(self._group, self._graph.entity_count, [batch.block.ids for batch in batches])
-        return [batch._replace(request=request) for batch, request in zip(batches, requests, strict=True)]
-
-    def _weights(
-        self, of_triples: NDArray[np.float32] | None, whole: Corrupted, relation_ids: Ids
-    ) -> NDArray[np.float32] | None:
-        """For this worker's queries, which have those relation ids."""
+    def _weights(self, of_triples: NDArray[np.float32] | None, relation_ids: Ids) -> NDArray[np.float32] | None:
+        """For the queries that have those relation ids."""
         of_relations = None if self.relation_weights is None else self.relation_weights[relation_ids]
         if of_triples is None:
             return of_relations
-        count = len(whole.queries.anchors)
-        mine = of_triples.repeat(count // len(of_triples))[
-            slice(*shard_range(count, self._group.rank, self._group.size))
-        ]
-        return mine if of_relations is None else mine * of_relations
+        weights = of_triples.repeat(len(relation_ids) // len(of_triples))
+        return weights if of_relations is None else weights * of_relations
+
+    def _known_among(self, drawn: Corrupted) -> NDArray[np.bool_] | None:
+        if self._train is None:
+            return None
+        in_graph, (anchors, relation_ids, answers) = self.subgraph.in_graph, drawn.queries
+        queries = Queries(in_graph(anchors), relation_ids, in_graph(answers))
+        return known_among(Corrupted(queries, in_graph(drawn.negatives)), self._train)
 
     def _false_answers(self, queries: Queries, step: int) -> tuple[Ids, Ids]:
         """The positions of the queries that have answers marked false in train, and one of those for each."""
-        if not self._false.count:
+        if self.subgraph.false_triples is None:
             return _NONE, _NONE
         draws = hash_ids(self._config.seed, Purpose.FALSE_ANSWERS, step, *queries) >> np.uint64(1)
-        return self._false.answers(queries).one_of_each(draws.astype(np.int64))
+        return self.subgraph.false_triples.answers(queries).one_of_each(draws.astype(np.int64))
 
-    def _neighbours(self, entities: Tensor, triples: Triples, whole: Corrupted, step: int) -> Neighbours | None:
-        """Exclusions and draws follow from the whole step, so an entity has the same neighbours on every worker."""
-        if self.sampler is None:
+    def _neighbours(self, entities: Tensor, triples: Triples, step: int) -> Neighbours | None:
+        if (sampler := self.subgraph.neighbours) is None:
             return None
         options, excluded = self._config.router, None
         if options.exclude_batch_edges:
             links = Queries.both_sides(self._graph.with_mirrors(triples), self._graph.relation_count)
-            excluded = self.sampler.adjacency.edges_of(links)
-        if not options.resample:
-            return self.sampler.sample(entities, None, excluded)
-        everyone = torch.from_numpy(
-            compact(np.append(whole.entities(), self._false_answers(whole.queries, step)[1]))[0]
-        )
-        drawn = self.sampler.sample(everyone, derived_seed(self._config.seed, Purpose.RESAMPLE, step), excluded)
-        mine = torch.searchsorted(everyone, entities)
-        return Neighbours(drawn.entities[mine], None if drawn.relation_ids is None else drawn.relation_ids[mine])
+            excluded = sampler.adjacency.edges_of(links)
+        seed = derived_seed(self._config.seed, Purpose.RESAMPLE, step) if options.resample else None
+        return sampler.sample(entities, seed, excluded)
 
 
 def _column(values: np.ndarray | None) -> Tensor | None:

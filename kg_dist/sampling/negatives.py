@@ -10,8 +10,12 @@ from torch import Tensor
 from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, generator
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.sampling.unigram import StratifiedUnigramSampler
-from kg_dist.store.graph import PreparedGraph, Triples, shard_range
+from kg_dist.sampling.partitions import Partition
+from kg_dist.sampling.unigram import StratifiedUnigramSampler, cut_into_strata
+from kg_dist.store.graph import PreparedGraph, Triples
+
+_COPIES = 8
+"""Of an average entity in a table that is drawn from evenly."""
 
 
 class Corrupted(NamedTuple):
@@ -22,12 +26,6 @@ class Corrupted(NamedTuple):
     """[n] if all queries share them, else [queries, n]."""
     types: Ids | None = None
     """[queries]: the type that each one's negatives must have, or -1 for any. None if no query has one."""
-
-    def shard(self, rank: int, workers: int) -> "Corrupted":
-        """One worker's part. It may be empty."""
-        mine = slice(*shard_range(len(self.queries.anchors), rank, workers))
-        negatives = self.negatives if self.negatives.ndim == 1 else self.negatives[mine]
-        return Corrupted(self.queries.take(mine), negatives, None if self.types is None else self.types[mine])
 
     def entities(self) -> Ids:
         """The anchors, the answers and the negatives, end to end."""
@@ -40,14 +38,20 @@ def bern_head_probabilities(relation_counts: NDArray[np.int64]) -> NDArray[np.fl
     return tails / np.maximum(heads + tails, 1)
 
 
+def negative_count(config: Config, entity_count: int) -> int:
+    """Shared negatives are distinct, and so are those that come one from each stratum."""
+    is_distinct = config.train.corruption == "shared" or config.train.popular_negatives
+    return min(config.train.negatives, entity_count) if is_distinct else config.train.negatives
+
+
 class NegativeSampler:
-    """Draws for the whole batch from the seed and the step, so the number of workers changes nothing."""
+    """Draws evenly. Like its subclasses, it follows from the seed and the step alone."""
 
     def __init__(self, config: Config, entity_count: int, relation_counts: NDArray[np.int64]) -> None:
         self._seed = config.seed
         self._entity_count, self._relation_count = entity_count, len(relation_counts)
         self._shared = config.train.corruption == "shared"
-        self.count = min(config.train.negatives, entity_count) if self._shared else config.train.negatives
+        self.count = negative_count(config, entity_count)
         bern = config.train.corruption == "bern"
         self.head_probabilities = (
             bern_head_probabilities(relation_counts) if bern else np.full(self._relation_count, 0.5)
@@ -81,7 +85,6 @@ class NegativeSampler:
 class PopularNegativeSampler(NegativeSampler):
     def __init__(self, config: Config, graph: PreparedGraph) -> None:
         super().__init__(config, graph.entity_count, graph.relation_counts())
-        self.count = min(self.count, graph.entity_count)
         self.strata = StratifiedUnigramSampler(
             map(graph.training_part, graph.sampled_parts()),
             graph.entity_count,
@@ -94,12 +97,44 @@ class PopularNegativeSampler(NegativeSampler):
         return self.strata.draw(random, *shape)
 
 
+class PartitionNegativeSampler(NegativeSampler):
+    """Draws among a partition's members, which cost no further rows.
+
+    A rare entity is in few partitions, so it is drawn the more often in those. Over many rounds, each entity then comes
+    up as often as it would from the whole graph.
+    """
+
+    def __init__(self, config: Config, partition: Partition, relation_counts: NDArray[np.int64]) -> None:
+        entities, degrees, presence = partition.members
+        super().__init__(config, len(entities), relation_counts)
+        weights = (1.0 + degrees) ** config.train.popular_negatives / presence
+        if self._shared or config.train.popular_negatives:
+            order = np.argsort(-weights, kind="stable")
+            bounds = cut_into_strata(np.append(0, weights[order].cumsum()), len(order), self.count)
+            self.table, self.starts, self.sizes = entities[order], bounds[:-1], np.diff(bounds)
+            chances = np.empty(len(order))
+            chances[order] = (1 / self.sizes).repeat(self.sizes)
+        else:
+            copies = (weights * _COPIES / weights.mean()).round().clip(min=1).astype(np.int64)
+            self.table, self.starts = entities.repeat(copies), np.zeros(self.count, np.int64)
+            self.sizes, chances = self.starts + len(self.table), self.count * copies / len(self.table)
+        self.corrections = np.zeros(len(partition.ids), np.float32)
+        """[entities]. Negative n is any of the `sizes[n]` entries of `table` from `starts[n]` on."""
+        self.corrections[entities] = -np.log(presence * chances)
+
+    def logq_corrections(self, drawn: Corrupted) -> Tensor:
+        return torch.from_numpy(self.corrections.take(drawn.negatives))
+
+    def _draw(self, random: np.random.Generator, *shape: int) -> Ids:
+        return self.table.take(self.starts + (random.random((*shape, self.count)) * self.sizes).astype(np.int64))
+
+
 class TypedNegativeSampler(NegativeSampler):
     """Draws for a share of the queries among the entities of their answer's type. Having none counts as a type."""
 
     def __init__(self, config: Config, types: NDArray[np.int32], relation_counts: NDArray[np.int64]) -> None:
         super().__init__(config, len(types), relation_counts)
-        self._shard, self._types, self._sizes = config.train.typed_negatives, types, np.bincount(types)
+        self._fraction, self._types, self._sizes = config.train.typed_negatives, types, np.bincount(types)
         self._members, self._starts = np.argsort(types, kind="stable"), self._sizes.cumsum() - self._sizes
 
     def corrupt(self, triples: Triples, step: int) -> Corrupted:
@@ -108,7 +143,7 @@ class TypedNegativeSampler(NegativeSampler):
             generator(self._seed, Purpose.NEGATIVES, step, 1),
         )
         types = self.types_of(queries.answers)
-        is_typed = random.random(len(types)) < self._shard
+        is_typed = random.random(len(types)) < self._fraction
         if not self._shared:
             typed = self._members[
                 self._starts[types, None] + random.integers(self._sizes[types, None], size=untyped.shape)
@@ -137,6 +172,38 @@ class TypedNegativeSampler(NegativeSampler):
 
     def types_of(self, entities: Ids) -> Ids:
         return self._types[entities].astype(np.int64)
+
+
+class TypedPartitionSampler(NegativeSampler):
+    """Draws by type among a partition's members. The logQ correction alone makes up for the absent entities."""
+
+    def __init__(self, config: Config, graph: PreparedGraph, partition: Partition) -> None:
+        self._members, _, presence = partition.members
+        super().__init__(config, len(self._members), graph.relation_counts())
+        types = graph.entity_types[1][partition.ids[self._members]]
+        self._typed = TypedNegativeSampler(config, types, graph.relation_counts())
+        self._log_presence = torch.from_numpy(np.log(presence, dtype=np.float32))
+        self._places = np.zeros(len(partition.ids), np.int64)
+        self._places[self._members] = np.arange(len(self._members))
+
+    def corrupt(self, triples: Triples, step: int) -> Corrupted:
+        by_place = np.column_stack([self._places[triples[:, 0]], triples[:, 1], self._places[triples[:, 2]]])
+        (anchors, relation_ids, answers), negatives, types = self._typed.corrupt(by_place, step)
+        queries = Queries(self._members[anchors], relation_ids, self._members[answers])
+        return Corrupted(queries, self._members[negatives], types)
+
+    def logq_corrections(self, drawn: Corrupted) -> Tensor:
+        places = self._places[drawn.negatives]
+        return self._typed.logq_corrections(drawn._replace(negatives=places)) - self._log_presence[places]
+
+    def types_of(self, entities: Ids) -> Ids:
+        return self._typed.types_of(self._places[entities])
+
+
+def partition_sampler(config: Config, graph: PreparedGraph, partition: Partition) -> NegativeSampler:
+    if config.train.typed_negatives:
+        return TypedPartitionSampler(config, graph, partition)
+    return PartitionNegativeSampler(config, partition, graph.relation_counts())
 
 
 def negative_sampler(config: Config, graph: PreparedGraph) -> NegativeSampler:

@@ -19,7 +19,7 @@ class StratifiedUnigramSampler:
         order = np.argsort(-degrees, kind="stable")
         self.popular, self.unseen_before = seen[order], seen - np.arange(len(seen), dtype=np.int32)
         totals = np.append(0, np.cumsum((1.0 + degrees[order]) ** exponent))
-        self.bounds = _cut(totals, entity_count, count)
+        self.bounds = cut_into_strata(totals, entity_count, count)
         self.sizes = np.diff(self.bounds)
 
     def draw(self, random: np.random.Generator, *shape: int) -> Ids:
@@ -41,7 +41,7 @@ def _degrees(parts: Iterable[WeightedTriples]) -> tuple[np.ndarray, np.ndarray]:
     return seen, np.bincount(places, np.concatenate(weights).repeat(2))
 
 
-def _cut(totals: np.ndarray, entity_count: int, count: int) -> Ids:
+def cut_into_strata(totals: np.ndarray, entity_count: int, count: int) -> Ids:
     """totals: the weight of the first 0, 1, 2... entities; each later one weighs 1. Returns [count + 1] bounds."""
     listed, bounds = len(totals) - 1, [0]
 

@@ -12,6 +12,11 @@ _WAY_OUT = "Restore it from a copy, or train with another --out."
 ENTITY_ROWS, WEIGHTS = "entities", "relations.safetensors"
 
 
+def moments_file(rank: int) -> str:
+    """Each worker has its own moments for the shared weights. Rank zero's are in `WEIGHTS`."""
+    return f"moments-{rank:05d}.safetensors"
+
+
 class Checkpoints:
     def __init__(self, folder: AnyPath) -> None:
         self._folder = folder

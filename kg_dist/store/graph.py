@@ -22,7 +22,9 @@ SPLITS = ("train", "valid", "test")
 COLUMNS = ("head", "relation", "tail")
 _RELATIONS_FILE = "relations.parquet"
 _UNLINKED = "unlinked_entities"
-TABLES = ("entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours")
+STARS = "stars"
+"""It has a manifest of its own, and a model's copy of the graph leaves it out."""
+TABLES = ("entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours", STARS)
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
 MOST_COUNTED = 2_000_000

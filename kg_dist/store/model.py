@@ -55,10 +55,6 @@ class ModelWriter:
         self.checksums |= checksums
         return starts
 
-    def written(self, name: str, starts: Sequence[int], checksums: Checksums) -> RowFiles:
-        """starts, checksums: of all workers."""
-        return RowFiles(CheckedFiles(self.folder, checksums, WRITE_AGAIN), name, starts)
-
     def copy_graph(self, graph: PreparedGraph, rank: int, workers: int) -> None:
         for name in graph.files()[rank::workers]:
             self._copy(graph.checked, name, _GRAPH)

@@ -25,7 +25,7 @@ SUBFOLDER = "subfolder"
 """The only entry of a `model/manifest.json` that points to the model, which then lies in a folder beside it."""
 WRITE_AGAIN = "It was just written, so check the storage. Then repeat the command."
 _CONFIG, _HISTORY, _METRICS = "config.yaml", "history.jsonl", "metrics.json"
-_RESULTS = ".results-"
+_RESULTS, _STAGE_KIND = ".results-", "kg-dist stage"
 
 
 class RunFolder(ResultsFolder):
@@ -113,6 +113,15 @@ class RunFolder(ResultsFolder):
         for folder in [*self.folder.glob(f"{_RESULTS}*"), *self.folder.glob(OLD_MODEL_DRAFT)]:
             if folder != results or isinstance(folder, Path):
                 remove_folder(folder)
+
+    def keep_stage_notes(self, stage: str, notes: dict[str, Any]) -> None:
+        """For the same command's later stages, which may run in other processes."""
+        write_manifest(self.scratch / f"{stage}.json", _STAGE_KIND, {"notes": notes})
+
+    def stage_notes(self, stage: str) -> dict[str, Any]:
+        if (manifest := read_manifest(file := self.scratch / f"{stage}.json", _STAGE_KIND)) is None:
+            raise Damaged(file, WRITE_AGAIN)
+        return manifest["notes"]
 
     def free_space(self) -> None:
         """After a write has failed: half-written results may be what fills the disk."""

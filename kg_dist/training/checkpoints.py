@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.distributed.group import Group
-from kg_dist.store.checkpoints import ENTITY_ROWS, WEIGHTS, Checkpoints
+from kg_dist.store.checkpoints import ENTITY_ROWS, WEIGHTS, Checkpoints, moments_file
 from kg_dist.store.checksums import Checksums
 from kg_dist.store.files import MANIFEST
 from kg_dist.store.run import RunFolder
@@ -91,16 +91,24 @@ def restore_checkpoint(trainer: Trainer, checkpoints: Checkpoints, step: int, is
         for name, tensor in _row_tensors(trainer).items():
             tensor[table.span(first, first + len(stored[name]))] = stored[name]
 
-    by_owner: dict[str, dict[str, Any]] = {}
-    for key, tensor in read_tensors(files, WEIGHTS).items():
-        owner, name = key.split("/")
-        by_owner.setdefault(owner, {})[name] = tensor
+    by_owner = _by_owner(read_tensors(files, WEIGHTS))
     weights = {owner: by_owner.pop(owner) for owner in list(by_owner) if not owner.isdecimal()}
     if is_pretrained:
         weights["scorer"] = trainer.model.scorer.state_dict() | {"relations": weights["scorer"]["relations"]}
     trainer.model.load_weights(weights)
+    if files.has(own := moments_file(trainer.group.rank)):  # A worker that is new to the run takes rank zero's.
+        by_owner = _by_owner(read_tensors(files, own))
     trainer.dense_optimiser.restore({int(index): tensors for index, tensors in by_owner.items()})
     return Progress(**state["progress"])
+
+
+def _by_owner(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    """An owner is a module for its weights, or a parameter's number for its moments."""
+    by_owner: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        owner, name = key.split("/")
+        by_owner.setdefault(owner, {})[name] = tensor
+    return by_owner
 
 
 def _row_tensors(trainer: Trainer) -> dict[str, Tensor]:
@@ -109,11 +117,10 @@ def _row_tensors(trainer: Trainer) -> dict[str, Tensor]:
 
 
 def _write_shard(trainer: Trainer, checkpoints: Checkpoints, step: int) -> tuple[list[int], Checksums]:
-    folder, checksums = checkpoints.folder(step), {}
-    if trainer.group.is_rank_zero:
-        owners = [*trainer.model.weights().items(), *trainer.dense_optimiser.moments.items()]
-        tensors = {f"{owner}/{name}": tensor for owner, named in owners for name, tensor in named.items()}
-        checksums = write_tensors(folder, WEIGHTS, tensors)
+    folder, rank = checkpoints.folder(step), trainer.group.rank
+    owners = [*({} if rank else trainer.model.weights()).items(), *trainer.dense_optimiser.moments.items()]
+    tensors = {f"{owner}/{name}": tensor for owner, named in owners for name, tensor in named.items()}
+    checksums = write_tensors(folder, moments_file(rank) if rank else WEIGHTS, tensors)
     table, whole = trainer.table, _row_tensors(trainer)
     blocks = (
         (first, {name: tensor[table.span(first, stop)] for name, tensor in whole.items()})

@@ -27,17 +27,22 @@ class DenseOptimiser:
             for index, tensors in moments.items()
         }
 
+    def moments_in_use(self) -> list[Tensor]:
+        """Of the parameters that are being trained. Those that have had no step yet are made now."""
+        trained = (at for at, each in enumerate(self._parameters) if each.requires_grad and self._is_adaptive)
+        return [tensor for index in trained for tensor in self._moments_of(index).values()]
+
     @torch.no_grad()
-    def step(self, rate: float | Tensor, is_skipped: Tensor | None = None) -> None:
-        """Uses up the gradients. is_skipped: a flag on the device, under which nothing moves."""
+    def step(self, rate: float | Tensor) -> None:
+        """Uses up the gradients."""
         for index, parameter in enumerate(self._parameters):
             if (gradient := parameter.grad) is None:
                 continue
             parameter.grad = None
             if self._is_adaptive:
-                _adam(parameter, gradient, self._moments_of(index), rate, is_skipped)
+                _adam(parameter, gradient, self._moments_of(index), rate)
             elif isinstance(rate, Tensor):
-                parameter.sub_(gradient * (rate if is_skipped is None else rate * ~is_skipped))
+                parameter.sub_(gradient * rate)
             else:
                 parameter.sub_(gradient, alpha=rate)
 
@@ -51,7 +56,7 @@ class DenseOptimiser:
             tensor.copy_(tensor.where(is_moved, earlier))
 
     @torch.no_grad()
-    def step_on_part(self, part: Part, rate: float) -> None:
+    def step_on_part(self, part: Part, rate: float | Tensor) -> None:
         """As torch's SparseAdam: the other entries and their moments stand still."""
         parameter, entries, values = part
         assert values.grad is not None
@@ -62,7 +67,7 @@ class DenseOptimiser:
             for name, moment in own.items():
                 whole[name].index_copy_(0, entries, moment)
         else:
-            values.sub_(values.grad, alpha=rate)
+            values.sub_(values.grad * rate)
         parameter.index_copy_(0, entries, values)
 
     def _index_of(self, parameter: nn.Parameter) -> int:
@@ -77,15 +82,9 @@ class DenseOptimiser:
         return self.moments[index]
 
 
-def _adam(
-    parameter: Tensor,
-    gradient: Tensor,
-    moments: dict[str, Tensor],
-    rate: float | Tensor,
-    is_skipped: Tensor | None = None,
-) -> None:
+def _adam(parameter: Tensor, gradient: Tensor, moments: dict[str, Tensor], rate: float | Tensor) -> None:
     means, squares, steps = ([moments[name]] for name in (*_MOMENTS, "step"))
     adam(
         [parameter], [gradient], means, squares, [], steps, fused=True, amsgrad=False, maximize=False, lr=rate,
-        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, found_inf=None if is_skipped is None else is_skipped.float(),
+        beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0,
     )  # fmt: skip

@@ -11,7 +11,6 @@ from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.blocks import build_block
 from kg_dist.models.link_model import LinkModel
 from kg_dist.sampling.neighbours import NeighbourSampler
-from kg_dist.store.tensors import RowFiles
 
 ENCODED_AT_ONCE = 2048
 
@@ -20,11 +19,10 @@ class EncodedVectors(Vectors):
     def __init__(self, table: ShardedTable, sampler: NeighbourSampler | None, model: LinkModel) -> None:
         super().__init__(table.group, table.count, table.width)
         self._table, self._sampler, self._model = table, sampler, model
-        self._saved: tuple[RowFiles, str] | None = None
 
     @torch.no_grad()
     def take(self, ids: Tensor) -> Tensor:
-        vectors, ids = self._table.rows.new_empty(len(ids), self.width), ids.cpu()
+        vectors, ids = torch.empty(len(ids), self.width, device=self.group.device), ids.cpu()
         for offset in range(0, max(self.group.gather(len(ids))), ENCODED_AT_ONCE):
             entities = ids[offset : offset + ENCODED_AT_ONCE]
             sampled = self._sampler.sample(entities) if self._sampler else None
@@ -33,12 +31,5 @@ class EncodedVectors(Vectors):
             vectors[offset : offset + ENCODED_AT_ONCE] = self._model.encode(rows, block)
         return vectors
 
-    def read_blocks_from(self, files: RowFiles, name: str) -> None:
-        """files: what `blocks` gave, under that name."""
-        self._saved = files, name
-
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        if self._saved is None:
-            return ((first, self.take(torch.arange(first, stop))) for first, stop in self.block_ranges())
-        files, name = self._saved
-        return ((first, block[name].to(self.group.device)) for first, block in files.blocks(self.start, self.stop))
+        return ((first, self.take(torch.arange(first, stop))) for first, stop in self.block_ranges())

@@ -21,8 +21,9 @@ from kg_dist.store.run import RunFolder
 from kg_dist.store.tensorboard import write_events
 from kg_dist.training.checkpoints import Progress, restore_checkpoint, restore_latest, save_checkpoint
 from kg_dist.training.earlier_train import find_earlier_train
-from kg_dist.training.epochs import Epochs, choose_epochs
+from kg_dist.training.epochs import Epochs
 from kg_dist.training.job import Stopped
+from kg_dist.training.rounds import Rounds
 from kg_dist.training.step import Trainer
 from kg_dist.training.warm_start import warm_start
 
@@ -51,15 +52,15 @@ class TrainingLoop:
         self.resumed_from = {"epoch": len(self.progress.history), "step": self.progress.step}
         self._saved_at = time.monotonic()
 
-    def run(self, last_epoch: int | None = None) -> None:
+    def run(self, rounds: Rounds | None, last_epoch: int | None = None) -> None:
         """Train the remaining steps."""
         self._write_history(is_all=True)
         self._report(Unsaved(True))
         if self._config.train.patience and self._monitor is None:
             self._warn("There are no validation triples, so train.patience does nothing.")
         self._report_best()
-        with closing(choose_epochs(self._config, self._graph, self._trainer, self._warn)) as epochs:
-            self._train_until(last_epoch or self._config.train.epochs, epochs)
+        epochs = Epochs(self._config, self._graph, self._trainer, rounds, self._warn, self._report_step)
+        self._train_until(last_epoch or self._config.train.epochs, epochs)
         self._report(Unsaved(False))
 
     def _train_until(self, last_epoch: int, epochs: Epochs) -> None:
@@ -127,10 +128,14 @@ class TrainingLoop:
                 progress.step = step
                 progress.loss += self._finite(self._group.sum(loss).item(), "The loss")
                 progress.seconds += time.perf_counter() - started
-                self._report(Steps(progress.epoch, self._config.train.epochs, progress.step, epochs.total_steps))
+                self._report_step(step)
                 if progress.step % self._steps_per_epoch:
                     self._save_if_due()
                 started = time.perf_counter()
+
+    def _report_step(self, step: int) -> None:
+        epochs = self._config.train.epochs
+        self._report(Steps(self.progress.epoch, epochs, step, epochs * self._steps_per_epoch))
 
     def _save_if_due(self) -> None:
         is_late = time.monotonic() - self._saved_at >= 60 * self._config.train.checkpoint_minutes
@@ -172,7 +177,7 @@ class TrainingLoop:
     def _refuse_broken_parameters(self) -> None:
         """The last step's damage shows in no loss, and must not reach a checkpoint."""
         parameters = (self._trainer.table.rows, *self._trainer.model.parameters())
-        total = torch.stack([tensor.detach().sum() for tensor in parameters]).sum()
+        total = torch.stack([tensor.detach().sum().to(self._group.device) for tensor in parameters]).sum()
         self._finite(self._group.sum(total).item(), "A parameter")
 
     def _finite(self, value: float, what: str) -> float:

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
 from kg_dist.config.schema import Config
-from kg_dist.distributed.pooled_negatives import PooledNegatives
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.products import ProductScorer
 from kg_dist.ops.choice import takes_fused_softmax
@@ -17,22 +16,14 @@ from kg_dist.training.losses import bce_loss, margin_loss, softmax_loss
 
 
 class Objective(nn.Module):
-    def __init__(
-        self,
-        config: Config,
-        model: LinkModel,
-        precision: torch.dtype = torch.float32,
-        pool: PooledNegatives | None = None,
-    ) -> None:
+    def __init__(self, config: Config, model: LinkModel, precision: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.model, self._options, self._pool = model, config.train, pool
+        self.model, self._options = model, config.train
         self._precision, self._is_fused = precision, takes_fused_softmax(config)
 
     def forward(self, rows: Tensor, batch: Batch) -> Tensor:
         """rows: [rows of the batch's block, width]; returns the loss summed over the queries."""
         vectors = self.model.encode(rows, batch.block)
-        if self._pool:
-            vectors = self._pool.join(vectors, batch.negatives)
         loss = self._fused_softmax(vectors, batch) if self._is_fused else self._from_scores(vectors, batch)
         return loss if batch.refuted is None else loss + self._against_false_answers(vectors, batch)
 

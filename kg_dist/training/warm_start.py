@@ -40,7 +40,7 @@ def warm_start(trainer: Trainer, config: Config, graph: PreparedGraph) -> str:
     factor = _UNSEEN_ROW_FACTOR if trainer.model.encoder.has_components else 1.0
     placed = sum(trainer.group.gather(_start_unseen(table, graph, is_matched, factor)))
     if trainer.row_optimiser.is_bounded:
-        for _, rows in table.blocks():
+        for rows in table.rows.split(table.block_rows):
             rows.copy_(within_unit_length(rows))
     relations = _match_relations(trainer.model, graph, origin) if isinstance(origin, StoredModel) else 0
     return (
@@ -90,7 +90,8 @@ def _start_unseen(table: ShardedTable, graph: PreparedGraph, is_matched: Tensor,
             matched = block.neighbours.where(counts[block.neighbours], -1)
             has_any = (matched >= 0).any(dim=1)
             positions = block.ids[block.seed_nodes[has_any]] - table.start
-            table.rows[positions] = factor * row_from_neighbours(rows, matched[has_any])
+            first_rows = factor * row_from_neighbours(rows, matched[has_any])
+            table.rows[positions.to(table.rows.device)] = first_rows.to(table.rows.device)
             placed += int(has_any.sum())
     return placed
 

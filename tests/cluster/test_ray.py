@@ -15,17 +15,21 @@ import polars as pl
 import psutil
 import pytest
 import torch
-from helpers import CHECKOUT, clustered_triples, contents, history, parameters, write_tsv
+from helpers import CHECKOUT, clustered_triples, contents, history, write_tsv
 from object_store import free_ports
 from polars.testing import assert_frame_equal
+from simulation import simulate
 
 import kg_dist
 from kg_dist.cluster.capacity import this_machine
 from kg_dist.cluster.environment import quiet_settings
 from kg_dist.core.paths import files_under
+from kg_dist.distributed.group import Group
 from kg_dist.store.files import write_text
 from kg_dist.store.run import RunFolder
 from kg_dist.store.sweep import SweepFolder
+from kg_dist.training.checkpoints import restore_checkpoint
+from kg_dist.training.step import Trainer
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(this_machine(False).cpus < 2, reason="two workers need two CPUs")]
 
@@ -47,12 +51,12 @@ def listening_addresses(driver):
     return found
 
 
-def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
+def test_two_workers_on_a_private_ray_equal_a_simulation(graph, tmp_path):
     options = {"model.dim": 32, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3}
     # RMSprop would magnify rounding, and hide a wrong scale of the gradients.
     options |= {"train.optimiser": "sgd", "train.lr": 0.001, "train.relation_lr_factor": 0.1}
-    alone = kg_dist.train(graph.folder, out=tmp_path / "alone", options=options)
-    arguments = ["train", graph.folder, "--config", "alone/config.yaml", "cluster.workers=2", "--out", "shared"]
+    given = (f"{key}={value}" for key, value in options.items())
+    arguments = ["train", graph.folder, *given, "cluster.workers=2", "--out", "shared"]
     listening, log = set(), ""
     with subprocess.Popen([BIN / "kg-dist", *arguments], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as driver:
         for line in driver.stderr:
@@ -64,8 +68,11 @@ def test_two_workers_on_a_private_ray_equal_one_process(graph, tmp_path):
     assert {address.removeprefix("::ffff:") for _, address in listening} <= {"127.0.0.1", "::1"}, listening
     metrics = json.loads((tmp_path / "shared" / "metrics.json").read_text())
     assert (metrics["engine"], len(metrics["workers"])) == ("ray", 2)
-    torch.testing.assert_close(*(parameters(tmp_path / run)[0] for run in ("alone", "shared")), atol=1e-4, rtol=0)
-    assert history(tmp_path / "shared")[-1]["loss"] == pytest.approx(history(alone)[-1]["loss"], rel=1e-4)
+    run = RunFolder(tmp_path / "shared")
+    simulated, _ = simulate(run.config(), graph, 2, metrics["steps_per_round"], tmp_path)
+    restore_checkpoint(found := Trainer(run.config(), graph, Group()), run.checkpoints, run.checkpoints.latest())
+    states = ((each.table.rows, each.model.weights()) for each in (found, simulated))
+    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-3)
     assert list(Path.home().iterdir()) == []
 
 

@@ -1,11 +1,11 @@
-"""Real processes under plain torch.distributed, compared with one process."""
+"""Real processes under plain torch.distributed, compared with a simulation in one process."""
 
 import datetime
 import errno
-import json
 import os
+import shutil
 import time
-from functools import partial, partialmethod
+from functools import partial
 
 import polars as pl
 import pytest
@@ -14,6 +14,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 from fixed_shapes import use_fixed_shapes
 from helpers import (
+    assert_same_model,
     entity_labels,
     history,
     parameters,
@@ -25,16 +26,17 @@ from helpers import (
     town_triples,
 )
 from kg_dist_example import RelationalEncoder, TuckER
+from simulation import simulate
 
 import kg_dist
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
-from kg_dist.distributed.fixed_exchange import FixedExchange
 from kg_dist.distributed.group import Group
-from kg_dist.distributed.scheduling import pin_to_cpus
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
+from kg_dist.training.checkpoints import restore_checkpoint
 from kg_dist.training.job import Stopped, TrainingJob
+from kg_dist.training.step import Trainer
 from kg_dist.training.worker import work
 
 # RMSprop would hide a gradient of the wrong size, so most cases use SGD.
@@ -44,59 +46,56 @@ BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0
 BASE |= {"router.components": 2, "rules.enabled": False}
 RULES = {"rules.enabled": True}
 OWN = {"model.encoder": "relational", "model.scorer": "tucker"}
+ADAPTIVE = {"train.optimiser": "adaptive", "train.lr": 0.01}
 ON_DEVICE = {"router.sampler": "torch", "router.neighbours": 2, "train.negatives": 3, "train.batch_size": 9}
 ON_DEVICE |= {"train.epochs": 2}
 CASES = {
-    "shared negatives": {"train.negatives": 20},
-    "adaptive": {"train.optimiser": "adaptive", "train.lr": 0.01, "model.scorer": "complex"},
+    "shared negatives": {"train.negatives": 20, "train.lr_decay": 0.5, "model.dropout": 0.3},
+    "adaptive": ADAPTIVE | {"model.scorer": "complex"},
     "streamed": RULES | {"train.negatives": 7, "eval.every": 1},
-    "stopped": {"train.optimiser": "adaptive", "train.lr": 0.01, "train.batch_size": 16, "train.epochs": 2},
-    "empty shards, routed negatives": {"model.scorer": "distmult", "train.batch_size": 1},
+    "short rounds": {"model.encoder": "plain", "train.batch_size": 5, "train.epochs": 1, "train.loss": "bce"},
     "resampled": {"router.resample": True, "router.neighbours": 3, "train.corruption": "unif"},
     "many relations": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 64},
-    "warm start": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
-    "question": RULES
-    | {
-        "eval.relations": ["in"],
-        "train.question_weight": 2,
-        "train.typed_negatives": 0.5,
-        "train.negatives": 20,
-    },
+    "pretrained": {"model.encoder": "plain", "model.scorer": "transparse", "transparse.norm": 2},
+    "question": {"eval.relations": ["in"], "train.question_weight": 2, "train.typed_negatives": 0.5},
     "continued": {"train.init_from": "vectors.parquet", "model.query_bias": True, "train.filtered_negatives": True},
     "own models": OWN | {"train.negatives": 20, "router.exclude_batch_edges": True, "train.relation_lr_factor": 100},
-    "own models, resampled": OWN
-    | {"router.resample": True, "router.neighbours": 3, "router.exclude_batch_edges": True},
-    "empty shards, own models": OWN | {"train.batch_size": 1},
-    # Two entities and batches of one triple leave workers without rows and without queries.
-    "rules": RULES,
     "weighted": RULES | {"train.negatives": 20, "router.resample": True, "router.neighbours": 3},
     "weighted, own negatives": {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 50},
+    # Two entities and two triples leave a third worker without rows and without steps.
     "empty shards": RULES | {"model.scorer": "transparse", "transparse.norm": 2, "train.batch_size": 1},
-    "empty shards, shared": {"model.scorer": "transparse", "train.batch_size": 1, "train.loss": "softmax"}
-    | {"train.filtered_negatives": True},
-    # As on GPUs. The exchange has no room to spare, so it overflows again and again.
-    "fixed shapes": ON_DEVICE | {"train.optimiser": "adaptive", "train.lr": 0.01, "router.resample": True},
-    "fixed shapes, own negatives": ON_DEVICE | {"model.scorer": "transparse", "transparse.norm": 2},
+    "empty shards, own models": OWN | {"train.batch_size": 1},
+    # As on GPUs, where the host pads the batches.
     "fixed shapes, fed": ON_DEVICE | {"train.filtered_negatives": True},
-    "empty shards, fixed shapes": ON_DEVICE | {"train.batch_size": 1},
+}
+RESUMED = ADAPTIVE | {"train.batch_size": 16, "train.epochs": 2, "model.dropout": 0.3, "model.scorer": "complex"}
+OTHERS = {
+    "unbroken": RESUMED,
+    "stopped": RESUMED,
+    "stopped, then alone": RESUMED,
+    "resumed": RESUMED,
+    "full disk": RESUMED,
+    "rules": RULES | {"train.epochs": 1},
+    "fixed shapes, drawn": ON_DEVICE | ADAPTIVE | {"router.resample": True},
 }
 
 
-def patch_for(case, set_attribute):
-    if "fixed shapes" in case:
-        set_attribute("kg_dist.distributed.fixed_exchange._HEADROOM", 1)
-        set_attribute("kg_dist.distributed.fixed_exchange._SPARE_ROWS", 0)
-        use_fixed_shapes(set_attribute)
+def patch_for(case, patch):
+    if case.startswith("fixed shapes"):
+        use_fixed_shapes(patch.setattr)
+    if case.startswith("streamed"):
+        stream_in_small_blocks(patch.setattr)
+        patch.setattr("kg_dist.distributed.row_copies.BYTES_AT_ONCE", 500)
+    if case.startswith("many relations"):
+        patch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
+    if case.startswith("short rounds"):  # Each leaves most rows alone, so the next fetches those early.
+        patch.setattr("kg_dist.training.rounds.MOST_STEPS", 2)
+    if case.startswith(("unbroken", "stopped")):
+        patch.setattr("kg_dist.training.rounds.MOST_STEPS", 4)
 
 
 def no_space(descriptor):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-def noted_room(exchange, file, largest, grow_capacity=FixedExchange.grow_capacity):
-    grow_capacity(exchange, largest)
-    with file.open("a") as stream:
-        print(exchange.capacity, file=stream)
 
 
 def train_all(rank, workers, meeting, jobs):
@@ -105,19 +104,13 @@ def train_all(rank, workers, meeting, jobs):
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{meeting}", timeout, world_size=workers, rank=rank)
     group = Group.from_torch_distributed()
-    pin_to_cpus(group, threads=1)
-    for job in jobs:
+    for job, is_stopping in jobs:
         with pytest.MonkeyPatch.context() as patch, registered(TuckER, RelationalEncoder):
-            patch_for(job.run.name, patch.setattr)
-            patch.setattr(FixedExchange, "grow_capacity", partialmethod(noted_room, job.run / f"capacities {rank}"))
-            if job.run.name.startswith("streamed"):
-                stream_in_small_blocks(patch.setattr)
-            if job.run.name.startswith("many relations"):
-                patch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
+            patch_for(job.run.name, patch)
             if job.run.name.startswith("full disk") and rank == workers - 1:
                 patch.setattr(os, "fsync", no_space)
             try:
-                work(job, group, lambda event: None, partial(bool, rank == 0 and job.run.name.startswith("stopped")))
+                work(job, group, lambda event: None, partial(bool, rank == 0 and is_stopping))
             except (Stopped, UserError) as error:
                 (job.run.parent / f"{job.run.name}, worker {rank}").write_text(repr(error))
     dist.destroy_process_group()
@@ -130,10 +123,10 @@ def own_models():
 
 
 @pytest.fixture(scope="module")
-def runs(graph, tmp_path_factory):
-    """Run folders by case and number of workers.
+def jobs(graph, tmp_path_factory):
+    """The jobs, by case and number of workers.
 
-    In the cases `resumed` and `full disk`, one worker trained the first epoch. In `stopped`, it finished the run.
+    In `resumed` and `full disk`, one worker trained the first epoch. In `rules` it trained all, and the others mine.
     """
     root = tmp_path_factory.mktemp("distributed")
     train = [("a", "r", "b"), ("b", "q", "a")]
@@ -155,15 +148,16 @@ def runs(graph, tmp_path_factory):
         options = options | {key: root / name for key, name in options.items() if key == "train.init_from"}
         return TrainingJob(resolved(data, BASE | options), data.folder, folder, "local")
 
-    for case, options in CASES.items():
-        with pytest.MonkeyPatch.context() as patch:
-            patch_for(case, patch.setattr)
-            work(job(case, 1, options), Group(), lambda event: None)
+    everything = CASES | OTHERS
+    work(job("unbroken", 1, RESUMED), Group(), lambda event: None)
     for workers in (2, 3):
-        continued = dict.fromkeys(("resumed", "full disk"), CASES["adaptive"])
-        for case, options in continued.items():
-            work(job(case, workers, options | {"train.epochs": 1}), Group(), lambda event: None)
-        jobs = [job(case, workers, options) for case, options in (CASES | continued).items()]
+        for case in ("resumed", "full disk", "rules"):
+            work(job(case, workers, everything[case] | {"train.epochs": 1}), Group(), lambda event: None)
+        shutil.copytree(root / f"rules {workers}", root / "rules 1", dirs_exist_ok=True)
+        for kept in (root / f"rules {workers}").glob("checkpoints/*/rules-*"):
+            kept.unlink()
+        jobs = [(job(case, workers, options), case.startswith("stopped")) for case, options in everything.items()]
+        jobs.append((job("stopped", workers, RESUMED), False))
         arguments = (workers, root / f"meeting {workers}", jobs)
         processes = torch.multiprocessing.spawn(train_all, arguments, nprocs=workers, join=False)
         deadline = time.monotonic() + 200
@@ -173,27 +167,38 @@ def runs(graph, tmp_path_factory):
         finally:
             for process in processes.processes:
                 process.kill()
-        work(job("stopped", workers, CASES["stopped"]), Group(), lambda event: None)
-    return lambda case, workers: root / f"{case} {workers}"
+        work(job("stopped, then alone", workers, RESUMED), Group(), lambda event: None)
+    return lambda case, workers: job(case, workers, everything[case])
 
 
-def assert_same_run(alone, shared):
-    torch.testing.assert_close(parameters(alone), parameters(shared), rtol=1e-4, atol=1e-5)
-    losses = [[record["loss"] for record in history(folder)] for folder in (alone, shared)]
-    assert losses[1] == pytest.approx(losses[0], rel=1e-5)
-    expected, found = (RunFolder(folder).metrics()["test"] for folder in (alone, shared))
-    for figures in ("raw", "filtered"):
-        assert found[figures] == pytest.approx(expected[figures], rel=1e-3)
-    assert found["classification"] == expected["classification"]
+@pytest.fixture(scope="module")
+def runs(jobs):
+    return lambda case, workers: jobs(case, workers).run
 
 
 @pytest.mark.parametrize("workers", [2, 3])
 @pytest.mark.parametrize("case", CASES)
-def test_several_workers_equal_one(runs, case, workers):
-    assert_same_run(runs(case, 1), runs(case, workers))
-    assert len(json.loads((runs(case, workers) / "metrics.json").read_text())["workers"]) == (
-        1 if case == "stopped" else workers
-    )
+def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case, workers):
+    job = jobs(case, workers)
+    graph, run = PreparedGraph(job.graph), RunFolder(job.run)
+    patch_for(case, monkeypatch)
+    trainer, losses = simulate(job.config, graph, workers, run.metrics()["steps_per_round"], tmp_path)
+    found = Trainer(job.config, graph, Group())
+    restore_checkpoint(found, run.checkpoints, run.checkpoints.latest())
+    states = [(each.row_optimiser[:2], each.model.weights()) for each in (found, trainer)]
+    torch.testing.assert_close(*states, rtol=2e-3, atol=1e-4 if case == "adaptive" else 1e-5)
+    weight = graph.triple_count("train") * (graph.mean_weight or 1)
+    assert [record["loss"] * weight for record in history(job.run)] == pytest.approx(losses, rel=1e-4)
+    assert len(run.metrics()["workers"]) == workers
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.parametrize("case", ["shared negatives", "streamed", "question", "weighted", "empty shards"])
+def test_the_workers_evaluate_as_one_process_does(runs, case, workers):
+    expected, found = kg_dist.evaluate(runs(case, workers)), RunFolder(runs(case, workers)).metrics()["test"]
+    for figures in ("raw", "filtered"):
+        assert found[figures] == pytest.approx(expected[figures], rel=1e-3)
+    assert found["classification"] == expected["classification"]
 
 
 @pytest.mark.parametrize("workers", [2, 3])
@@ -207,14 +212,13 @@ def test_several_workers_mine_the_same_rules_and_fit_the_same_re_ranker(runs, wo
 
 
 @pytest.mark.parametrize("workers", [2, 3])
-def test_the_fixed_exchange_overflowed_and_grew_alike_on_all_workers(runs, workers):
-    (grown,) = {(runs("fixed shapes", workers) / f"capacities {rank}").read_text() for rank in range(workers)}
-    capacities = list(map(int, grown.split()))
-    assert len(capacities) > 1 and capacities == sorted(set(capacities))
+def test_rounds_learn_from_batches_that_the_device_draws(runs, workers):
+    first, second = history(folder := runs("fixed shapes, drawn", workers))
+    assert second["loss"] < first["loss"] and RunFolder(folder).metrics()["captured"]
 
 
 def test_the_workers_train_an_encoders_own_weights(runs):
-    """By much more than the tolerance within which they equal one worker."""
+    """By much more than the tolerance within which they equal the simulation."""
     assert (parameters(runs("own models", 2))[1]["encoder"]["weights"] - 1).abs().max() > 0.002
 
 
@@ -225,7 +229,13 @@ def endings(folder, workers):
 @pytest.mark.parametrize("workers", [2, 3])
 def test_all_workers_stop_within_an_epoch_when_rank_zero_is_asked(runs, workers):
     assert endings(runs("stopped", workers), workers) == {"Stopped()"}
-    assert RunFolder(runs("stopped", workers)).metrics()["resumed_from_step"] == 16
+    metrics = RunFolder(runs("stopped", workers)).metrics()
+    assert (metrics["resumed_from_epoch"], metrics["resumed_from_step"]) == (0, workers * metrics["steps_per_round"])
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_stopped_run_resumes_to_the_very_same_model(runs, workers):
+    assert_same_model(runs("stopped", workers), runs("unbroken", workers))
 
 
 @pytest.mark.parametrize("workers", [2, 3])
@@ -237,6 +247,9 @@ def test_one_workers_full_disk_ends_them_all_and_leaves_the_last_checkpoint(runs
 
 
 @pytest.mark.parametrize("workers", [2, 3])
-def test_a_checkpoint_resumes_on_another_number_of_workers(runs, workers):
-    assert_same_run(runs("adaptive", 1), runs("resumed", workers))
-    assert RunFolder(runs("resumed", workers)).metrics()["resumed_from_epoch"] == 1
+@pytest.mark.parametrize("case", ["resumed", "stopped, then alone"])
+def test_a_checkpoint_resumes_on_another_number_of_workers(runs, case, workers):
+    metrics, (first, second) = RunFolder(runs(case, workers)).metrics(), history(runs(case, workers))
+    assert metrics["resumed_from_step"] and len(metrics["workers"]) == (workers if case == "resumed" else 1)
+    assert second["loss"] < first["loss"]
+    assert second["loss"] == pytest.approx(history(runs("unbroken", len(metrics["workers"])))[1]["loss"], rel=0.15)

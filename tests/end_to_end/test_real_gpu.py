@@ -23,6 +23,7 @@ from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.diagnostics import self_check
 from kg_dist.training.job import TrainingJob
+from kg_dist.training.placement import Placement
 from kg_dist.training.worker import work, work_alone
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -82,7 +83,7 @@ def test_a_run_equals_that_of_plain_torch_on_the_cpu(small, tmp_path, monkeypatc
 def test_a_captured_run_equals_an_uncaptured_one_under_dropout_and_adam(small, tmp_path, monkeypatch, more):
     options = COMPARABLE | {"cluster.gpu": True, "model.dropout": 0.3, "train.optimiser": "adaptive"} | more
     captured = trained(small, tmp_path / "captured", options)
-    use_fixed_shapes(monkeypatch.setattr, free_bytes=2**20)
+    use_fixed_shapes(monkeypatch.setattr)
     assert_alike(trained(small, tmp_path / "uncaptured", options), captured)
 
 
@@ -104,16 +105,26 @@ def test_the_gpu_ranks_for_the_rules_as_the_cpu_does(small, tmp_path):
 
 def share_the_gpu(rank, training):
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
-    dist.init_process_group("gloo", f"file://{training.run.parent}/meeting", world_size=2, rank=rank)
-    work(training, Group.from_torch_distributed(torch.device("cuda:0")), lambda event: None)
+    dist.init_process_group("gloo", f"file://{training.run}.meeting", world_size=2, rank=rank)
+    work(training, Group.from_torch_distributed(torch.device("cuda:0" if training.has_gpus else "cpu")), print)
     dist.destroy_process_group()
 
 
-def test_two_workers_equal_one(small, tmp_path):
+def test_two_workers_on_the_gpu_equal_two_on_the_cpu(small, tmp_path):
     """Under gloo, since NCCL refuses two workers on one card."""
-    options = COMPARABLE | {"cluster.gpu": True, "train.negatives": 20}
-    torch.multiprocessing.spawn(share_the_gpu, (job(small, tmp_path / "two", options),), nprocs=2)
-    assert_alike(trained(small, tmp_path / "one", options), tmp_path / "two")
+    for name, more in (("gpu", {"cluster.gpu": True}), ("cpu", {"cluster.kernels": "eager"})):
+        training = job(small, tmp_path / name, COMPARABLE | {"train.negatives": 20} | more)
+        torch.multiprocessing.spawn(share_the_gpu, (training,), nprocs=2)
+    assert_alike(tmp_path / "cpu", tmp_path / "gpu")
+
+
+def test_captured_rounds_on_a_table_in_the_hosts_memory_equal_the_cpus(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("kg_dist.training.stages.embedding.place_table", lambda *_: Placement(True, False, 2**30))
+    monkeypatch.setattr("kg_dist.training.epochs.FEWEST_CAPTURED_STEPS", 0)
+    on_gpu = trained(small, tmp_path / "gpu", COMPARABLE | {"cluster.gpu": True})
+    assert RunFolder(on_gpu).metrics()["captured"]
+    use_fixed_shapes(monkeypatch.setattr)
+    assert_alike(trained(small, tmp_path / "cpu", COMPARABLE | {"cluster.kernels": "eager"}), on_gpu)
 
 
 @pytest.mark.parametrize("scorer", ["distmult", "transparse"])

@@ -12,8 +12,8 @@ import kg_dist
 from kg_dist.config.parsing import build_config
 from kg_dist.distributed.group import Group
 from kg_dist.graph.queries import Queries
-from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.negatives import Corrupted, TypedNegativeSampler
+from kg_dist.training.step import Trainer
 
 SCOPE = {"eval.relations": ["in"], "eval.side": "tail", "eval.candidate_type": "cluster"}
 
@@ -88,5 +88,5 @@ def test_both_queries_of_a_chosen_relation_get_its_weight(graph):
         graph.triple_part("train", 0),
     )
     labels = graph.relations["label"].take(triples[:, 1].repeat(2)).to_pylist()
-    weights = BatchLoader(config, graph, Group()).batch(triples, 0).weights
+    weights = Trainer(config, graph, Group()).loader.batch(triples, 0).weights
     assert weights.tolist() == [3 if label == "in" else 1 for label in labels]

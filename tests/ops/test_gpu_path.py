@@ -16,7 +16,7 @@ from kg_dist.distributed.group import Group
 from kg_dist.ops import catalogue, checks, choice
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.training.diagnostics import self_check
-from kg_dist.training.epochs import FixedShapeEpochs
+from kg_dist.training.gpu.captured_step import CapturedStep
 from kg_dist.training.step import Trainer
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
@@ -40,14 +40,10 @@ def on_meta(graph, monkeypatch):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises an error."""
     monkeypatch.setattr("triton.runtime.jit.JITFunction.run", lambda *arguments, **named: None)
     monkeypatch.setattr(choice, "fault", lambda *arguments: None)
-    monkeypatch.setattr(Group, "wait_for_all", lambda group: None)  # At start-up.
-    monkeypatch.setattr(Group, "gather", lambda group, value: [value])
-    monkeypatch.setattr("torch.distributed.all_reduce", lambda tensor: None)
-    monkeypatch.setattr("torch.distributed.all_to_all_single", lambda *arguments: None)
 
-    def build(options, workers=1):
+    def build(options):
         config = resolved(graph, {"model.dim": 8, "cluster.precision": "bfloat16", "cluster.gpu": True} | options)
-        trainer = Trainer(config, graph, Group(0, workers, torch.device("meta")))
+        trainer = Trainer(config, graph, Group(device=torch.device("meta")))
         trainer.begin_epoch(1000)
         return config, trainer
 
@@ -69,12 +65,11 @@ class HostTensors(TorchDispatchMode):
 
 
 def assert_needs_no_host(graph, config, trainer):
-    epochs = FixedShapeEpochs(config, graph, trainer, 2**30, None, pytest.fail)
-    epochs.step.exchange.grow_capacity(10)
-    size, batch = next(epochs._feed(1, 0))
+    step = CapturedStep(config, graph, trainer, trainer.loader, trainer.row_optimiser, None, 2**30)
+    ((_, inputs),) = step.inputs([(0, graph.training_part(0))])
     with HostTensors() as watch:
-        positions = epochs.step(batch())
-    assert size == config.train.batch_size and positions.is_meta and not watch.found
+        step._step(inputs)
+    assert not watch.found
 
 
 @needs_triton
@@ -82,13 +77,12 @@ def assert_needs_no_host(graph, config, trainer):
 @pytest.mark.parametrize("encoder", choices("model.encoder"))
 def test_a_step_never_reads_from_its_device(graph, on_meta, encoder, scorer):
     config, trainer = on_meta({"model.encoder": encoder, "model.scorer": scorer})
-    (batch,) = trainer.loader.batches([graph.training_part(0)], 0)
+    (batch,) = trainer.loader.batches([(0, graph.training_part(0))])
     assert trainer.step(batch, 0.1).is_meta
     assert_needs_no_host(graph, config, trainer)
 
 
 @needs_triton
-@pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize(
     "options",
     [
@@ -98,9 +92,9 @@ def test_a_step_never_reads_from_its_device(graph, on_meta, encoder, scorer):
         {"model.scorer": "transe", "train.corruption": "shared", "train.optimiser": "sgd"},
     ],
 )
-def test_a_step_of_fixed_shapes_needs_nothing_from_the_host(graph, on_meta, monkeypatch, options, workers):
+def test_a_step_of_fixed_shapes_needs_nothing_from_the_host(graph, on_meta, monkeypatch, options):
     monkeypatch.setattr("kg_dist.training.step.MANY_RELATIONS", 0)
-    assert_needs_no_host(graph, *on_meta(options, workers))
+    assert_needs_no_host(graph, *on_meta(options))
 
 
 def nearly_right(*arguments):

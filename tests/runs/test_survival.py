@@ -1,6 +1,7 @@
 """Runs that are killed, interrupted or short of room."""
 
 import errno
+import itertools
 import multiprocessing
 import os
 import random
@@ -11,15 +12,13 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_model, contents, history, resolved
+from helpers import assert_same_model, contents, history
 
 import kg_dist
 from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.prefetch import prefetched
 from kg_dist.sampling.triples import shuffled_batches
-from kg_dist.store.run import RunFolder
 from kg_dist.training import loop
-from kg_dist.training.diagnostics import memory
 from kg_dist.training.step import Trainer
 
 # An epoch has 34 steps, so two checkpoints fall inside each.
@@ -63,7 +62,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(dump, unbroken, tm
     context.set_forkserver_preload(["pytest", "torch._dynamo", *(f"kg_dist.{module}" for module in slow)])
     left = set()
     for attempt in range(200):
-        changes = 2 + attempt if attempt < 4 else draw.randrange(10, 40 + 2 * attempt)
+        changes = 2 + attempt if attempt < 4 else draw.randrange(10, 40 + 12 * attempt)
         moment = ("relations.safetensors", 600) if attempt == 4 else (changes, draw.uniform(0.2, 6))
         process = context.Process(target=run_until_killed, args=(dump, str(out), *moment))
         process.start()
@@ -86,10 +85,12 @@ def test_ctrl_c_saves_first_unless_pressed_again(
 ):
     options, step, handler = OPTIONS | {"train.checkpoint_minutes": 60}, Trainer.step, signal.getsignal(number)
 
-    def press(self, batch, rate):
-        for _ in range(presses if batch.step == 40 else 0):
+    taken = itertools.count()
+
+    def press(*arguments, **named):
+        for _ in range(presses if next(taken) == 40 else 0):
             signal.raise_signal(number)
-        return step(self, batch, rate)
+        return step(*arguments, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", press)
@@ -151,7 +152,7 @@ def test_checkpoints_follow_the_clock(dump, tmp_path, monkeypatch):
     steps, saved, step, save = [], [], Trainer.step, loop.save_checkpoint
     clock = type("Clock", (), {"monotonic": lambda: 10.0 * len(steps), "perf_counter": loop.time.perf_counter})
     monkeypatch.setattr(loop, "time", clock)
-    monkeypatch.setattr(Trainer, "step", lambda self, *arguments: steps.append(1) or step(self, *arguments))
+    monkeypatch.setattr(Trainer, "step", lambda *arguments, **named: steps.append(1) or step(*arguments, **named))
     monkeypatch.setattr(loop, "save_checkpoint", lambda *arguments: saved.append(len(steps)) or save(*arguments))
     kg_dist.run(dump, out=tmp_path, options=OPTIONS | {"train.checkpoint_minutes": 4, "train.epochs": 2})
     # Four minutes are 24 steps, and the clock is read at every sixteenth.
@@ -174,14 +175,3 @@ def test_prefetching_changes_nothing(dump, tmp_path, monkeypatch):
     batches = BatchLoader.batches
     monkeypatch.setattr(BatchLoader, "batches", lambda *arguments: prefetched(batches(*arguments)))
     assert_ends_as(in_turn, kg_dist.run(dump, out=tmp_path / "ahead", options=options))
-
-
-def test_a_model_that_cannot_fit_says_how_many_workers_it_needs(graph, tmp_path):
-    # 70 rows of 25 million floats are 7 GB, and three relations with their optimiser 3 GB.
-    options = {"model.encoder": "plain", "model.dim": 25_000_000}
-    each = memory.estimate(graph, resolved(graph, options)).each / 1e9
-    with pytest.raises(kg_dist.UserError, match=r"needs 4 workers.*cluster\.workers=4"):
-        kg_dist.train(graph.folder, out=tmp_path, options=options | {"cluster.memory_gb": each + 2})
-    with pytest.raises(kg_dist.UserError, match="larger machines"):
-        kg_dist.train(graph.folder, out=tmp_path, options={"model.dim": 10**12})
-    assert RunFolder(tmp_path).checkpoints.latest() is None

@@ -10,14 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kg_dist.core.hashing import splitmix64
-from kg_dist.distributed.group import CPU, Group
+from kg_dist.distributed.group import Group
 from kg_dist.ops.randomness import random_bits
-from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.negatives import bern_head_probabilities
-from kg_dist.store.graph import join_triples
+from kg_dist.store.graph import WeightedTriples, join_triples
 from kg_dist.training.gpu.device_loader import DeviceLoader
 from kg_dist.training.gpu.padding import compacted
-from kg_dist.training.gpu.triple_window import TripleWindow
+from kg_dist.training.step import Trainer
 
 
 def test_random_bits_are_splitmix64_s():
@@ -35,28 +34,12 @@ def test_compacting_into_a_fixed_size(ids, spare):
     assert positions.tolist() == [[*real, 9].index(each) for each in ids]
 
 
-def epoch_of(graph, batch_size, epoch, skip=0, free_bytes=2**30):
-    window = TripleWindow(graph, batch_size, 0, CPU, free_bytes)
-    sizes = enumerate(window.batch_sizes(epoch, skip), skip)
-    return [window.take(step * batch_size + torch.arange(size))[0].tolist() for step, size in sizes]
-
-
-@pytest.mark.parametrize("batch_size", [1, 50, 300, 10_000])
-def test_an_epoch_has_every_triple_once_whether_kept_streamed_or_resumed(graph, batch_size):
-    batches, stored = epoch_of(graph, batch_size, 1), join_triples(list(graph.triple_parts("train"))).tolist()
-    assert sorted(triple for batch in batches for triple in batch) == sorted(stored)
-    assert {len(batch) for batch in batches[:-1]} <= {batch_size}
-    assert batches != epoch_of(graph, batch_size, 2)
-    skip = len(batches) * 2 // 3
-    assert epoch_of(graph, batch_size, 1, skip, free_bytes=0) == batches[skip:]
-
-
 def batches_of(graph, options, steps=300):
     """The same triples, under the draws of many steps."""
     config = resolved(graph, {"router.sampler": "torch", "train.batch_size": 10_000} | options)
-    loader = DeviceLoader(config, graph, Group(), host := BatchLoader(config, graph, Group()), 2**30)
-    size = next(loader.window.batch_sizes(1, 0))
-    return host, [loader.batch(torch.tensor(step), size) for step in range(steps)]
+    loader = DeviceLoader(config, graph, host := Trainer(config, graph, Group()).loader)
+    triples = WeightedTriples(join_triples(list(graph.triple_parts("train"))))
+    return host, [loader.batch(loader.sent(step, triples)) for step in range(steps)]
 
 
 @pytest.mark.parametrize("exponent", [0, 0.75])
@@ -84,7 +67,7 @@ def test_heads_are_corrupted_at_their_bernoulli_rates(graph):
 
 def test_resampled_neighbours_are_drawn_evenly_without_replacement(graph):
     host, batches = batches_of(graph, {"router.resample": True, "router.neighbours": 8})
-    offsets, neighbours, _ = host.sampler.adjacency
+    offsets, neighbours, _ = host.subgraph.neighbours.adjacency
     for entity in (int(offsets.diff().argmax()), int(offsets.diff().argmin())):
         stored, seen = neighbours[offsets[entity] : offsets[entity + 1]].tolist(), Counter()
         for ids, seed_nodes, listed, _ in (batch.block for batch in batches):

@@ -14,13 +14,13 @@ from kg_dist.config.parsing import build_config
 from kg_dist.distributed.group import Group
 from kg_dist.graph.adjacency import Adjacency
 from kg_dist.graph.blocks import Neighbours, build_block
-from kg_dist.sampling.batches import BatchLoader
 from kg_dist.sampling.negatives import NegativeSampler, bern_head_probabilities
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.neighbours import TorchSampler
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.sampling.unigram import StratifiedUnigramSampler
 from kg_dist.store.graph import WeightedTriples
+from kg_dist.training.step import Trainer
 
 LISTS = [[5, 3, 1, 2, 4, 6], [], [0], [6, 0, 4], [3, 0], [0], [3, 0]]
 RELATIONS = 100 + torch.arange(sum(map(len, LISTS)))
@@ -81,7 +81,9 @@ class SamplerSuite:
             options = {"model.encoder": "relational", "router.sampler": kind.name}
             with registered(RelationalEncoder):
                 config = resolved(graph, options | {"router.exclude_batch_edges": is_excluded})
-                ids, seed_nodes, neighbours, relation_ids = BatchLoader(config, graph, Group()).batch(triples, 0).block
+                ids, seed_nodes, neighbours, relation_ids = (
+                    Trainer(config, graph, Group()).loader.batch(triples, 0).block
+                )
             is_real = neighbours >= 0
             edges = [
                 ids[seed_nodes, None].expand_as(neighbours)[is_real],

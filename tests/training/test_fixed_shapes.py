@@ -1,24 +1,30 @@
 """The step that a GPU replays, run on the CPU and compared with the step that the host plans."""
 
+import contextlib
+import itertools
+
 import pytest
 import torch
-from fixed_shapes import EVERYTHING_FITS, record_operations, use_fixed_shapes
+from fixed_shapes import record_operations, uncaptured, use_fixed_shapes
 from helpers import history, parameters, registered, resolved, town_triples
 from kg_dist_example import RelationalEncoder, TuckER
 
 import kg_dist
-from kg_dist.distributed.group import Group
+from kg_dist.core.errors import CaptureInvalidated
+from kg_dist.core.hashing import Purpose, derived_seed
+from kg_dist.distributed.group import CPU, Group
 from kg_dist.extend import Encoder, ProductScorer
 from kg_dist.graph.queries import Queries
+from kg_dist.ops.randomness import seeded
 from kg_dist.sampling.negatives import Corrupted
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.training import epochs as epochs_module
 from kg_dist.training.diagnostics.arithmetic import describe_arithmetic
 from kg_dist.training.diagnostics.pace import measure_pace
-from kg_dist.training.epochs import FixedShapeEpochs, PlannedEpochs, rate_factor
+from kg_dist.training.epochs import Epochs, rate_factor, recorder_for
+from kg_dist.training.gpu.device_loader import DeviceLoader, can_draw_on_device
 from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.step import Trainer
-from kg_dist.training.worker import work
+from kg_dist.training.worker import work, work_alone
 
 BASE = {"model.dim": 16, "router.components": 2, "router.neighbours": 2, "router.sampler": "torch", "train.epochs": 2}
 BASE |= {"train.batch_size": 14, "train.negatives": 9, "transparse.norm": 2, "transparse.warm_epochs": 1}
@@ -28,7 +34,7 @@ CASES = {
     "default": {},
     "plain": {"model.encoder": "plain", "model.scorer": "complex", "train.popular_negatives": 0, "train.lr_decay": 0},
     "transparse": {"model.scorer": "transparse", "train.negatives": 3, "train.optimiser": "sgd"},
-    "transparse, shared": {"model.scorer": "transparse", "train.loss": "softmax"},
+    "transparse, shared": {"model.scorer": "transparse", "train.loss": "softmax", "train.optimiser": "sgd"},
     "many relations": {"model.scorer": "transparse", "train.batch_size": 3, "train.negatives": 2},
     "own models": OWN | {"train.corruption": "unif", "train.negatives": 3},
     "weighted": {"eval.relations": ["knows"], "train.question_weight": 3, "train.batch_size": 100},
@@ -83,24 +89,26 @@ def assert_same_state(first, second):
     torch.testing.assert_close(*states, rtol=1e-3, atol=2e-5)
 
 
-def fixed(config, graph, trainer, record=None, warn=pytest.fail):
-    return FixedShapeEpochs(config, graph, trainer, EVERYTHING_FITS, record, warn)
+def fixed(config, graph, trainer, record=uncaptured, warn=pytest.fail):
+    with pytest.MonkeyPatch.context() as patch:
+        use_fixed_shapes(patch.setattr, record)
+        return Epochs(config, graph, trainer, warn=warn)
 
 
 @pytest.mark.parametrize("case", CASES, indirect=True)
-def test_steps_drawn_on_the_device_equal_planned_steps_on_the_same_draws(case):
+def test_steps_drawn_on_the_device_equal_planned_steps_on_the_same_draws(case, monkeypatch):
     graph, config = case
     ours, planned = fresh(config, graph), fresh(config, graph)
-    epochs, drawn = fixed(config, graph, ours), []
-    draw, take = epochs.loader.batch, epochs.loader.window.take
+    epochs, drawn, draw = fixed(config, graph, ours), {}, DeviceLoader.batch
 
-    def noted(step, size):
-        first = int(step) % (epochs.total_steps // 2) * config.train.batch_size
-        drawn.append((draw(step, size), *take(first + torch.arange(size))))
-        return drawn[-1][0]
+    def noted(loader, given):
+        weights = None if given.weights is None else given.weights.clone()
+        drawn[int(given.step)] = draw(loader, given), given.triples.clone(), weights
+        return drawn[int(given.step)][0]
 
-    epochs.loader.batch = noted
+    monkeypatch.setattr(DeviceLoader, "batch", noted)
     loss, steps = train(ours, epochs)
+    drawn = list(drawn.values())
 
     expected = 0.0
     for step, (batch, triples, weights) in enumerate(drawn):
@@ -110,23 +118,25 @@ def test_steps_drawn_on_the_device_equal_planned_steps_on_the_same_draws(case):
             queries = Queries.one_side(
                 triples, graph.relation_count, batch.relation_ids.numpy() >= graph.relation_count
             )
-        planned.loader.negatives.corrupt = lambda *_: Corrupted(queries, entities[batch.negatives].numpy())  # noqa: B023
+        planned.loader.subgraph.negatives.corrupt = lambda *_: Corrupted(queries, entities[batch.negatives].numpy())  # noqa: B023
         on_host = planned.loader.batch(triples, step, None if weights is None else weights.numpy())
         if config.train.popular_negatives == 0 and config.train.corruption == "shared":
             on_host = on_host._replace(logq_corrections=batch.logq_corrections)
         planned.begin_epoch(1 + 2 * step // steps)
-        expected += planned.step(on_host, config.train.lr * rate_factor(step / steps, config.train.lr_decay)).item()
+        with seeded(derived_seed(config.seed, Purpose.DROPOUT, step, 0), CPU):
+            expected += planned.step(on_host, config.train.lr * rate_factor(step / steps, config.train.lr_decay)).item()
     assert len(drawn) == steps == epochs.total_steps and loss == pytest.approx(expected, rel=1e-5)
     assert_same_state(ours, planned)
     assert len({tuple(part.shape for part in batch.block[:3]) for batch, _, _ in drawn}) <= 2
 
 
 @pytest.mark.parametrize("case", FED_BY_THE_HOST, indirect=True)
-def test_steps_that_the_host_feeds_equal_planned_steps(case):
+def test_steps_that_the_host_feeds_equal_planned_steps(case, monkeypatch):
     graph, config = case
     ours, planned = fresh(config, graph), fresh(config, graph)
-    assert (epochs := fixed(config, graph, ours)).loader is None
-    assert train(ours, epochs) == pytest.approx(train(planned, PlannedEpochs(config, graph, planned)), rel=1e-5)
+    monkeypatch.setattr(DeviceLoader, "batch", None)
+    expected = train(planned, Epochs(config, graph, planned))
+    assert train(ours, fixed(config, graph, ours)) == pytest.approx(expected, rel=1e-5) and ours.is_captured
     assert_same_state(ours, planned)
 
 
@@ -155,12 +165,12 @@ def test_replaying_a_recorded_step_equals_running_it(graph, monkeypatch, options
     replayed, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, replayed, record_operations)
     assert train(replayed, epochs) == pytest.approx(train(run, fixed(config, graph, run)), rel=1e-6)
-    epochs.close()
-    assert [describe_arithmetic(trainer)["captured"] for trainer in (replayed, run)] == [True, False]
+    assert describe_arithmetic(replayed)["captured"]
     assert_same_state(replayed, run)
 
 
 def failing(work):
+    work()
     raise RuntimeError("out of memory")
 
 
@@ -176,9 +186,51 @@ def test_a_faulty_capture_falls_back_with_one_warning_and_harms_nothing(graph, r
     config, warnings = resolved(graph, BASE), []
     fallen, run = fresh(config, graph), fresh(config, graph)
     epochs = fixed(config, graph, fallen, record, warnings.append)
-    assert train(fallen, epochs) == train(run, fixed(config, graph, run))
+    assert train(fallen, epochs) == train(run, Epochs(config, graph, run))
     assert len(warnings) == 1 and words in warnings[0] and not describe_arithmetic(fallen)["captured"]
     assert_same_state(fallen, run)
+
+
+@pytest.mark.parametrize("failing_step", [1, 2])
+def test_running_out_of_memory_anywhere_in_the_check_falls_back(graph, monkeypatch, failing_step):
+    config, warnings, steps, step = resolved(graph, BASE), [], itertools.count(1), Trainer.step
+
+    def short_of_memory(trainer, batch, *arguments, **named):
+        loss = step(trainer, batch, *arguments, **named)
+        if batch.is_padded and next(steps) == failing_step:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB\nSee the documentation.")
+        return loss
+
+    monkeypatch.setattr(Trainer, "step", short_of_memory)
+    fallen, run = fresh(config, graph), fresh(config, graph)
+    epochs = fixed(config, graph, fallen, warn=warnings.append)
+    assert train(fallen, epochs) == train(run, Epochs(config, graph, run))
+    assert len(warnings) == 1 and "Tried to allocate 2 GiB" in warnings[0]
+
+
+def test_an_invalidated_capture_restarts_in_new_processes_without_capture(graph, tmp_path, monkeypatch):
+    def invalidated(work):
+        raise CaptureInvalidated("failed (CUDA error: operation not permitted)")
+
+    def on_ray(job, threads, report, is_stopping):
+        jobs.append(job)
+        use_fixed_shapes(monkeypatch.setattr, None)
+        work_alone(job, report)
+
+    jobs = []
+    use_fixed_shapes(monkeypatch.setattr, invalidated)
+    monkeypatch.setattr("kg_dist.cluster.engines.private_ray", contextlib.nullcontext)
+    monkeypatch.setattr("kg_dist.cluster.ray_train.train_on_ray", on_ray)
+    assert not kg_dist.train(graph.folder, out=tmp_path, options=BASE).metrics["captured"]
+    assert [(job.engine, job.config.cluster.capture) for job in jobs] == [("ray", False)]
+
+
+@pytest.mark.parametrize(
+    ("options", "captures"), [({}, True), ({"cluster.capture": False}, False), ({"cluster.kernels": "eager"}, False)]
+)
+def test_capture_can_be_turned_off_alone(graph, options, captures):
+    config = resolved(graph, options)
+    assert (recorder_for(config, torch.device("cuda")) is not None, recorder_for(config, CPU)) == (captures, None)
 
 
 class Rebinding(Annealed):
@@ -192,7 +244,7 @@ def test_a_model_that_replaces_its_tensors_is_not_captured(graph):
     config, warnings = resolved(graph, BASE | {"model.scorer": "rebinding"}), []
     fallen, run = fresh(config, graph), fresh(config, graph)
     train(fallen, fixed(config, graph, fallen, lambda work: pytest.fail("recorded"), warnings.append))
-    train(run, fixed(config, graph, run))
+    train(run, Epochs(config, graph, run))
     assert len(warnings) == 1 and "in place" in warnings[0]
     assert_same_state(fallen, run)
 
@@ -215,7 +267,7 @@ def test_spare_seed_nodes_look_like_real_ones_to_an_encoder(graph, is_fed):
     assert trainer.table.rows.isfinite().all()
 
 
-def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(graph, tmp_path, monkeypatch):
+def test_a_stopped_run_resumes_to_the_same_model(graph, tmp_path, monkeypatch):
     def run(name, is_stopping=bool):
         (tmp_path / name).mkdir(exist_ok=True)
         config = resolved(graph, BASE | {"model.encoder": "plain"})
@@ -224,7 +276,6 @@ def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(gr
 
     use_fixed_shapes(monkeypatch.setattr)
     whole = run("whole")
-    use_fixed_shapes(monkeypatch.setattr, free_bytes=0)
     with pytest.raises(Stopped):
         run("stopped", lambda: True)
     assert history(tmp_path / "stopped") == []
@@ -233,7 +284,8 @@ def test_a_stopped_run_resumes_to_the_same_model_with_its_partitions_streamed(gr
 
 def test_lists_that_do_not_fit_stay_on_the_host(graph):
     config = resolved(graph, BASE)
-    assert FixedShapeEpochs(config, graph, fresh(config, graph), 10, None, pytest.fail).loader is None
+    subgraph = fresh(config, graph).loader.subgraph
+    assert [can_draw_on_device(config, subgraph, free) for free in (10, 2**20)] == [False, True]
 
 
 def test_the_pace_counts_the_triples_of_its_steps(graph, monkeypatch):
@@ -242,4 +294,3 @@ def test_the_pace_counts_the_triples_of_its_steps(graph, monkeypatch):
     epochs = fixed(config, graph, trainer := fresh(config, graph))
     pace = measure_pace(config, graph, trainer, epochs)
     assert 13 < pace.triples_per_second * pace.step_seconds <= 14 and pace.busy_fraction is None
-    assert isinstance(epochs_module.choose_epochs(config, graph, trainer, pytest.fail), PlannedEpochs)

@@ -78,7 +78,7 @@ def test_the_winner_stays_until_a_better_one_is_finished(tune, graph, monkeypatc
     best = (first := tune(graph, QUICK | {"tune.trials": 1})).best.folder
     before, stored = answers(first), contents(best)
     with monkeypatch.context() as patch:
-        patch.setattr("kg_dist.training.worker.finalise", failing)
+        patch.setattr("kg_dist.training.worker.evaluate_model", failing)
         for options in ({"rules.enabled": True}, {"tune.trials": 2}):
             with pytest.raises(InfrastructureError):
                 tune(graph, options)

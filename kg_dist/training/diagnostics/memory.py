@@ -4,21 +4,23 @@ from typing import NamedTuple
 
 from kg_dist.config.schema import Config
 from kg_dist.core import memory
-from kg_dist.core.errors import UserError
 from kg_dist.core.text import in_bytes
-from kg_dist.graph.options import longest_list, needs_relations
+from kg_dist.graph.options import lists_needed
 from kg_dist.reranking.limits import most_fitted_triples
 from kg_dist.rules.limits import mining_limits
 from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
-_PROCESS_BYTES = 900_000_000
+PROCESS_BYTES = 900_000_000
 # The peak for each training triple, while they are sorted for filtered negatives, and for each false one.
 _FILTER_BYTES = 160
 # The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
 _FEATURE_BYTES = 300
 # A key and a count for each rule that mining comes across, and their copies while those of a round are added.
 _CANDIDATE_RULE_BYTES = 80
+_ROWS_PER_TRIPLE = 3
+MOST_STEPS = 2048
+"""In a round. A checkpoint, and so Ctrl-C, waits for its end."""
 
 
 class Need(NamedTuple):
@@ -31,11 +33,16 @@ class Need(NamedTuple):
     neighbours: int
     """The lists and the paths' edges, which a machine's workers map from one copy. The system may page them out."""
     is_encoded: bool
+    round_rows: int
+    """A worker's copy of rows in a long round."""
+    step_rows: int
+    """The same in a round of one step."""
 
     def per_worker(self, workers: int) -> int:
         """Without the neighbours."""
         shard = -(-self.table // workers)
-        return self.each + shard + shard * (self.is_encoded and shard <= memory.KEPT_BYTES)
+        encoded = shard * (self.is_encoded and shard <= memory.KEPT_BYTES)
+        return self.each + shard + max(encoded, self.round_rows * (workers > 1))
 
     def peak(self, workers: int) -> int:
         return self.per_worker(workers) + self.neighbours
@@ -44,11 +51,11 @@ class Need(NamedTuple):
 def estimate(graph: PreparedGraph, config: Config) -> Need:
     scorer, encoder, neighbours = config.model.scorer_traits, config.model.encoder_traits, 0
     if encoder.uses_neighbours:
-        longest = longest_list(graph, config)
+        longest, has_relations = lists_needed(graph, config)
         edges, size = graph.neighbour_count(longest), graph.adjacency_integer_size(longest)
-        neighbours = (graph.entity_count + edges) * size + 4 * edges * needs_relations(config)
-    # A parameter comes with its gradient, the copy of that which is sent, and Adam's two moments.
-    each = _PROCESS_BYTES + 20 * sum(
+        neighbours = (graph.entity_count + edges) * size + 4 * edges * has_relations
+    # A parameter comes with its gradient, the workers' agreed copy, and Adam's two moments.
+    each = PROCESS_BYTES + 20 * sum(
         traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
     )
     each += _step_bytes(graph, config)
@@ -61,20 +68,29 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
         # Mining has ended when the evidence is gathered.
         each += max(_CANDIDATE_RULE_BYTES * candidates, _FEATURE_BYTES * config.rules.shortlist * fitted)
         neighbours += 8 * (graph.entity_count + (3 if graph.mean_weight else 2) * graph.triple_count("train"))
-    return Need(4 * graph.entity_count * (config.model.width + 1), each, neighbours, not encoder.is_identity)
+    row, fanout = 4 * (config.model.width + 1), config.router.neighbours * encoder.uses_neighbours
+    in_round = min(graph.triple_count("train") // config.cluster.workers, MOST_STEPS * config.train.batch_size)
+    rows = (graph.entity_count, _ROWS_PER_TRIPLE * in_round, 2 * config.train.batch_size * (1 + fanout))
+    table, round_rows, step_rows = (row * min(graph.entity_count, count) for count in rows)
+    return Need(table, each, neighbours, not encoder.is_identity, round_rows, step_rows)
 
 
 def _step_bytes(graph: PreparedGraph, config: Config) -> int:
     """The arrays of a step that grow with its options, on one worker."""
     train = config.train
-    queries = 2 * min(train.batch_size, graph.triple_count("train")) // config.cluster.workers + 1
+    queries = 2 * min(train.batch_size, graph.triple_count("train"))
     fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
     is_shared = train.corruption == "shared"
     negatives = min(train.negatives, graph.entity_count) if is_shared else train.negatives
     seed_nodes = min(graph.entity_count, queries + negatives * (1 if is_shared else queries))
-    # Each of two captured steps keeps room for the most rows that a batch can need, their gradients and a copy.
+    # A captured step keeps room for the most rows that a batch can need, their gradients and a copy.
     padded_rows = min(graph.entity_count, (queries + seed_nodes) * (1 + fanout)) * config.cluster.gpu
-    return 12 * queries * negatives + 24 * padded_rows * config.model.width + 32 * seed_nodes * fanout
+    # Backwards, `torch.cdist` keeps every pair's differences. The CPU's kernel does not.
+    is_cdist = config.model.scorer_traits.is_distance and config.transparse.norm == 1 and config.cluster.gpu
+    differences = queries * negatives * (is_cdist and is_shared)
+    return (
+        12 * queries * negatives + (12 * padded_rows + 4 * differences) * config.model.width + 32 * seed_nodes * fanout
+    )
 
 
 def describe_memory(graph: PreparedGraph, config: Config) -> str:
@@ -83,20 +99,4 @@ def describe_memory(graph: PreparedGraph, config: Config) -> str:
     return (
         f"Training {model.encoder} + {model.scorer} at model.dim={model.dim} will need about "
         f"{in_bytes(needed)} of memory{f' on each of {workers} workers' * (workers > 1)}."
-    )
-
-
-def refuse_unless_it_fits(need: Need, config: Config, workers: int, free_bytes: int) -> None:
-    """free_bytes: the bytes of the worker that has the least."""
-    if need.per_worker(workers) <= free_bytes:
-        return
-    fix = "No number of workers of that size will do: use larger machines"
-    if free_bytes > need.each + 2 * need.table / 10_000:
-        enough = next(count for count in range(workers, 10_002) if need.per_worker(count) <= free_bytes)
-        kind = "GPUs" if config.cluster.gpu else "machines"
-        fix = f"It needs {enough} workers with that much each: use cluster.workers={enough} on enough {kind}"
-    smaller = "model.dim" if need.table > need.each else "model.dim, train.negatives or router.neighbours"
-    raise UserError(
-        f"This model needs about {in_bytes(need.per_worker(workers))} per worker at cluster.workers={workers}, but a "
-        f"worker has {in_bytes(free_bytes)} (see cluster.memory_gb). {fix}, or a smaller {smaller}."
     )

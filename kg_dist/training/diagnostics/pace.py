@@ -12,7 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 from kg_dist.config.schema import Config
 from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.training.epochs import STEPS_BETWEEN_CHECKS, Epochs
+from kg_dist.training.epochs import Epochs
 from kg_dist.training.step import Trainer
 
 CHECKS = 16
@@ -44,8 +44,7 @@ def measure_pace(config: Config, graph: PreparedGraph, trainer: Trainer, epochs:
                     before = step
 
     stream = steps_between_checks()
-    # An epoch's last batch is captured by itself. That falls into the warm-up, or else after the measurement.
-    sum(islice(stream, 3 * CHECKS + 1 if per_epoch <= 3 * CHECKS * STEPS_BETWEEN_CHECKS else 1))
+    sum(islice(stream, CHECKS))
     started = time.perf_counter()
     steps = sum(islice(stream, CHECKS))
     seconds, busy = (time.perf_counter() - started) / steps, None

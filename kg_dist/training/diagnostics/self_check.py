@@ -7,7 +7,6 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ import torch
 from kg_dist.config import defaults
 from kg_dist.config.parsing import build_config, with_defaults, with_values
 from kg_dist.config.schema import Config
-from kg_dist.core.errors import UserError
+from kg_dist.core.errors import CaptureInvalidated, UserError
 from kg_dist.core.paths import Location, locate
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.transfer import to_device
@@ -27,10 +26,11 @@ from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels, fused_kernels
 from kg_dist.ops.checks import fault
+from kg_dist.ops.randomness import seeded
 from kg_dist.sampling.triples import shuffled_batches
 from kg_dist.store.graph import PreparedGraph, WeightedTriples
 from kg_dist.training.diagnostics.pace import measure_pace
-from kg_dist.training.epochs import choose_epochs
+from kg_dist.training.epochs import Epochs
 from kg_dist.training.gpu.capture import count_waits
 from kg_dist.training.step import Trainer
 
@@ -109,7 +109,7 @@ def _routing(config: Config, kernels: Kernels, block: Block) -> Iterator[Finding
 
 def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterator[Finding]:
     plain_torch = {"cluster.kernels": "eager", "cluster.precision": "float32"}
-    sides = [with_values(config, side) for side in ({"cluster.kernels": "fused"}, plain_torch)]
+    sides = [with_values(config, side) for side in ({"cluster.kernels": "fused", "cluster.capture": True}, plain_torch)]
     fused, eager = trainers = [Trainer(side, graph, Group(device=device)) for side in sides]
     stream = shuffled_batches(graph, config.train.batch_size, config.seed, 1)
     batches = list(itertools.islice(itertools.cycle(stream), REPEATS))
@@ -123,7 +123,7 @@ def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterat
     yield from _routing(config, fused.kernels, fused.loader.batch(batches[0].triples, 0).block)
     train_fused, train_eager = (partial(_train, trainer, batches, config.train.lr) for trainer in (fused, eager))
     yield Finding("whole step, with sampling", None, _race(train_fused, train_eager, device))
-    sampling = _milliseconds(lambda: list(fused.loader.batches(batches, 0)), device)
+    sampling = _milliseconds(lambda: list(fused.loader.batches(enumerate(batches))), device)
     yield Finding("sampling alone", None, f"{sampling:.2f} ms")
     if device.type == "cuda":
         yield Finding("waits for the GPU in a step", None, f"{count_waits(train_fused) / REPEATS:g}")
@@ -132,14 +132,18 @@ def _steps(config: Config, graph: PreparedGraph, device: torch.device) -> Iterat
 
 def _captured_steps(config: Config, graph: PreparedGraph, trainer: Trainer) -> Iterator[Finding]:
     faults: list[str] = []
-    with closing(choose_epochs(config, graph, trainer, faults.append)) as epochs:
-        pace = measure_pace(config, graph, trainer, epochs)
+    try:
+        pace = measure_pace(config, graph, trainer, Epochs(config, graph, trainer, warn=faults.append))
+    except CaptureInvalidated as fault:
+        yield Finding("captured step", False, str(fault))
+        return
     yield Finding("captured step", not faults, faults[0] if faults else "equals the uncaptured one")
     yield Finding("step in training", None, str(pace))
 
 
 def _train(trainer: Trainer, batches: list[WeightedTriples], rate: float) -> torch.Tensor:
-    return torch.stack([trainer.step(batch, rate) for batch in trainer.loader.batches(batches, 0)]).sum()
+    with seeded(0, trainer.group.device):
+        return torch.stack([trainer.step(batch, rate) for batch in trainer.loader.batches(enumerate(batches))]).sum()
 
 
 def _race(fused: Callable[[], object], eager: Callable[[], object], device: torch.device) -> str:

@@ -4,13 +4,12 @@ import warnings
 from collections.abc import Callable
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
-from kg_dist.distributed.group import Group
+from kg_dist.core.errors import CaptureInvalidated
 from kg_dist.ops.checks import described
 from kg_dist.ops.randomness import seeded
-from kg_dist.training.gpu.fixed_step import FixedStep
+from kg_dist.ops.reference.row_update import RowOptimiser
 from kg_dist.training.step import Trainer
 
 Work = Callable[[], object]
@@ -22,9 +21,8 @@ TOLERANCE = 0.1
 _WARM_UPS, _COPIED_BYTES = 2, 2**26
 
 
-def recorder_for(group: Group) -> Recorder | None:
-    """None where nothing can be captured: on CPUs, and under gloo."""
-    return cuda_graph if group.device.type == "cuda" and (group.size == 1 or dist.get_backend() == "nccl") else None
+class NotCaptured(Exception):
+    """Says why, to follow "The captured GPU step". Nothing has been changed."""
 
 
 def cuda_graph(work: Work) -> Work:
@@ -33,17 +31,14 @@ def cuda_graph(work: Work) -> Work:
     with torch.cuda.stream(side):
         waits = [count_waits(work) for _ in range(_WARM_UPS)]
     torch.cuda.current_stream().wait_stream(side)
-    if waits[-1]:  # A capture that fails can leave the stream unusable, so what is sure to fail is not tried.
+    if waits[-1]:  # A capture that fails costs a restart, so what is sure to fail is not tried.
         raise RuntimeError("the step waits for the GPU")
-    generator = torch.cuda.default_generators[torch.cuda.current_device()]
-    before = generator.clone_state()
     try:
-        # The threads that prefetch, and NCCL's, go on using CUDA meanwhile.
+        # The threads that prefetch go on using CUDA meanwhile.
         with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             work()
-    except Exception:  # After a failed capture, torch gives back neither the stream nor the generator by itself.
-        generator.graphsafe_set_state(before)
-        raise
+    except Exception as failure:  # From now on, torch's allocator believes that a capture is under way.
+        raise CaptureInvalidated(described(failure)) from failure
     return graph.replay
 
 
@@ -60,71 +55,66 @@ def count_waits(work: Work) -> int:
     return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
 
-def checked_replay(work: Callable[[], Tensor], step: FixedStep, trainer: Trainer, record: Recorder) -> Work | str:
-    """Collective. work: calls the step. Returns its replay, or on every worker what is wrong with one's.
-
-    The learner and the step are left as they were.
-    """
-    was_halted, group, model = step.is_halted.clone(), trainer.group, trainer.model
-    buffers, memory = {name: buffer.clone() for name, buffer in model.named_buffers()}, _memory_of(model)
-    step.is_halted.fill_(True)
-    positions = work()
-    # A replay writes to the memory that it saw, and capturing would leave such a tensor without values.
-    has_moved = any(not old.is_set_to(new) for old, new in zip(memory, _memory_of(model), strict=True))
-    fault = "cannot follow a model that replaces a tensor instead of changing it in place" if has_moved else None
-    replay: Work = work
+def checked_replay(
+    work: Work, positions: Callable[[], Tensor], loss: Tensor, trainer: Trainer, rows: RowOptimiser, record: Recorder
+) -> Work:
+    """The replay of `work`, a step that trains the rows at those positions and writes `loss`. This moves nothing."""
+    state = None
     try:
-        replay = work if fault else record(work)
-    except Exception as failure:  # CUDA, NCCL and Triton each have their own.
-        fault = described(failure)
-        model.zero_grad()
-    step.is_halted.copy_(was_halted)
-    for name, buffer in model.named_buffers():
-        buffer.copy_(buffers[name])
-    if not (fault := _first(group.gather(fault))):
-        expected, found = (_changes(each, positions, step, trainer) for each in (work, replay))
+        state = _State(trainer, rows, positions(), loss)
+        memory = _memory_of(trainer.model)
+        expected = state.changes_by(work)
+        # A replay writes to the memory that it saw, and capturing would leave such a tensor without values.
+        if any(not old.is_set_to(new) for old, new in zip(memory, _memory_of(trainer.model), strict=True)):
+            raise NotCaptured("cannot follow a model that replaces a tensor instead of changing it in place")
+        replay = record(work)
+        state.restore()
+        found = state.changes_by(replay)
         errors = [(a - b).norm() / b.norm().clamp(min=1e-6) for a, b in zip(found, expected, strict=True)]
-        error = torch.stack(errors).max().item()
         # A step that gives NaN by itself has diverged, which the loop will report.
-        is_alike = error <= TOLERANCE or not all(change.isfinite().all() for change in expected)
-        fault = _first(group.gather(None if is_alike else f"differs from the uncaptured one by {error:.2g}"))
-    return fault or replay
+        if not (error := torch.stack(errors).max().item()) <= TOLERANCE and all(c.isfinite().all() for c in expected):
+            raise NotCaptured(f"differs from the uncaptured one by {error:.2g}")
+    except (NotCaptured, CaptureInvalidated):
+        raise
+    except Exception as failure:  # CUDA, its allocator and Triton each have their own.
+        if state:
+            state.restore()
+        raise NotCaptured(described(failure)) from None
+    return replay
 
 
 def _memory_of(model: nn.Module) -> list[Tensor]:
     return [tensor.detach() for tensor in (*model.parameters(), *model.buffers())]
 
 
-def _first(faults: list[str | None]) -> str | None:
-    return next(filter(None, faults), None)
+class _State:
+    """A copy of all that a step can change."""
 
+    def __init__(self, trainer: Trainer, rows: RowOptimiser, positions: Tensor, loss: Tensor) -> None:
+        self._trainer, self._loss = trainer, loss
+        # A wrong replay might move any row, but a large table cannot be copied.
+        is_small = rows.rows.nbytes <= _COPIED_BYTES
+        self._moved = torch.arange(len(rows.rows), device=loss.device) if is_small else positions.clamp(min=0).unique()
+        self._by_row = [(tensor, tensor[self._moved]) for tensor in rows[:2] if isinstance(tensor, Tensor)]
+        self._moments = [(tensor, tensor.clone()) for tensor in trainer.dense_optimiser.moments_in_use()]
+        self._weights = [tensor.clone() for tensor in _memory_of(trainer.model)]
 
-def _changes(work: Work, positions: Tensor, step: FixedStep, trainer: Trainer) -> list[Tensor]:
-    """What one run of the step adds to all that it can change. That is then undone."""
-    # A wrong replay might move any row, but a large table cannot be copied.
-    rows = trainer.table.rows
-    moved = (
-        torch.arange(len(rows), device=rows.device)
-        if rows.nbytes <= _COPIED_BYTES
-        else positions[positions >= 0].unique()
-    )
-    by_row = [tensor for tensor in trainer.row_optimiser[:2] if isinstance(tensor, Tensor)]
-    moments = [tensor for named in trainer.dense_optimiser.moments.values() for tensor in named.values()]
-    weights = _memory_of(trainer.model)
-    whole = [*moments, step.number, step.loss, step.is_halted, *weights]
+    def restore(self) -> None:
+        self._trainer.model.zero_grad()
+        for tensor, before in self._by_row:
+            tensor[self._moved] = before
+        for tensor, before in (*self._moments, *zip(_memory_of(self._trainer.model), self._weights, strict=True)):
+            tensor.copy_(before)
 
-    def state() -> list[Tensor]:
-        return [*(tensor[moved] for tensor in by_row), *(tensor.clone() for tensor in whole)]
-
-    before = state()
-    with seeded(0, trainer.group.device):
-        work()
-    after = state()
-    for tensor, earlier in zip(by_row, before, strict=False):
-        tensor[moved] = earlier
-    for tensor, earlier in zip(whole, before[len(by_row) :], strict=True):
-        tensor.copy_(earlier)
-    changes = [(later.float() - earlier.float()).flatten() for earlier, later in zip(before, after, strict=True)]
-    # Adam turns the rounding of a gradient that cancels into a whole step. Its moments show the direction without that.
-    exact = len(changes) - len(weights)
-    return [*changes[:exact], *(change.norm() for change in changes[exact:])]
+    def changes_by(self, work: Work) -> list[Tensor]:
+        """What one run of it adds. That is then undone."""
+        self._loss.zero_()
+        with seeded(0, self._loss.device):
+            work()
+        changes = [self._loss.clone(), *(tensor[self._moved] - before for tensor, before in self._by_row)]
+        changes += [tensor - before for tensor, before in self._moments]
+        # Adam turns the rounding of a gradient that cancels into a whole step. Its moments show the direction.
+        weights = zip(_memory_of(self._trainer.model), self._weights, strict=True)
+        changes += [(tensor.float() - before.float()).norm() for tensor, before in weights]
+        self.restore()
+        return changes

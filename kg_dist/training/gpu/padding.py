@@ -13,23 +13,22 @@ from torch.nn.functional import pad
 from kg_dist.config.schema import Config
 from kg_dist.graph.blocks import Block
 from kg_dist.sampling.batches import Batch
-from kg_dist.store.graph import PreparedGraph
 
 
 class Capacities(NamedTuple):
-    """The most that one worker's share of a batch can need, so neither ever overflows."""
+    """The most that a batch can need, so neither ever overflows."""
 
     seed_nodes: int
     rows: int
 
     @classmethod
-    def for_queries(cls, queries: int, config: Config, graph: PreparedGraph) -> Self:
+    def for_queries(cls, queries: int, config: Config, entity_count: int, has_false: bool) -> Self:
         train = config.train
-        # A triple's two queries stand side by side and name the same entities, unless a share's end parts them.
-        needed = queries + 2 + train.negatives if train.corruption == "shared" else queries * (2 + train.negatives)
-        seed_nodes = max(1, min(graph.entity_count, needed + queries * bool(graph.triple_count("train", true=False))))
+        # Under shared negatives, a triple's two queries name the same entities.
+        needed = queries + train.negatives if train.corruption == "shared" else queries * (2 + train.negatives)
+        seed_nodes = min(entity_count, needed + queries * has_false)
         fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
-        return cls(seed_nodes, min(graph.entity_count, seed_nodes * (1 + fanout)))
+        return cls(seed_nodes, min(entity_count, seed_nodes * (1 + fanout)))
 
 
 def compacted(ids: Tensor, capacity: int, filler: int) -> tuple[Tensor, Tensor]:
@@ -46,19 +45,12 @@ def compacted(ids: Tensor, capacity: int, filler: int) -> tuple[Tensor, Tensor]:
 def padded(batch: Batch, capacities: Capacities) -> Batch:
     """A batch of the host's loader, in fixed shapes."""
     ids, seed_nodes, neighbours, relation_ids = batch.block
-    count, spare, queries = len(seed_nodes), capacities.seed_nodes - len(seed_nodes), len(batch.anchors)
-    if count:
-        repeated = torch.arange(capacities.seed_nodes) % count
-        lists = (None if part is None else part[repeated] for part in (seed_nodes, neighbours, relation_ids))
-    else:
-        fillers = zip((seed_nodes, neighbours, relation_ids), (0, -1, -1), strict=True)
-        lists = (None if part is None else _filled(part, spare, filler) for part, filler in fillers)
-    block = Block._make([_filled(ids, capacities.rows, 0), *lists])
+    repeated, queries = torch.arange(capacities.seed_nodes) % len(seed_nodes), len(batch.anchors)
+    lists = (None if part is None else part[repeated] for part in (seed_nodes, neighbours, relation_ids))
     return batch._replace(
-        block=block,
-        row_count=torch.tensor(len(ids)),
-        # Those that other workers encode follow the seed nodes.
-        negatives=batch.negatives + spare * (batch.negatives >= count),
+        block=Block._make([_filled(ids, capacities.rows, 0), *lists]),
+        row_positions=_filled(ids if batch.row_positions is None else batch.row_positions, capacities.rows, -1),
+        is_padded=True,
         refuted=None if batch.refuted is None else _filled(batch.refuted, queries, -1),
         false_answers=None if batch.false_answers is None else _filled(batch.false_answers, queries, 0),
     )

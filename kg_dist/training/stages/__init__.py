@@ -1,0 +1,1 @@
+"""A run's stages after `prepare`: training the embedding, mining and fitting the rules, and evaluating."""

@@ -1,0 +1,67 @@
+"""The last stage: it measures the model, fits its thresholds and its probability, and finishes the run."""
+
+import time
+
+import torch
+
+from kg_dist.core.events import Note, Report, stage_progress
+from kg_dist.distributed.group import Group
+from kg_dist.evaluation.evaluator import Evaluator
+from kg_dist.graph.facts import TRAIN, Splits, answering_splits
+from kg_dist.probability.fitting import fit_probability
+from kg_dist.probability.model import Probability
+from kg_dist.ranking.predictor import Predictor
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.model import CALIBRATION, EMBEDDING_THRESHOLDS, PROBABILITY, RULES_CALIBRATION, THRESHOLDS
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.stages.draft import Draft
+from kg_dist.training.stages.rules import RuleStages
+
+
+def evaluate_model(
+    job: TrainingJob, graph: PreparedGraph, group: Group, report: Report, rules: RuleStages | None
+) -> None:
+    """Collective."""
+    config, draft = job.config, Draft(job, graph, group, after="fit" if rules else "train")
+    started, scope, inherited, writer = time.perf_counter(), draft.scope, draft.inherited, draft.writer
+    second = rules.second_stage(draft) if rules else None
+    whole = Predictor(second.first if second else draft.embedding(), second, group)
+    # Without rules the workers divide the candidates, and with them the queries.
+    evaluated = whole if rules or group.size == 1 else Predictor(draft.embedding_on(group))
+
+    def predictor_on(splits: Splits | None) -> Predictor:
+        if not rules or splits == TRAIN:
+            return evaluated
+        return whole.on(rules.paths_through(splits or answering_splits(graph)))
+
+    report(Note(f"Evaluating the model of epoch {draft.notes['how']['best_epoch']}."))
+    kept = {} if graph.triple_count("valid") else inherited
+    thresholds = kept[RULES_CALIBRATION][THRESHOLDS].numpy() if rules and RULES_CALIBRATION in kept else None
+    evaluator = Evaluator(config, graph, predictor_on, thresholds, scope.left_out)
+    evaluations = {
+        split: evaluator.split(split, stage_progress(report, f"Evaluating {split}")) for split in ("valid", "test")
+    }
+    results = {split: found.figures if found else None for split, found in evaluations.items()}
+    count = sum(result["triples"] for result in results.values() if result)
+    speed = {"eval_triples_per_second": count / (time.perf_counter() - started) if count else None}
+    probability = fit_probability(
+        config, graph, whole, evaluator.validation(), scope, stage_progress(report, "Fitting the probability")
+    ) or Probability.from_tensors(inherited.get(PROBABILITY, {}))
+    if probability and config.probability.missing:
+        probability = probability.for_missing(config.probability.missing)
+    parts = {
+        PROBABILITY: probability.tensors() if probability else {},
+        CALIBRATION: kept.get(CALIBRATION) or {EMBEDDING_THRESHOLDS: torch.tensor(evaluator.embedding_thresholds())},
+    }
+    if rules:
+        parts[RULES_CALIBRATION] = {THRESHOLDS: torch.tensor(evaluator.thresholds())}
+    group.each_or_refusal(lambda: writer.copy_graph(graph, group.rank, group.size))
+    if group.is_rank_zero:
+        for name, tensors in parts.items():
+            writer.part(name, tensors)
+
+    notes = draft.with_written()
+    if group.is_rank_zero:
+        writer.finish(config, notes["how"]["best_epoch"], notes["files"], notes["checksums"], answering_splits(graph))
+        figures = {**results, "rules": notes.get("rules"), "probability": probability and probability.described()}
+        draft.run.finish(figures | {"speed": notes["speed"] | speed, "workers": notes["workers"]} | notes["how"])

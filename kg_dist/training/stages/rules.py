@@ -1,0 +1,121 @@
+"""The stages that mine the rules and fit the re-rankers.
+
+They work as a loaded model does, on the CPU and from the stored vectors, so what is evaluated is what is served.
+"""
+
+import tempfile
+import time
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from kg_dist.core.events import Note, Report, Stage
+from kg_dist.distributed.group import Group
+from kg_dist.graph.facts import TRAIN, Splits, answering_splits
+from kg_dist.graph.scope import EvaluationScope
+from kg_dist.graph.twins import Twins
+from kg_dist.ranking.features.rule_features import RuleFeatures
+from kg_dist.ranking.reranker import Reranker
+from kg_dist.ranking.retrievers.type_prior import type_prior
+from kg_dist.ranking.tiers import SecondStage
+from kg_dist.reranking.limits import most_fitted_triples
+from kg_dist.reranking.validation import fit_reranker
+from kg_dist.rules.graph import PathGraph, path_files, write_path_graph
+from kg_dist.rules.mining import mine_rules
+from kg_dist.rules.table import Rules
+from kg_dist.store.checksums import CheckedFiles
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.store.migrations import upgraded_rules
+from kg_dist.store.model import MINED_RULES, PRIOR_RERANKER, RERANKER
+from kg_dist.store.tensors import serialised
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.stages.draft import Draft
+
+_TRIPLES_FOR_THE_PRIOR, _CANDIDATES_FOR_THE_PRIOR = 1000, 20_000
+
+
+class RuleStages:
+    """All methods are collective."""
+
+    def __init__(self, job: TrainingJob, graph: PreparedGraph, group: Group, report: Report) -> None:
+        self._job, self._config, self._graph, self._group, self._report = job, job.config, graph, group, report
+
+    def mine(self) -> None:
+        """Writes the rules into the model, and the facts that its paths will go through."""
+        started, graph, draft = time.perf_counter(), self._graph, self._draft("train")
+        self._report(Note(f"Mining rules of up to {self._config.rules.length} steps."))
+        if self._group.rank == self._group.size - 1:  # Rank zero writes the paths through train meanwhile.
+            with tempfile.TemporaryDirectory(prefix="kg-dist-paths-") as folder:
+                write_path_graph(graph, Path(folder), answering_splits(graph))
+                draft.writer.path_graph(Path(folder), path_files(graph))
+        rules = self._mined(draft)
+        if self._group.is_rank_zero:
+            draft.writer.part(MINED_RULES, rules.tensors())
+        count = int((rules.relation_ids < graph.relation_count).sum())
+        described = {"count": count, "anchors": int(rules.anchor_counts[0]), "exact": rules.are_exact}
+        draft.hand_on("mine", rules=described | {"seconds": time.perf_counter() - started})
+
+    def fit(self) -> None:
+        started, config, graph, draft = time.perf_counter(), self._config, self._graph, self._draft("mine")
+        stage = self.second_stage(draft)
+        fit = partial(fit_reranker, graph=graph, seed=config.seed, group=self._group, report=self._report)
+        reranker, choice = fit(stage, scope=draft.scope, most=most_fitted_triples(config))
+        if RERANKER in draft.inherited and not choice["shortlist_mrr"]:
+            reranker, for_prior = (Reranker.from_tensors(draft.inherited[part]) for part in (RERANKER, PRIOR_RERANKER))
+            choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
+        else:
+            prior = type_prior(stage.rule_features, _CANDIDATES_FOR_THE_PRIOR)
+            without_vectors = SecondStage(prior, stage.rule_features, None, twins=stage.twins, has_vectors=False)
+            for_prior, _ = fit(without_vectors, scope=EvaluationScope(graph), most=_TRIPLES_FOR_THE_PRIOR)
+        if self._group.is_rank_zero:
+            draft.writer.part(RERANKER, reranker.tensors())
+            draft.writer.part(PRIOR_RERANKER, for_prior.tensors())
+        described = draft.notes["rules"]
+        self._report(Note(f"Found {described['count']:,} rules. {_outcome(choice)}"))
+        seconds = described.pop("seconds") + time.perf_counter() - started
+        draft.hand_on("fit", rules=described | {"reranker": choice, "seconds": seconds})
+
+    def second_stage(self, draft: Draft) -> SecondStage:
+        """With paths through train alone, and the re-ranker if the draft has it yet."""
+        features = RuleFeatures(self._paths, Rules.from_tensors(draft.part(MINED_RULES)), self._config.rules)
+        reranker = Reranker.from_tensors(stored) if (stored := draft.part(RERANKER)) else None
+        return SecondStage(draft.embedding(), features, reranker, draft.scope, Twins(self._graph))
+
+    def paths_through(self, splits: Splits) -> PathGraph:
+        """The workers of a machine map one copy."""
+        write = partial(write_path_graph, self._graph, splits=splits)
+        with self._group.folder_of_machine("kg-dist-paths-", write) as folder:
+            return PathGraph.mapped(CheckedFiles(folder, None), self._graph)
+
+    @cached_property
+    def _paths(self) -> PathGraph:
+        return self.paths_through(TRAIN)
+
+    def _draft(self, after: str) -> Draft:
+        return Draft(self._job, self._graph, self._group, after)
+
+    def _mined(self, draft: Draft) -> Rules:
+        length, budget, checkpoints = self._config.rules.length, self._config.rules.budget, draft.run.checkpoints
+        step, settings = checkpoints.latest() or 0, f"{length}-{budget}"
+        kept = checkpoints.mined_rules(step, settings)
+        paths = self._paths
+        if all(self._group.gather(kept is not None)) and kept:
+            return Rules.from_tensors(upgraded_rules(safetensors.torch.load(kept), self._graph.relation_counts()))
+        rules = mine_rules(
+            paths, length, budget, self._group, lambda done, total: self._report(Stage("Mining rules", done, total))
+        )
+        if self._group.is_rank_zero:
+            checkpoints.keep_mined_rules(step, settings, serialised(rules.tensors()))
+        return rules
+
+
+def _outcome(choice: dict[str, Any]) -> str:
+    if choice["method"] == "inherited":
+        return "The re-ranker is that of train.init_from."
+    if not choice["shortlist_mrr"]:
+        return "There are too few validation triples to fit a re-ranker, so they give reasons but do not change ranks."
+    if choice["method"] == "embedding":
+        return "They do not help on held-out validation queries, so they give reasons but do not change ranks."
+    return f"Held-out validation queries chose the re-ranker: {choice['method']}."
