@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 PEERS := .venv-peers
 COMPILE := $(BIN)/python -m compileall -qq -x '/(tests|rllib)/'
 
-.PHONY: install run test lint bench
+.PHONY: install compile-training compile-rules run test lint bench
 
 install: $(INSTALLED)
 
@@ -16,7 +16,16 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch==2.13.0
 	$(COMPILE) .venv/lib & $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]' && wait
 	$(COMPILE) -j 0 .venv/lib kg_dist || true
+	$(MAKE) --no-print-directory --jobs 2 compile-training compile-rules
 	touch $@
+
+# Numba compiles a kernel at its first use and caches it, so that the user's first run need not wait.
+compile-training:
+	$(BIN)/kg-dist self-check model.encoder=plain cluster.gpu=false > /dev/null
+
+compile-rules:
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	  $(BIN)/kg-dist run train.epochs=1 cluster.engine=local cluster.kernels=eager --out "$$folder/run" > /dev/null 2>&1
 
 $(PEERS)/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
