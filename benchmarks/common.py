@@ -15,7 +15,7 @@ def generated(
     """Every entity heads one row. Other ends follow a power law, under which a hundredth of them take a fifth.
 
     hub: instead, each row links one entity to another that no other row names.
-    has_attributes: a weight, a date within ten years, and a truth value follow each triple.
+    has_extra_columns: a weight, a date within ten years, and a truth value follow each triple.
     """
     kind = ("hub" if hub else "skewed") + "-attributes" * has_extra_columns
     file, entities = folder / f"{kind}-{rows}-{rows_per_entity}.tsv", rows // rows_per_entity

@@ -26,7 +26,7 @@ from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples, join_triples
-from kg_dist.training.epochs import PlannedEpochs
+from kg_dist.training.epochs import Epochs
 from kg_dist.training.step import Trainer
 
 DIM, BATCH_SIZE, NEGATIVES = 100, 1024, 512
@@ -43,9 +43,9 @@ def split(graph: PreparedGraph, name: str) -> Triples:
 class Ours:
     """The steps of `kg-dist train` in this process, without its checkpoints."""
 
-    def __init__(self, graph: PreparedGraph, options: dict[str, Any], group: Group | None = None) -> None:
+    def __init__(self, graph: PreparedGraph, options: dict[str, Any]) -> None:
         self.config = resolve_for_graph(build_config(options), graph)
-        self._graph, self._trainer, self._epoch = graph, Trainer(self.config, graph, group or Group()), 0
+        self._graph, self._trainer, self._epoch = graph, Trainer(self.config, graph, Group()), 0
         self._trainer.initialise()
 
     def turn(self, steps: int | None = None) -> float:
@@ -53,7 +53,7 @@ class Ours:
         started, self._epoch = time.perf_counter(), self._epoch + 1
         self._trainer.begin_epoch(self._epoch)
         first = (self._epoch - 1) * steps_per_epoch(self._graph, self.config.train.batch_size)
-        for step, _ in PlannedEpochs(self.config, self._graph, self._trainer).train(self._epoch, first):
+        for step, _ in Epochs(self.config, self._graph, self._trainer).train(self._epoch, first):
             if steps and step - first >= steps:
                 return (time.perf_counter() - started) * steps / (step - first)
         return time.perf_counter() - started

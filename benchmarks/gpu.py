@@ -7,7 +7,6 @@ Usage: python benchmarks/gpu.py steps PREPARED [KEY=VALUE...]   captured steps b
 
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,14 +14,14 @@ import numpy as np
 import torch
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import build_config, parse_assignments
+from kg_dist.config.parsing import build_config, parse_assignments, with_values
 from kg_dist.config.schema import Config
 from kg_dist.distributed.group import Group
 from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.store.graph import PreparedGraph, WeightedTriples, shard_range
 from kg_dist.store.run import RunFolder
 from kg_dist.training.diagnostics.pace import measure_pace
-from kg_dist.training.epochs import PlannedEpochs, choose_epochs
+from kg_dist.training.epochs import Epochs
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.step import Trainer
 from kg_dist.training.worker import work_alone
@@ -57,10 +56,10 @@ class GeneratedGraph:
 def steps(config: Config, graph: PreparedGraph, with_planned: bool) -> None:
     trainer = Trainer(config, graph, Group(device=torch.device("cuda:0" if config.cluster.gpu else "cpu")))
     trainer.table.rows.normal_(0, 0.1)
-    with closing(choose_epochs(config, graph, trainer, print)) as epochs:
-        print(f"Batches of {config.train.batch_size:,}: {measure_pace(config, graph, trainer, epochs)}.", flush=True)
-    if with_planned:
-        print(f"Planned by the host: {measure_pace(config, graph, trainer, PlannedEpochs(config, graph, trainer))}.")
+    for capture in (True, False)[: 1 + with_planned]:
+        epochs = Epochs(with_values(config, {"cluster.capture": capture}), graph, trainer)
+        pace = measure_pace(config, graph, trainer, epochs)
+        print(f"Batches of {config.train.batch_size:,}, captured {trainer.is_captured}: {pace}.", flush=True)
 
 
 def run(config: Config, graph: PreparedGraph) -> None:

@@ -10,24 +10,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from scale import SMALL, prepared
+from common import generated
 
+import kg_dist
 from kg_dist.store.run import RunFolder
 
 
 def main(folder: Path, options: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     epochs = [] if any(option.startswith("train.epochs=") for option in options) else ["train.epochs=1"]
-    command = [
-        sys.executable,
-        "-m",
-        "kg_dist",
-        "train",
-        str(prepared(folder, SMALL)),
-        "model.dim=16",
-        *epochs,
-        *options,
-    ]
+    graph = kg_dist.prepare(generated(folder, 4_000_000, 4), out=folder / "graph-1000000")
+    command = [sys.executable, "-m", "kg_dist", "train", str(graph), "model.dim=16", *epochs, *options]
     with tempfile.TemporaryDirectory(dir=folder) as out:
         started = time.perf_counter()
         subprocess.run([*command, "--out", out], check=True, stdout=subprocess.DEVNULL)

@@ -1,6 +1,6 @@
 """Times `kg-dist prepare` on generated, skewed tab-separated files, each run a process of its own.
 
-Usage: python benchmarks/prepare.py FOLDER [speed] [scale] [hub] [line] [attributes]
+Usage: python benchmarks/prepare.py FOLDER [speed] [scale] [hub] [line] [extra_columns]
 FOLDER keeps the generated files between runs, and needs 40 GB.
 """
 

@@ -1,55 +1,52 @@
-"""Two workers of one thread beside one, on FB15k-237 under gloo. A turn is an epoch.
+"""Two workers beside one, each of one thread: the training time of the real command under Ray.
 
-Usage: python benchmarks/workers.py [KEY=VALUE...]
+Usage: python benchmarks/workers.py FOLDER GRAPH EPOCHS TURNS [KEY=VALUE...]    FOLDER keeps the prepared graph.
 
-The limit is what the machine allows: the speed of two such processes that train separate models at the same time.
+The limit is what the machine allows: the speed of two processes that train separate models at the same time.
 """
 
-import os
+import subprocess
 import sys
 import tempfile
-import time
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import mean
 
-import torch
-import torch.distributed as dist
-import torch.multiprocessing
 from common import spread
-from contenders import Ours, prepared
 
-from kg_dist.cluster.environment import LOOPBACK_INTERFACE
-from kg_dist.config.parsing import parse_assignments
-from kg_dist.distributed.group import Group
-from kg_dist.distributed.scheduling import pin_to_cpus
-from kg_dist.store.graph import PreparedGraph
+import kg_dist
+from kg_dist.store.run import RunFolder
 
-TURNS = 5
+BRIEF_ENDING = ["rules.enabled=false", "eval.max_triples=100", "eval.monitor_triples=100"]
 
 
-def worker(rank: int, folder: Path, options: dict[str, str]) -> None:
-    os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK_INTERFACE
-    torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{folder.parent}/meeting", world_size=2, rank=rank)
-    pin_to_cpus(group := Group.from_torch_distributed(), threads=1)
-    graph = PreparedGraph(folder)
-    alone, together = Ours(graph, options), Ours(graph, options, group)
+def train_seconds(arguments: list[str], at_once: int = 1) -> float:
+    with ExitStack() as stack:
+        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) / "run" for _ in range(at_once)]
+        commands = ([sys.executable, "-m", "kg_dist", "train", *arguments, "--out", str(run)] for run in folders)
+        quiet = subprocess.DEVNULL
+        processes = [stack.enter_context(subprocess.Popen(each, stdout=quiet, stderr=quiet)) for each in commands]
+        if any(process.wait() for process in processes):
+            sys.exit(f"This failed: kg-dist train {' '.join(arguments)}")
+        return mean(RunFolder(run).metrics()["speed"]["train_seconds"] for run in folders)
 
-    def seconds(run: Ours | None) -> float:
-        started = time.perf_counter()
-        if run:
-            run.turn()
-        group.wait_for_all()
-        return time.perf_counter() - started
 
-    turns = [[seconds(run) for run in (None if rank else alone, together, alone)] for _ in range(1 + TURNS)][1:]
-    if group.is_rank_zero:
-        print(f"The speed of two workers over one's: {spread([one / two for one, two, _ in turns])}.")
-        print(f"The limit: {spread([2 * one / separate for one, _, separate in turns])}.")
-        print(f"An epoch takes one worker {spread([one for one, _, _ in turns])} s.")
-    dist.destroy_process_group()
+def main(folder: Path, source: str, epochs: int, turns: int, options: list[str]) -> None:
+    graph = kg_dist.prepare(source, out=folder / Path(source).name)
+    same = [str(graph), f"train.epochs={epochs}", f"eval.every={epochs}", "cluster.threads=1", *BRIEF_ENDING, *options]
+    times = [
+        (
+            train_seconds([*same, "cluster.engine=ray"]),
+            train_seconds([*same, "cluster.workers=2"]),
+            train_seconds(same, 2),
+        )
+        for _ in range(turns)
+    ]
+    print(f"One worker takes {spread([one for one, _, _ in times])} s.")
+    print(f"The speed of two over one's: {spread([one / two for one, two, _ in times])}.")
+    print(f"The limit: {spread([2 * one / separate for one, _, separate in times])}.")
+    print(f"Two workers' share of it: {spread([separate / 2 / two for _, two, separate in times])}.")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        arguments = prepared("fb15k-237", Path(scratch)).folder, parse_assignments(sys.argv[1:])
-        torch.multiprocessing.spawn(worker, arguments, nprocs=2)
+    main(Path(sys.argv[1]).absolute(), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), sys.argv[5:])
