@@ -10,7 +10,7 @@ idle_timeout_minutes: 10
 provider:
   type: aws
   region: us-east-1
-  # Workers exchange rows at every step, and traffic between zones is slower and is charged.
+  # Workers exchange rows after every round, and traffic between zones is slower and is charged.
   availability_zone: us-east-1a
   cache_stopped_nodes: false
 
