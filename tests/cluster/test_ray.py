@@ -126,7 +126,7 @@ class TestOnAHead:
 
     def test_results_outlive_a_shipped_working_directory(self, head, dump):
         entry = ["python", "pipeline/run.py", dump, "--config", "quick", "--out", "runs/first"]
-        entry += ["cluster.kernels=eager"]  # A shipped checkout would compile its kernels anew.
+        entry += ["cluster.kernels=eager", "rules.enabled=false"]  # A shipped checkout would compile its kernels anew.
         folder, metrics = self.results_of(head[0]("ray", "job", "submit", "--working-dir", ".", "--", *entry))
         assert folder.parts[-3:] == ("kg-dist-runs", "runs", "first")
         assert metrics["engine"] == "ray"

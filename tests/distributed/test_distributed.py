@@ -39,6 +39,8 @@ from kg_dist.training.job import Stopped, TrainingJob
 from kg_dist.training.step import Trainer
 from kg_dist.training.worker import work
 
+# Three cut nothing evenly. The tests under Ray have two.
+WORKERS = 3
 # RMSprop would hide a gradient of the wrong size, so most cases use SGD.
 BASE = {"model.dim": 16, "model.dropout": 0, "model.relation_dropout": 0, "train.epochs": 3, "train.optimiser": "sgd"}
 BASE |= {"train.relation_lr_factor": 0.1, "train.lr": 0.001, "train.lr_decay": 0}
@@ -150,24 +152,23 @@ def jobs(graph, tmp_path_factory):
 
     everything = CASES | OTHERS
     work(job("unbroken", 1, RESUMED), Group(), lambda event: None)
-    for workers in (2, 3):
-        for case in ("resumed", "full disk", "rules"):
-            work(job(case, workers, everything[case] | {"train.epochs": 1}), Group(), lambda event: None)
-        shutil.copytree(root / f"rules {workers}", root / "rules 1", dirs_exist_ok=True)
-        for kept in (root / f"rules {workers}").glob("checkpoints/*/rules-*"):
-            kept.unlink()
-        jobs = [(job(case, workers, options), case.startswith("stopped")) for case, options in everything.items()]
-        jobs.append((job("stopped", workers, RESUMED), False))
-        arguments = (workers, root / f"meeting {workers}", jobs)
-        processes = torch.multiprocessing.spawn(train_all, arguments, nprocs=workers, join=False)
-        deadline = time.monotonic() + 200
-        try:
-            while not processes.join(timeout=1):
-                assert time.monotonic() < deadline
-        finally:
-            for process in processes.processes:
-                process.kill()
-        work(job("stopped, then alone", workers, RESUMED), Group(), lambda event: None)
+    for case in ("resumed", "full disk", "rules"):
+        work(job(case, WORKERS, everything[case] | {"train.epochs": 1}), Group(), lambda event: None)
+    shutil.copytree(root / f"rules {WORKERS}", root / "rules 1", dirs_exist_ok=True)
+    for kept in (root / f"rules {WORKERS}").glob("checkpoints/*/rules-*"):
+        kept.unlink()
+    jobs = [(job(case, WORKERS, options), case.startswith("stopped")) for case, options in everything.items()]
+    jobs.append((job("stopped", WORKERS, RESUMED), False))
+    arguments = (WORKERS, root / f"meeting {WORKERS}", jobs)
+    processes = torch.multiprocessing.spawn(train_all, arguments, nprocs=WORKERS, join=False)
+    deadline = time.monotonic() + 200
+    try:
+        while not processes.join(timeout=1):
+            assert time.monotonic() < deadline
+    finally:
+        for process in processes.processes:
+            process.kill()
+    work(job("stopped, then alone", WORKERS, RESUMED), Group(), lambda event: None)
     return lambda case, workers: job(case, workers, everything[case])
 
 
@@ -176,13 +177,12 @@ def runs(jobs):
     return lambda case, workers: jobs(case, workers).run
 
 
-@pytest.mark.parametrize("workers", [2, 3])
 @pytest.mark.parametrize("case", CASES)
-def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case, workers):
-    job = jobs(case, workers)
+def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case):
+    job = jobs(case, WORKERS)
     graph, run = PreparedGraph(job.graph), RunFolder(job.run)
     patch_for(case, monkeypatch)
-    trainer, losses = simulate(job.config, graph, workers, run.metrics()["steps_per_round"], tmp_path)
+    trainer, losses = simulate(job.config, graph, WORKERS, run.metrics()["steps_per_round"], tmp_path)
     found = Trainer(job.config, graph, Group())
     restore_checkpoint(found, run.checkpoints, run.checkpoints.latest())
     states = [(each.row_optimiser[:2], each.model.weights()) for each in (found, trainer)]
@@ -192,64 +192,57 @@ def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case, worke
     assert len(run.metrics()["workers"]) == workers
 
 
-@pytest.mark.parametrize("workers", [2, 3])
 @pytest.mark.parametrize("case", ["shared negatives", "streamed", "question", "weighted", "empty shards"])
-def test_the_workers_evaluate_as_one_process_does(runs, case, workers):
-    expected, found = kg_dist.evaluate(runs(case, workers)), RunFolder(runs(case, workers)).metrics()["test"]
+def test_the_workers_evaluate_as_one_process_does(runs, case):
+    expected, found = kg_dist.evaluate(runs(case, WORKERS)), RunFolder(runs(case, WORKERS)).metrics()["test"]
     for figures in ("raw", "filtered"):
         assert found[figures] == pytest.approx(expected[figures], rel=1e-3)
     assert found["classification"] == expected["classification"]
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_several_workers_mine_the_same_rules_and_fit_the_same_re_ranker(runs, workers):
-    alone, shared = (kg_dist.load(runs("rules", count)) for count in (1, workers))
+def test_several_workers_mine_the_same_rules_and_fit_the_same_re_ranker(runs):
+    alone, shared = (kg_dist.load(runs("rules", count)) for count in (1, WORKERS))
     assert len(alone.rules()) and alone.rules().equals(shared.rules())
-    assert RunFolder(runs("rules", workers)).metrics()["rules"]["reranker"]["method"] != "embedding"
+    assert RunFolder(runs("rules", WORKERS)).metrics()["rules"]["reranker"]["method"] != "embedding"
     expected, found = (model.score(town_splits()["test"]) for model in (alone, shared))
     for column in ("score", "calibrated_score"):
         assert found[column].to_list() == pytest.approx(expected[column].to_list(), abs=0.02)
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_rounds_learn_from_batches_that_the_device_draws(runs, workers):
-    first, second = history(folder := runs("fixed shapes, drawn", workers))
+def test_rounds_learn_from_batches_that_the_device_draws(runs):
+    first, second = history(folder := runs("fixed shapes, drawn", WORKERS))
     assert second["loss"] < first["loss"] and RunFolder(folder).metrics()["captured"]
 
 
 def test_the_workers_train_an_encoders_own_weights(runs):
     """By much more than the tolerance within which they equal the simulation."""
-    assert (parameters(runs("own models", 2))[1]["encoder"]["weights"] - 1).abs().max() > 0.002
+    assert (parameters(runs("own models", WORKERS))[1]["encoder"]["weights"] - 1).abs().max() > 0.002
 
 
-def endings(folder, workers):
-    return {(folder.parent / f"{folder.name}, worker {rank}").read_text() for rank in range(workers)}
+def endings(folder):
+    return {(folder.parent / f"{folder.name}, worker {rank}").read_text() for rank in range(WORKERS)}
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_all_workers_stop_within_an_epoch_when_rank_zero_is_asked(runs, workers):
-    assert endings(runs("stopped", workers), workers) == {"Stopped()"}
-    metrics = RunFolder(runs("stopped", workers)).metrics()
+def test_all_workers_stop_within_an_epoch_when_rank_zero_is_asked(runs):
+    assert endings(runs("stopped", WORKERS)) == {"Stopped()"}
+    metrics = RunFolder(runs("stopped", WORKERS)).metrics()
     assert (metrics["resumed_from_epoch"], metrics["resumed_from_step"]) == (0, workers * metrics["steps_per_round"])
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_a_stopped_run_resumes_to_the_very_same_model(runs, workers):
-    assert_same_model(runs("stopped", workers), runs("unbroken", workers))
+def test_a_stopped_run_resumes_to_the_very_same_model(runs):
+    assert_same_model(runs("stopped", WORKERS), runs("unbroken", WORKERS))
 
 
-@pytest.mark.parametrize("workers", [2, 3])
-def test_one_workers_full_disk_ends_them_all_and_leaves_the_last_checkpoint(runs, workers):
-    (ending,) = endings(folder := runs("full disk", workers), workers)
+def test_one_workers_full_disk_ends_them_all_and_leaves_the_last_checkpoint(runs):
+    (ending,) = endings(folder := runs("full disk", WORKERS))
     assert "No space left" in ending
     checkpoints = RunFolder(folder).checkpoints
     assert list((folder / "checkpoints").iterdir()) == [checkpoints.folder(checkpoints.latest())]
 
 
-@pytest.mark.parametrize("workers", [2, 3])
 @pytest.mark.parametrize("case", ["resumed", "stopped, then alone"])
-def test_a_checkpoint_resumes_on_another_number_of_workers(runs, case, workers):
-    metrics, (first, second) = RunFolder(runs(case, workers)).metrics(), history(runs(case, workers))
-    assert metrics["resumed_from_step"] and len(metrics["workers"]) == (workers if case == "resumed" else 1)
+def test_a_checkpoint_resumes_on_another_number_of_workers(runs, case):
+    metrics, (first, second) = RunFolder(runs(case, WORKERS)).metrics(), history(runs(case, WORKERS))
+    assert metrics["resumed_from_step"] and len(metrics["workers"]) == (WORKERS if case == "resumed" else 1)
     assert second["loss"] < first["loss"]
     assert second["loss"] == pytest.approx(history(runs("unbroken", len(metrics["workers"])))[1]["loss"], rel=0.15)

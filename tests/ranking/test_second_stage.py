@@ -142,9 +142,9 @@ def test_a_run_that_dies_after_mining_resumes_without_mining_again(towns, tmp_pa
         raise RuntimeError("killed")
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="killed"):
-        patch.setattr("kg_dist.reranking.rule_stage.fit_reranker", die)
+        patch.setattr("kg_dist.training.stages.rules.fit_reranker", die)
         train(tmp_path)
-    monkeypatch.setattr("kg_dist.reranking.rule_stage.mine_rules", die)
+    monkeypatch.setattr("kg_dist.training.stages.rules.mine_rules", die)
     resumed = kg_dist.train(tmp_path / "graph", out=tmp_path / "run", options=TOWN_OPTIONS)
     assert resumed.metrics["test"] == towns.metrics["test"]
 

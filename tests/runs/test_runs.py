@@ -210,7 +210,8 @@ def test_the_model_takes_only_the_graphs_own_files(graph, tmp_path):
     copy = shutil.copytree(graph.folder, tmp_path / "graph")
     write_tsv(copy / "notes.txt", [["mine"]])
     run = kg_dist.train(copy, out=copy / "run", options=QUICK)
-    assert contents(run.folder / "model" / "graph") == contents(graph.folder)
+    for_answers = {name: data for name, data in contents(graph.folder).items() if name.parts[0] != "stars"}
+    assert contents(run.folder / "model" / "graph") == for_answers
 
 
 def test_two_preparations_cannot_write_one_folder_but_a_dead_lock_stops_none(dump, tmp_path):

@@ -118,10 +118,8 @@ def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(dump, bucket, short
     started = time.monotonic()
     graph = kg_dist.prepare(dump, out=bucket / "graph")
     assert time.monotonic() - started > 1
-    assert [name for name in files_under(graph) if not name.endswith("00000.parquet")] == [
-        "manifest.json",
-        "relations.parquet",
-    ]
+    tables = [name for name in files_under(graph) if not name.startswith("stars/")]
+    assert [name for name in tables if not name.endswith("00000.parquet")] == ["manifest.json", "relations.parquet"]
 
 
 def test_refusals_are_short_and_touch_nothing(cli, dump, bucket):
