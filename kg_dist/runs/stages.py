@@ -105,6 +105,7 @@ def train_to_the_end(
 ) -> None:
     """Train whatever the run still lacks. out: the folder that the user named."""
     folder.settle()
+    remove_folder(folder.scratch)  # A killed run leaves it.
     if not folder.checkpoints.committed() and not folder.is_finished():
         if folder.inherited():
             folder.note(inherited=None)
