@@ -5,7 +5,7 @@
 source "$(dirname "$0")/../tests/nodes.sh"
 
 start_node 0 --head --port=6379 --num-cpus=2
-within 120 "the dashboard" ip netns exec node0 ray job list
+within 120 "the job server" ip netns exec node0 ray job list
 SECONDS=0 peak=0
 ip netns exec node0 ray job submit -- python pipeline/run.py "$GRAPH" cluster.workers=2 --out "$shared/run" > "$work/job.log" 2>&1 &
 job=$!

@@ -11,12 +11,13 @@ for node in 1 2; do
   start_worker $node
   ip netns exec node$node tc qdisc add dev eth0 root tbf rate 500mbit burst 256kb latency 100ms
 done
+within 120 "the job server" ip netns exec node0 ray job list
 sent() { for node in 1 2; do ip netns exec node$node cat /sys/class/net/eth0/statistics/tx_bytes; done | paste -sd+; }
 
 for workers in 1 2; do
   before=$(($(sent)))
-  ip netns exec node0 kg-dist train "$shared/graph" --out "$shared/$workers" cluster.address=10.77.0.2:6379 \
-    cluster.workers=$workers cluster.threads=1 train.epochs=$epochs rules.enabled=false eval.max_triples=1000 \
+  ip netns exec node0 ray job submit -- kg-dist train "$shared/graph" --out "$shared/$workers" \
+    cluster.workers=$workers cluster.threads=1 train.epochs=$epochs rules.enabled=false eval.max_triples=100 eval.monitor_triples=100 \
     > "$work/$workers.log" 2>&1 || fail "the run on $workers"
 done
 python - "$shared" $(($(sent) - before)) << 'END'
