@@ -189,7 +189,7 @@ def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case):
     torch.testing.assert_close(*states, rtol=2e-3, atol=1e-4 if case == "adaptive" else 1e-5)
     weight = graph.triple_count("train") * (graph.mean_weight or 1)
     assert [record["loss"] * weight for record in history(job.run)] == pytest.approx(losses, rel=1e-4)
-    assert len(run.metrics()["workers"]) == workers
+    assert len(run.metrics()["workers"]) == WORKERS
 
 
 @pytest.mark.parametrize("case", ["shared negatives", "streamed", "question", "weighted", "empty shards"])
@@ -226,7 +226,7 @@ def endings(folder):
 def test_all_workers_stop_within_an_epoch_when_rank_zero_is_asked(runs):
     assert endings(runs("stopped", WORKERS)) == {"Stopped()"}
     metrics = RunFolder(runs("stopped", WORKERS)).metrics()
-    assert (metrics["resumed_from_epoch"], metrics["resumed_from_step"]) == (0, workers * metrics["steps_per_round"])
+    assert (metrics["resumed_from_epoch"], metrics["resumed_from_step"]) == (0, WORKERS * metrics["steps_per_round"])
 
 
 def test_a_stopped_run_resumes_to_the_very_same_model(runs):
