@@ -1,4 +1,4 @@
-"""Continuing on a graph that has grown, beside training again; and the calibration of the longest run.
+"""Continuing on a graph that has grown, beside training again.
 
 Usage: python benchmarks/growth.py FOLDER [KEY=VALUE...]
 
@@ -19,16 +19,7 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.store.graph import COLUMNS
 
-GRAPH, LONG, SHORT, BINS = "codex-s", 30, 6, 10
-
-
-def calibration_error(probabilities: pl.Series, truths: pl.Series) -> float:
-    """The mean gap between chance and frequency, in bins of equal width that weigh as much as they hold."""
-    table = pl.DataFrame({"chance": probabilities, "true": truths}).drop_nulls()
-    gaps = table.group_by((pl.col("chance") * BINS).floor().alias("bin")).agg(
-        gap=(pl.col("chance") - pl.col("true")).sum().abs()
-    )
-    return float(gaps["gap"].sum()) / len(table)
+GRAPH, LONG, SHORT = "codex-s", 30, 6
 
 
 def main(folder: Path, options: dict[str, Any]) -> None:
@@ -52,10 +43,6 @@ def main(folder: Path, options: dict[str, Any]) -> None:
         run = kg_dist.run(GRAPH, out=folder / name, options=options | case)
         valid, test = (run.metrics[split]["filtered"]["mrr"] for split in ("valid", "test"))
         print(f"{name}, {case['train.epochs']} epochs: MRR {valid:.4f} on valid and {test:.4f} on test.", flush=True)
-    test = rows.filter(split="test")
-    probabilities = kg_dist.load(run).score(test.select(COLUMNS))["calibrated_score"]
-    error = calibration_error(probabilities, test["true"])
-    print(f"Calibration error {error:.3f}, on {probabilities.count():,} of {len(test):,} test triples with a figure.")
 
 
 if __name__ == "__main__":
