@@ -12,6 +12,8 @@ from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
 PROCESS_BYTES = 900_000_000
+# A small graph's partition and steps take less than that.
+_BARE_PROCESS_BYTES, _WORKING_BYTES_PER_TRIPLE = 700_000_000, 1000
 # The peak for each training triple, while they are sorted for filtered negatives, and for each false one.
 _FILTER_BYTES = 160
 # The re-ranker's inputs for one candidate of a triple's two queries, twice while they are joined.
@@ -54,10 +56,9 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
         longest, has_relations = lists_needed(graph, config)
         edges, size = graph.neighbour_count(longest), graph.adjacency_integer_size(longest)
         neighbours = (graph.entity_count + edges) * size + 4 * edges * has_relations
+    each = min(PROCESS_BYTES, _BARE_PROCESS_BYTES + _WORKING_BYTES_PER_TRIPLE * graph.triple_count("train"))
     # A parameter comes with its gradient, the workers' agreed copy, and Adam's two moments.
-    each = PROCESS_BYTES + 20 * sum(
-        traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder)
-    )
+    each += 20 * sum(traits.parameter_count(config, graph.relation_count) for traits in (scorer, encoder))
     each += _step_bytes(graph, config)
     if config.train.filtered_negatives:
         each += _FILTER_BYTES * graph.triple_count("train")
