@@ -1,7 +1,7 @@
 # An autoscaling GPU cluster on AWS, for Ray's launcher. docs/cloud.md says what to fill in and how to use it.
 # It is checked against Ray's schema, and has not been run on a real cloud.
 cluster_name: kg-dist
-max_workers: 12
+max_workers: 36
 upscaling_speed: 8.0
 # Longer than the pause between preparing and training, or between a loss and the restart.
 idle_timeout_minutes: 10
@@ -42,13 +42,14 @@ available_node_types:
       IamInstanceProfile: {Name: kg-dist-worker}
       BlockDeviceMappings: *disk
   gpu:
+    # Sized for Freebase, as docs/cloud.md works out: one node holds its table, and 25 Gbit/s keep up with the card.
     min_workers: 0
-    max_workers: 8
+    max_workers: 32
     # kg-dist keeps its CPU tasks off nodes with this label, so that they never start one.
     labels: {kg-dist/role: training}
-    resources: {CPU: 8, GPU: 1}
+    resources: {CPU: 32, GPU: 1}
     node_config:
-      InstanceType: g5.2xlarge
+      InstanceType: g5.8xlarge
       ImageId: *image
       IamInstanceProfile: {Name: kg-dist-worker}
       BlockDeviceMappings: *disk
