@@ -89,8 +89,28 @@ class Group:
 
     def exchange(self, tensor: Tensor, sending: list[int], receiving: list[int]) -> Tensor:
         """Send `sending[w]` rows to each worker w in turn, and return the `receiving[w]` rows that came from each."""
+        return self.begin_exchange(tensor, sending, receiving)()
+
+    def begin_exchange(self, tensor: Tensor, sending: list[int], receiving: list[int]) -> Callable[[], Tensor]:
+        """As `exchange`, but it returns at once, with a function that waits for the rows."""
         if self.size == 1:
-            return tensor
-        received = tensor.new_empty(sum(receiving), *tensor.shape[1:])
-        dist.all_to_all_single(received, tensor.contiguous(), receiving, sending)
-        return received
+            return lambda: tensor
+        tensor, received = tensor.contiguous(), tensor.new_empty(sum(receiving), *tensor.shape[1:])
+        if tensor.is_cuda:
+            transfers = [dist.all_to_all_single(received, tensor, receiving, sending, async_op=True)]
+        else:
+            # Gloo's all-to-all sends first, so its word that it can receive waits behind the rows, and the two
+            # directions of a link take turns. Receiving first uses both at once.
+            others = [(self.rank + shift) % self.size for shift in range(1, self.size)]
+            coming, going = received.split(receiving), tensor.split(sending)
+            transfers = [dist.irecv(coming[other], other) for other in others if receiving[other]]
+            transfers += [dist.isend(going[other], other) for other in others if sending[other]]
+            coming[self.rank].copy_(going[self.rank])
+
+        def finish() -> Tensor:
+            for transfer in transfers:
+                assert transfer is not None
+                transfer.wait()
+            return received
+
+        return finish

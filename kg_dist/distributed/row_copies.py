@@ -1,6 +1,7 @@
 """A worker's copy of the rows that its round needs: fetched from their owners once, and merged back at the end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from kg_dist.distributed.table import Request, ShardedTable
 from kg_dist.ops.reference.row_update import RowOptimiser
 
 BYTES_AT_ONCE = 2**22
+_UnderWay = Callable[[], RowOptimiser]
 
 
 class _Piece(NamedTuple):
@@ -45,36 +47,65 @@ class RowCopy:
         in_use = np.zeros(len(self._shard.rows), bool)
         for piece in current._pieces:
             in_use[piece.request.positions.numpy()] = True
-        self._lacking = []
+        early, self._lacking = [], []
         for piece in self._pieces:
             asked, served, positions = piece.request
             must_wait = torch.from_numpy(in_use.take(positions.numpy()))
             is_late = self._group.exchange(must_wait, served, asked)
-            self._fetch(_part_of(piece, ~is_late, ~must_wait))
+            early.append(_part_of(piece, ~is_late, ~must_wait))
             self._lacking.append(_part_of(piece, is_late, must_wait))
+        self._fetch(early)
 
     def fetch(self) -> None:
         """Those that it still lacks."""
-        for piece in self._lacking:
-            self._fetch(piece)
+        self._fetch(self._lacking)
         self._lacking = []
 
     def merge(self) -> None:
         """Every owner gets its rows back, and combines what the workers have made of them."""
-        for places, (asked, served, positions) in self._pieces:
-            own = (column.index_select(0, places) for column in _columns(self.rows))
-            returned = [self._group.exchange(column, asked, served) for column in own]
+        sent = (self._send(self.rows, places, asked, served) for places, (asked, served, _) in self._pieces)
+        for piece, returned in zip(self._pieces, _arrivals(sent), strict=True):
             if self._group.size == 1:
-                for column, values in zip(_columns(self._shard), returned, strict=True):
-                    column.index_copy_(0, positions, values)
+                _overwrite(self._shard, piece.request.positions, returned)
             else:
-                rows, *state = returned
-                merge_rows(self._shard, positions, RowOptimiser(rows, state[0] if state else None, False))
+                merge_rows(self._shard, piece.request.positions, returned)
 
-    def _fetch(self, piece: _Piece) -> None:
-        places, (asked, served, positions) = piece
-        for copy, column in zip(_columns(self.rows), _columns(self._shard), strict=True):
-            copy.index_copy_(0, places, self._group.exchange(column.index_select(0, positions), served, asked))
+    def _fetch(self, pieces: list[_Piece]) -> None:
+        sent = (self._send(self._shard, positions, served, asked) for _, (asked, served, positions) in pieces)
+        for piece, fetched in zip(pieces, _arrivals(sent), strict=True):
+            _overwrite(self.rows, piece.places, fetched)
+
+    def _send(self, source: RowOptimiser, which: Tensor, sending: list[int], receiving: list[int]) -> _UnderWay:
+        rows, *state = (column.index_select(0, which) for column in _columns(source))
+        if self._group.size == 1:
+            return lambda: RowOptimiser(rows, state[0] if state else None, False)
+        waits = [self._group.begin_exchange(column, sending, receiving) for column in (*in_16_bits(rows), *state)]
+
+        def finish() -> RowOptimiser:
+            multiples, units, *state = (wait() for wait in waits)
+            return RowOptimiser(multiples.float().mul_(units), state[0] if state else None, False)
+
+        return finish
+
+
+def in_16_bits(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole multiples [n, width] of a unit [n, 1]. It uses the rows up.
+
+    Half the bytes, for an error of 1 in 65,000 of a row's largest entry. Unlike float16, it has no range to leave.
+    """
+    largest = torch.maximum(rows.amax(dim=1, keepdim=True), -rows.amin(dim=1, keepdim=True))
+    units = (largest / torch.iinfo(torch.int16).max).clamp(min=torch.finfo(rows.dtype).tiny)
+    return rows.div_(units).round_().short(), units
+
+
+def _arrivals(sent: Iterable[_UnderWay]) -> Iterator[RowOptimiser]:
+    """The next piece is under way while one is used, so that the link never rests."""
+    return (finish() for finish, _ in pairwise(chain(sent, [None])) if finish)
+
+
+def _overwrite(target: RowOptimiser, which: Tensor, source: RowOptimiser) -> None:
+    for column, values in zip(_columns(target), _columns(source), strict=True):
+        column.index_copy_(0, which, values)
 
 
 def _columns(rows: RowOptimiser) -> Iterator[Tensor]:

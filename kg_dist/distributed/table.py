@@ -1,6 +1,7 @@
 """A table of entity rows, of which each worker owns one range of ids."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import torch
@@ -31,9 +32,11 @@ class ShardedTable(Vectors):
         self.rows = rows
 
     @classmethod
-    def empty(cls, group: Group, count: int, width: int) -> Self:
+    def empty(cls, group: Group, count: int, width: int, allocate: Callable[[int, int], Tensor] | None = None) -> Self:
+        """allocate: makes the rows, by default on the group's device."""
+        allocate = allocate or partial(torch.empty, device=group.device)
         start, stop = shard_range(count, group.rank, group.size)
-        return cls(group, count, torch.empty(stop - start, width, device=group.device))
+        return cls(group, count, allocate(stop - start, width))
 
     @classmethod
     def holding(cls, vectors: Vectors) -> Self:

@@ -24,6 +24,13 @@ def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
     return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]
 
 
+def list_entries(lengths: NDArray[np.int32], lists: Ids, longest: int) -> tuple[NDArray[np.int32], Ids]:
+    """For some of the lists that stand end to end, cut to `longest`: their lengths, and where their entries lie."""
+    kept = lengths.take(lists).clip(max=longest)
+    shifts = (lengths.cumsum() - lengths).take(lists) - (kept.cumsum() - kept)
+    return kept, np.arange(kept.sum()) + shifts.repeat(kept)
+
+
 def are_among(triples: Triples, others: Triples) -> NDArray[np.bool_]:
     if not len(others):
         return np.zeros(len(triples), bool)

@@ -20,7 +20,7 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.graph.keys import high_of, low_of, pair_key
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Ids, Queries, with_inverses
-from kg_dist.graph.search import sorted_distinct
+from kg_dist.graph.search import list_entries, sorted_distinct
 from kg_dist.preparation.scratch import Column, Scratch, arrays
 from kg_dist.store.checksums import Checksums
 from kg_dist.store.graph import COLUMNS, SCRATCH, PreparedGraph, Triples, shard_range
@@ -161,11 +161,8 @@ def _send_lists(job: _Job, part: int) -> NDArray[np.int64]:
 
 def _first(lists: pa.ChunkedArray, most: int) -> pa.LargeListArray:
     """As `pc.list_slice`, which is ten times slower and refuses to take none."""
-    lengths = pc.list_value_length(lists).to_numpy()
-    kept = lengths.clip(max=most)
-    dropped_before = (lengths - kept).cumsum() - (lengths - kept)
-    values = pc.list_flatten(lists).to_numpy().take(np.arange(kept.sum()) + dropped_before.repeat(kept))
-    return pa.LargeListArray.from_arrays(np.append(0, kept.cumsum()), values)
+    kept, entries = list_entries(pc.list_value_length(lists).to_numpy(), np.arange(len(lists)), most)
+    return pa.LargeListArray.from_arrays(np.append(0, kept.cumsum()), pc.list_flatten(lists).to_numpy().take(entries))
 
 
 def _write_blocks(job: _Job, part: int) -> tuple[list[int], Checksums]:

@@ -14,6 +14,7 @@ from kg_dist.core.hashing import Purpose, generator
 from kg_dist.graph.adjacency import Adjacency
 from kg_dist.graph.blocks import compact
 from kg_dist.graph.queries import Ids
+from kg_dist.graph.search import list_entries
 from kg_dist.store.graph import Triples, WeightedTriples
 from kg_dist.store.stars import Lists, StarBlock, Stars
 
@@ -54,7 +55,7 @@ def read_partition(stars: Stars, lists: Lists, seed: int, epoch: int, start: int
     members, which = compact(whole.entities.astype(np.int64))
     entries = np.empty(len(members), np.int64)
     entries[which] = np.arange(len(which))
-    lengths, edges = _edges(whole.list_lengths, entries, lists.longest)
+    lengths, edges = list_entries(whole.list_lengths, entries, lists.longest)
     triples = np.concatenate([whole.triples, whole.false_triples], dtype=np.int64)
     ids, positions = compact(np.concatenate([members, triples[:, 0], triples[:, 2], whole.neighbours.take(edges)]))
     members, triples[:, 0], triples[:, 2], neighbours = np.split(positions, len(members) + len(triples) * np.arange(3))
@@ -81,14 +82,7 @@ def _cut(block: StarBlock, start: int, stop: int) -> StarBlock:
     triples = block.triples[start:stop]
     false = block.false_triples[np.isin(block.false_triples[:, ::2], triples[:, ::2]).any(axis=1)]
     kept = np.flatnonzero(np.isin(block.entities, np.concatenate([triples, false])[:, ::2]))
-    lengths, edges = _edges(block.list_lengths, kept, int(block.list_lengths.max()))
+    lengths, edges = list_entries(block.list_lengths, kept, int(block.list_lengths.max()))
     described = (column[kept] for column in (block.entities, block.degrees, block.block_counts))
     lists = (column[edges] if len(column) else column for column in (block.neighbours, block.relation_ids))
     return StarBlock._make([triples, block.weights[start:stop], false, *described, lengths, *lists])
-
-
-def _edges(lengths: NDArray[np.int32], lists: Ids, longest: int) -> tuple[NDArray[np.int32], Ids]:
-    """For some of the lists that stand end to end, cut to `longest`: their lengths, and where their entries lie."""
-    kept = lengths.take(lists).clip(max=longest)
-    shifts = (lengths.cumsum() - lengths).take(lists) - (kept.cumsum() - kept)
-    return kept, np.arange(kept.sum()) + shifts.repeat(kept)

@@ -25,7 +25,7 @@ from kg_dist.sampling.subgraphs import Subgraph
 from kg_dist.sampling.triples import steps_per_epoch
 from kg_dist.store.graph import STARS, PreparedGraph, WeightedTriples, shard_range
 from kg_dist.store.stars import Stars
-from kg_dist.training.diagnostics.memory import MOST_STEPS
+from kg_dist.training.diagnostics.memory import MOST_STEPS, row_bytes
 from kg_dist.training.step import Trainer
 
 MOST_ROUNDS, TRIPLES_PER_ENTITY = 2, 2
@@ -66,14 +66,12 @@ def open_stars(config: Config, graph: PreparedGraph, scratch: AnyPath, group: Gr
 
 def steps_per_round(config: Config, graph: PreparedGraph, stars: Stars, workers: int, spare_bytes: int) -> int:
     """On each worker."""
-    size, row_bytes = config.train.batch_size, 4 * (config.model.width + 1) + _BYTES_BESIDE_A_ROW
+    size, row = config.train.batch_size, row_bytes(config) + _BYTES_BESIDE_A_ROW
     triples = graph.triple_count("train") / workers
     rounds = min(MOST_ROUNDS, int(triples / (TRIPLES_PER_ENTITY * graph.entity_count))) if workers > 1 else 1
     # The next round's partition is held too.
     room, rows = spare_bytes / 2, stars.rows_per_triple(lists_needed(graph, config).longest)
-    fitting = max(
-        room / (rows * row_bytes + _BYTES_PER_TRIPLE), (room - graph.entity_count * row_bytes) / _BYTES_PER_TRIPLE
-    )
+    fitting = max(room / (rows * row + _BYTES_PER_TRIPLE), (room - graph.entity_count * row) / _BYTES_PER_TRIPLE)
     steps = math.ceil(triples / size)
     rounds = max(rounds, math.ceil(steps / min(MOST_STEPS, max(1, fitting // size))))
     return math.ceil(steps / rounds)

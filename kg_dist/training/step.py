@@ -1,7 +1,7 @@
 """One worker's part of a model in training, and the step that moves it."""
 
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ from kg_dist.sampling.batches import Batch, BatchLoader
 from kg_dist.sampling.negatives import negative_count
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.subgraphs import Subgraph
-from kg_dist.store.graph import PreparedGraph, shard_range
+from kg_dist.store.graph import PreparedGraph
 from kg_dist.training.allocation import keep_freed_memory
 from kg_dist.training.dense_optimiser import DenseOptimiser
 from kg_dist.training.encoded import EncodedVectors
@@ -56,10 +56,10 @@ class Trainer:
         self.partly_trained: SparseMatrices | None = None
         """Where most relations are absent from every batch, a step trains only the matrices of those that it has."""
 
-        start, stop = shard_range(graph.entity_count, group.rank, group.size)
-        shape, device = (stop - start, config.model.width), CPU if placement.is_in_rounds else group.device
-        rows = mapped_zeros(*shape) if placement.is_mapped else torch.empty(shape, device=device)
-        self.table, adaptive = ShardedTable(group, graph.entity_count, rows), config.train.optimiser == "adaptive"
+        allocate = partial(torch.empty, device=CPU if placement.is_in_rounds else group.device)
+        allocate_rows = mapped_zeros if placement.is_mapped else allocate
+        self.table = ShardedTable.empty(group, graph.entity_count, config.model.width, allocate_rows)
+        rows, adaptive = self.table.rows, config.train.optimiser == "adaptive"
         is_bounded = self.model.scorer.is_distance and not self.model.encoder.has_components
         self.row_optimiser = RowOptimiser(rows, rows.new_zeros(len(rows)) if adaptive else None, is_bounded)
         self.dense_optimiser = DenseOptimiser(self.model.parameters(), adaptive)

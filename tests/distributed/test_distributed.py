@@ -32,6 +32,7 @@ import kg_dist
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
+from kg_dist.distributed.row_copies import in_16_bits
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder
 from kg_dist.training.checkpoints import restore_checkpoint
@@ -53,6 +54,7 @@ ON_DEVICE = {"router.sampler": "torch", "router.neighbours": 2, "train.negatives
 ON_DEVICE |= {"train.epochs": 2}
 CASES = {
     "shared negatives": {"train.negatives": 20, "train.lr_decay": 0.5, "model.dropout": 0.3},
+    "rounded": {"train.negatives": 20},
     "adaptive": ADAPTIVE | {"model.scorer": "complex"},
     "streamed": RULES | {"train.negatives": 7, "eval.every": 1},
     "short rounds": {"model.encoder": "plain", "train.batch_size": 5, "train.epochs": 1, "train.loss": "bce"},
@@ -83,6 +85,8 @@ OTHERS = {
 
 
 def patch_for(case, patch):
+    if case.removesuffix(f" {WORKERS}") in CASES.keys() - {"rounded"}:  # The simulation does not round its rows.
+        patch.setattr("kg_dist.distributed.row_copies.in_16_bits", lambda rows: (rows, torch.ones(len(rows), 1)))
     if case.startswith("fixed shapes"):
         use_fixed_shapes(patch.setattr)
     if case.startswith("streamed"):
@@ -186,10 +190,20 @@ def test_the_workers_equal_a_simulation(jobs, tmp_path, monkeypatch, case):
     found = Trainer(job.config, graph, Group())
     restore_checkpoint(found, run.checkpoints, run.checkpoints.latest())
     states = [(each.row_optimiser[:2], each.model.weights()) for each in (found, trainer)]
-    torch.testing.assert_close(*states, rtol=2e-3, atol=1e-4 if case == "adaptive" else 1e-5)
+    torch.testing.assert_close(*states, rtol=2e-3, atol=1e-4 if case in ("adaptive", "rounded") else 1e-5)
     weight = graph.triple_count("train") * (graph.mean_weight or 1)
     assert [record["loss"] * weight for record in history(job.run)] == pytest.approx(losses, rel=1e-4)
     assert len(run.metrics()["workers"]) == WORKERS
+
+
+def test_rows_of_any_size_travel_with_a_small_error():
+    sizes = torch.tensor([0, 1e-30, 1e-6, 1, 1e6, 1e30])[:, None]
+    rows = torch.randn(6, 100, generator=torch.Generator().manual_seed(0)) * sizes
+    multiples, units = in_16_bits(rows.clone())
+    assert multiples.dtype == torch.int16
+    assert ((multiples * units - rows).abs() <= rows.abs().amax(dim=1, keepdim=True) / 65_000).all()
+    for broken in (torch.nan, torch.inf):
+        assert not torch.mul(*in_16_bits(torch.tensor([[1, broken]]))).sum().isfinite()
 
 
 @pytest.mark.parametrize("case", ["shared negatives", "streamed", "question", "weighted", "empty shards"])

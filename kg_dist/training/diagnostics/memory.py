@@ -8,6 +8,7 @@ from kg_dist.core.text import in_bytes
 from kg_dist.graph.options import lists_needed
 from kg_dist.reranking.limits import most_fitted_triples
 from kg_dist.rules.limits import mining_limits
+from kg_dist.sampling.negatives import negative_count
 from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
@@ -50,6 +51,11 @@ class Need(NamedTuple):
         return self.per_worker(workers) + self.neighbours
 
 
+def row_bytes(config: Config) -> int:
+    """With its optimiser's state."""
+    return 4 * (config.model.width + 1)
+
+
 def estimate(graph: PreparedGraph, config: Config) -> Need:
     scorer, encoder, neighbours = config.model.scorer_traits, config.model.encoder_traits, 0
     if encoder.uses_neighbours:
@@ -69,7 +75,7 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
         # Mining has ended when the evidence is gathered.
         each += max(_CANDIDATE_RULE_BYTES * candidates, _FEATURE_BYTES * config.rules.shortlist * fitted)
         neighbours += 8 * (graph.entity_count + (3 if graph.mean_weight else 2) * graph.triple_count("train"))
-    row, fanout = 4 * (config.model.width + 1), config.router.neighbours * encoder.uses_neighbours
+    row, fanout = row_bytes(config), config.router.neighbours * encoder.uses_neighbours
     in_round = min(graph.triple_count("train") // config.cluster.workers, MOST_STEPS * config.train.batch_size)
     rows = (graph.entity_count, _ROWS_PER_TRIPLE * in_round, 2 * config.train.batch_size * (1 + fanout))
     table, round_rows, step_rows = (row * min(graph.entity_count, count) for count in rows)
@@ -82,7 +88,7 @@ def _step_bytes(graph: PreparedGraph, config: Config) -> int:
     queries = 2 * min(train.batch_size, graph.triple_count("train"))
     fanout = config.router.neighbours * config.model.encoder_traits.uses_neighbours
     is_shared = train.corruption == "shared"
-    negatives = min(train.negatives, graph.entity_count) if is_shared else train.negatives
+    negatives = negative_count(config, graph.entity_count)
     seed_nodes = min(graph.entity_count, queries + negatives * (1 if is_shared else queries))
     # A captured step keeps room for the most rows that a batch can need, their gradients and a copy.
     padded_rows = min(graph.entity_count, (queries + seed_nodes) * (1 + fanout)) * config.cluster.gpu
