@@ -11,9 +11,9 @@ from kg_dist.core.errors import UserError
 from kg_dist.core.process import own_settings, random_state_kept
 
 if TYPE_CHECKING:
-    from kg_dist.api import audit, compare, evaluate, load, prepare, report, run, train, tune
+    from kg_dist.api import audit, compare, evaluate, load, prepare, report, run, train, tune, update
 
-__all__ = ["UserError", "audit", "compare", "evaluate", "load", "prepare", "report", "run", "train", "tune"]
+__all__ = ["UserError", "audit", "compare", "evaluate", "load", "prepare", "report", "run", "train", "tune", "update"]
 
 
 def __getattr__(name: str) -> Any:

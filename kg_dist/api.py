@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from kg_dist.cluster.engines import Engine, map_batches, open_engine
-from kg_dist.config.parsing import build_config, gathered_options, load_config
+from kg_dist.config.parsing import build_config, gathered_options, load_config, only_these
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location, locate
@@ -76,8 +77,8 @@ def run(
 ) -> Run:
     """Prepare, train and evaluate.
 
-    inputs: files, folders, globs, data frames, `{"train": ..., "test": ...}`, a prepared graph or a benchmark's name;
-    the built-in graph if there are none.
+    inputs: files, folders, globs, data frames, `{"train": ..., "test": ...}`, a prepared graph, a benchmark's name,
+    or a run for its graph with its updates; the built-in graph if there are none.
     out: the run folder, by default a new one under `~/kg-dist-runs`. The same call with the same `out` resumes.
     config: a recipe's name or a YAML file. options: overrides, such as `{"train.epochs": 10}`.
     on_epoch: is called in this process with each new line of the history, as a dictionary.
@@ -87,10 +88,13 @@ def run(
     options, entities = without_entity_frame(options)
     own = None if out is None else RunFolder(output_folder(out))
     given = with_origin_resolved(gathered_options(config, options))
+    if updated := stages.updated_input(inputs):
+        given = updated.options(given) | given
     if own and own.exists() and own.checkpoints.committed():
         settings = with_stored_options(given, own.config())
     else:
         settings = build_config(*with_earlier_options(given))
+    inputs = partial(updated.raw_input, settings) if updated else inputs
     with stages.opened(RunFolder, inputs, own.folder if own else None, settings, entities) as (engine, folder, graph):
         _train(engine, settings, graph, folder, folder.folder, on_epoch)
         _report(folder)
@@ -192,7 +196,8 @@ def evaluate(
     from kg_dist.runs.progress import shown_progress
 
     ranks_file = None if ranks is None else output_file(ranks)
-    model = (run if isinstance(run, Model) else load(run))._loaded
+    loaded = run if isinstance(run, Model) else load(run)
+    model = loaded._for_its_test() if triples is None else loaded._loaded
     with shown_progress() as progress:
         return evaluate_model(
             model, triples, options or {}, ranks_file, links, graph, stage_progress(progress, "Evaluating")
@@ -235,6 +240,24 @@ def audit(
 
 
 @public
+def update(
+    run: Location, *, add: Inputs | None = None, remove: Inputs | None = None, options: Options | None = None
+) -> pl.DataFrame:
+    """Store changes to the graph with a model, without training. A model that is loaded afterwards has them.
+
+    add: facts, and triples that are marked false. remove: triples that become unknown. options: `input.` options.
+    Returns a row of counts: added, removed, marked_false, unchanged, not_found, and since_training.
+    """
+    from kg_dist.inference.changes.updating import read_update, store_update
+    from kg_dist.inference.loaded import LoadedModel
+
+    if add is None and remove is None:
+        raise UserError("Give the facts to add, those to remove, or both.")
+    model = LoadedModel(locate(run))
+    return store_update(model, read_update(model, add, remove, only_these(options, "input.")))
+
+
+@public
 def report(run: Location) -> AnyPath:
     """Write a finished run's `report.html` anew, and return that file."""
     from kg_dist.reporting.page import write_report
@@ -244,12 +267,13 @@ def report(run: Location) -> AnyPath:
 
 
 def load(run: Location) -> "Model":
-    """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner."""
+    """The trained model in a run folder, in a `model/` folder by itself, or a sweep's winner, with its updates."""
     with own_settings():
-        from kg_dist.inference.model import Host, Model, ModelSource
+        from kg_dist.inference.model import Host, Model
+        from kg_dist.inference.source import ModelSource
         from kg_dist.store.model import StoredModel
 
-        return Model._made(ModelSource(StoredModel(locate(run))), Host(output_folder, map_batches))
+        return Model._made(ModelSource.with_updates(StoredModel(locate(run))), Host(output_folder, map_batches))
 
 
 def _train(

@@ -138,7 +138,7 @@ def registered(*models):
 def parameters(run):
     """The stored vectors [entities, width], and the model's weights."""
     stored = StoredModel(locate(run))
-    return stored.vector_files.take("vectors", torch.arange(stored.graph.entity_count)), stored.weights()
+    return torch.cat([torch.tensor(rows) for _, rows in stored.vector_files.mapped("vectors")]), stored.weights()
 
 
 def assert_same_model(first, second):
@@ -149,7 +149,7 @@ def stream_in_small_blocks(set_attribute):
     """Nothing is small enough to keep, and a block has nine rows of 16 floats."""
     set_attribute(memory, "KEPT_BYTES", 0)
     set_attribute(vectors, "BLOCK_BYTES", 9 * 16 * 4)
-    set_attribute("kg_dist.inference.labels._FEW_LABELS", 0)
+    set_attribute("kg_dist.store.arrays.LARGEST_READ", 0)
     set_attribute(encoded, "ENCODED_AT_ONCE", 4)
 
 

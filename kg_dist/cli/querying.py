@@ -10,7 +10,14 @@ import typer
 
 import kg_dist
 from kg_dist.cli.arguments import FormatOption, GraphOption, LinksOption, RunArgument, split_arguments
-from kg_dist.cli.tables import Format, print_frame, refuse_binary_on_terminal
+from kg_dist.cli.tables import (
+    Format,
+    TripleFormat,
+    check_triple_format,
+    print_frame,
+    print_triples,
+    refuse_binary_on_terminal,
+)
 from kg_dist.config.parsing import only_these, parse_assignments
 from kg_dist.core.errors import UserError
 
@@ -30,6 +37,8 @@ Count = Annotated[int, typer.Option("-k", help="How many answers.")]
 CandidateType = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only entities of this type.")]
 Candidates = Annotated[str | None, typer.Option(metavar="FILE", help="Only these entities, one label on each line.")]
 Layout = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="input. options for files of facts.")]
+TripleFormatOption = Annotated[TripleFormat, typer.Option("--format", help="How to print results.")]
+Base = Annotated[str | None, typer.Option(metavar="IRI", help="With --format ntriples: for labels that are no IRIs.")]
 _PATHS_CONSIDERED = 100
 
 
@@ -58,10 +67,13 @@ def predict(
     links: LinksOption = None,
     graph: GraphOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the answers to this Parquet file.")] = None,
-    form: FormatOption = Format.TABLE,
+    form: TripleFormatOption = TripleFormat.TABLE,
+    base: Base = None,
 ) -> None:
     """Give two of head, relation and tail, and get the likeliest third."""
-    refuse_binary_on_terminal(Format.TABLE if out else form)
+    if out and form == TripleFormat.NTRIPLES:
+        raise UserError("--out writes Parquet. Send N-Triples to a file with `> FILE.nt`.")
+    check_triple_format(TripleFormat.TABLE if out else form, base)
     options = parse_assignments(arguments or [])
     if queries is not None and (head, relation, tail) != (None, None, None):
         raise UserError("Give either --queries, or two of --head, --relation and --tail.")
@@ -80,7 +92,7 @@ def predict(
     if file:
         log.info("%s answers are in %s", f"{_write_parquet(answers, file):,}", file)
     else:
-        print_frame(pl.concat(answers), form)
+        print_triples(pl.concat(answers), form, base)
 
 
 @app.command()
@@ -92,13 +104,14 @@ def discover(
     relation: Relation = None,
     k: Annotated[int, typer.Option("-k", help="How many triples.")] = 100,
     links: LinksOption = None,
-    form: FormatOption = Format.TABLE,
+    form: TripleFormatOption = TripleFormat.TABLE,
+    base: Base = None,
 ) -> None:
     """List the likeliest missing triples of a relation, or of the whole graph."""
-    refuse_binary_on_terminal(form)
+    check_triple_format(form, base)
     on_cluster = [word for word in arguments or [] if word.startswith("cluster.")]
     model = _model(run, links, _layout([word for word in arguments or [] if word not in on_cluster], links))
-    print_frame(model.discover(relation, k, options=parse_assignments(on_cluster)), form)
+    print_triples(model.discover(relation, k, options=parse_assignments(on_cluster)), form, base)
 
 
 @app.command()
@@ -215,6 +228,29 @@ def export(
 
 
 @app.command()
+def update(
+    run: RunArgument,
+    arguments: Layout = None,
+    add: Annotated[str | None, typer.Option(metavar="FILE", help="Facts to add, and triples marked false.")] = None,
+    remove: Annotated[str | None, typer.Option(metavar="FILE", help="Triples that become unknown again.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Store changes to the graph with the model, without training."""
+    refuse_binary_on_terminal(form)
+    if add is None and remove is None:
+        raise UserError("Give --add FILE, --remove FILE, or both.")
+    print_frame(kg_dist.update(run, add=add, remove=remove, options=_layout(arguments, add or remove)), form)
+
+
+@app.command()
+def changes(run: RunArgument, form: TripleFormatOption = TripleFormat.TABLE, base: Base = None) -> None:
+    """List what updates have added, removed and marked false. As N-Triples, it lists the added facts."""
+    check_triple_format(form, base)
+    found = kg_dist.load(run).changes()
+    print_triples(found.filter(change="added") if form == TripleFormat.NTRIPLES else found, form, base)
+
+
+@app.command()
 def report(run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run's folder.")]) -> None:
     """Write RUN/report.html anew."""
     log.info("The report is %s", kg_dist.report(run))
@@ -228,13 +264,14 @@ def serve(
     token: Annotated[
         str | None, typer.Option(metavar="TEXT", envvar="KG_DIST_TOKEN", help="What clients must send as a bearer.")
     ] = None,
+    edits: Annotated[bool, typer.Option("--edits", help="Let clients update the model, by POST /facts.")] = False,
 ) -> None:
     """Answer over HTTP, with a page to explore."""
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise UserError("`serve` needs FastAPI and uvicorn. Install them with `pip install 'kg-dist[serve]'`.")
     from kg_dist.serving.server import run_server
 
-    run_server(run, host, port, token)
+    run_server(run, host, port, token, edits)
 
 
 def _model(run: str, links: str | None, options: dict[str, Any], graph: str | None = None) -> "Model":

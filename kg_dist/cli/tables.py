@@ -25,6 +25,38 @@ class Format(StrEnum):
     PARQUET = "parquet"
 
 
+class TripleFormat(StrEnum):
+    """For results that are triples."""
+
+    TABLE = "table"
+    JSON = "json"
+    TSV = "tsv"
+    PARQUET = "parquet"
+    NTRIPLES = "ntriples"
+
+
+def check_triple_format(form: TripleFormat, base: str | None) -> None:
+    """Before the work begins."""
+    if form == TripleFormat.NTRIPLES:
+        from kg_dist.inference.outputs.ntriples import checked_base
+
+        checked_base(base)
+    elif base is not None:
+        raise UserError("--base has no effect without --format ntriples. Drop it.")
+    else:
+        refuse_binary_on_terminal(Format(form))
+
+
+def print_triples(frame: "pl.DataFrame", form: TripleFormat, base: str | None) -> None:
+    if form != TripleFormat.NTRIPLES:
+        return print_frame(frame, Format(form))
+    from kg_dist.inference.outputs.ntriples import as_ntriples
+
+    with writing_to("the output"):
+        sys.stdout.buffer.write(as_ntriples(frame, base))
+    return None
+
+
 def refuse_binary_on_terminal(form: Format) -> None:
     if form == Format.PARQUET and sys.stdout.isatty():
         raise UserError("--format parquet writes bytes to stdout. Send them to a file with `> FILE.parquet`.")

@@ -152,9 +152,9 @@ def map_batches(
     task: "Callable[[LoadedModel, Item], Result]",
     batches: Iterable[Item],
 ) -> Iterator[Result]:
-    """As Ray tasks if there is a cluster, unless the model has other facts, which the other nodes would not know."""
-    if (address := cluster_address(options)) and model.facts is model.graph:
+    """As Ray tasks if there is a cluster."""
+    if address := cluster_address(options):
         from kg_dist.cluster.ray_predictions import map_on_ray
 
-        return map_on_ray(address, options, model.stored, task, list(batches))
+        return map_on_ray(address, options, model, task, list(batches))
     return map(partial(task, model), batches)

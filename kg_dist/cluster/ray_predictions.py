@@ -11,15 +11,15 @@ from kg_dist.config.registry import register_all, registered
 from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.paths import AnyPath
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.source import ModelSource
 from kg_dist.preparation.tasks import Item, Result
 from kg_dist.store.files import MANIFEST
-from kg_dist.store.model import StoredModel
 
 
 def map_on_ray(
     address: str,
     options: ClusterOptions,
-    model: StoredModel,
+    model: LoadedModel,
     task: Callable[[LoadedModel, Item], Result],
     batches: Sequence[Item],
 ) -> Iterator[Result]:
@@ -27,13 +27,13 @@ def map_on_ray(
         require_everywhere([folder / MANIFEST])
 
     with existing_ray(address), RayTasks("predict", options, 1, lambda event: None, False, require_shared) as tasks:
-        tasks.begin(model.folder)
+        tasks.begin(model.stored.folder)
         models = registered({model.config.model.scorer, model.config.model.encoder})
-        yield from tasks.each(None, partial(_with_model, model, models, task), batches)
+        yield from tasks.each(None, partial(_with_model, ModelSource.of(model), models, task), batches)
 
 
 def _with_model(
-    model: StoredModel, models: list[Any], task: Callable[[LoadedModel, Item], Result], batch: Item
+    source: ModelSource, models: list[Any], task: Callable[[LoadedModel, Item], Result], batch: Item
 ) -> Result:
     register_all(models)
-    return task(LoadedModel(model), batch)
+    return task(source.changed(source.base()), batch)

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 KEPT_BYTES = 512 * 2**20
-"""Up to this size, a process keeps vectors, labels or triples that it would otherwise make or read again."""
+"""Up to this size, a process keeps vectors that it would otherwise encode again, or copy to its GPU again."""
 
 
 def machine_memory() -> int:

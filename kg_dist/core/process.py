@@ -8,7 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import ParamSpec, TypeVar
 
 from kg_dist.core.errors import UserError, as_infrastructure_error
@@ -74,6 +74,16 @@ def random_state_kept() -> Iterator[None]:
         yield
     finally:
         random.setstate(state)
+
+
+def allow_many_open_files() -> None:
+    """As many as the system grants, in place of the usual 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        with suppress(ValueError, OSError):  # macOS names a limit that it does not grant.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def public(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -1,12 +1,13 @@
-"""Vectors in files that every worker can read."""
+"""Vectors in files that every worker can map."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from kg_dist.distributed.group import Group
-from kg_dist.distributed.table import ShardedTable
+from kg_dist.distributed.group import CPU, Group
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.store.tensors import RowFiles
 
@@ -15,15 +16,21 @@ class StoredVectors(Vectors):
     def __init__(self, files: RowFiles, name: str, count: int, width: int, group: Group | None = None) -> None:
         """group: those that divide them. By default this process has them all, on its CPU."""
         super().__init__(group or Group(), count, width)
-        self._files, self._name = files, name
-
-    def in_memory_if_small(self) -> Vectors:
-        return ShardedTable.holding(self) if self.is_small else self
+        self._firsts, self._blocks = zip(*files.mapped(name), strict=True)
 
     def take(self, ids: Tensor) -> Tensor:
-        rows = self._files.take(self._name, ids.cpu()) if len(ids) else torch.empty(0, self.width)
-        return rows.to(self.group.device)
+        wanted, found = ids.cpu().numpy(), np.empty((len(ids), self.width), np.float32)
+        bounds = wanted.searchsorted([*self._firsts, self.count]).tolist()
+        for first, block, (start, stop) in zip(self._firsts, self._blocks, pairwise(bounds), strict=True):
+            if start < stop:
+                block.take(wanted[start:stop] - first, axis=0, out=found[start:stop], mode="clip")
+        return torch.from_numpy(found).to(self.group.device)
+
+    def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        is_at_hand = len(self._blocks) == 1 and self.group.device == CPU
+        return (torch.from_numpy(self._blocks[0]), ids) if is_at_hand else super().lookup(ids)
 
     def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        stored = self._files.blocks(self.start, self.stop)
-        return ((first, tensors[self._name].to(self.group.device)) for first, tensors in stored)
+        for first, block in zip(self._firsts, self._blocks, strict=True):
+            if len(own := block[max(0, self.start - first) : max(0, self.stop - first)]):
+                yield max(first, self.start), torch.from_numpy(own).to(self.group.device)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kg_dist.core import memory
 from kg_dist.distributed.group import Group
+from kg_dist.graph.blocks import compact
 from kg_dist.store.graph import shard_range
 
 BLOCK_BYTES = 32 * 2**20
@@ -32,8 +33,9 @@ class Vectors(ABC):
 
     def lookup(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """ids: of any shape and with repeats. Returns vectors to read, each at most once, and each id's position."""
-        distinct, positions = ids.to(self.group.device).unique(return_inverse=True)
-        return self.take(distinct), positions
+        distinct, positions = compact(ids.cpu().numpy().ravel())
+        device = self.group.device
+        return self.take(torch.from_numpy(distinct).to(device)), torch.from_numpy(positions).view(ids.shape).to(device)
 
     def gather(self, ids: ArrayLike) -> Tensor:
         """[*ids.shape, width], in the order asked."""

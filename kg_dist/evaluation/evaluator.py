@@ -173,7 +173,7 @@ class Evaluator:
             if not these.any():
                 scores[scored] = predictor.side_scores(examples.triples[scored])
                 continue
-            task = RankingTask(self._graph, triples[these], predictor.first.vectors.group, also_true, self._scope)
+            task = RankingTask(self._graph, triples[these], predictor.first.group, also_true, self._scope)
             outcome = task.rank_and_score(predictor, examples.triples[scored], on_progress, place == _VALID)
             scores[scored], popular = outcome.scores, task.by_popularity()
             kinds = outcome.ranks._asdict() | outcome.by_stage | {"selection": outcome.without_test}

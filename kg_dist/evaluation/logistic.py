@@ -32,6 +32,8 @@ class Examples(NamedTuple):
     """The probability that a true example is known to be. The others stand among the negatives."""
     counts: Floats | float = 1.0
     """How many examples each stands for."""
+    offsets: Floats | float = 0.0
+    """What each one's logit has besides."""
 
 
 def fit_logistic(
@@ -43,7 +45,7 @@ def fit_logistic(
     """
     from scipy.optimize import minimize
 
-    features, _, is_positive, seen, counts = examples
+    features, _, is_positive, seen, counts, offsets = examples
     present, rows = np.unique(examples.relations, return_inverse=True)
     inputs, width = np.column_stack([features, np.ones(len(features))]), len(prior)
     spreads = np.append(np.broadcast_to(slope_spread, width - 1), _OFFSET_PRECISION**-0.5)
@@ -55,7 +57,7 @@ def fit_logistic(
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
         shift, own = unpacked(parameters)
-        logits = (inputs * (prior + shift + own * spreads)[rows]).sum(axis=1)
+        logits = offsets + (inputs * (prior + shift + own * spreads)[rows]).sum(axis=1)
         probabilities, log_complements = logistic(logits), -np.logaddexp(0, logits)
         with np.errstate(divide="ignore"):
             log_unseen = np.logaddexp(log_complements, np.log(1 - np.asarray(seen)) + logits + log_complements)

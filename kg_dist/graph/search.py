@@ -18,8 +18,12 @@ def find(sorted_keys: Ids, keys: Ids) -> tuple[Ids, NDArray[np.bool_]]:
 
 def matches(sorted_keys: Ids, lowest: Ids, highest: Ids) -> tuple[Ids, Ids]:
     """Every pair of a range of keys, both ends included, and a sorted key in it: the places of both."""
-    starts = np.searchsorted(sorted_keys, lowest)
-    sizes = np.searchsorted(sorted_keys, highest, side="right") - starts
+    return all_within(np.searchsorted(sorted_keys, lowest), np.searchsorted(sorted_keys, highest, side="right"))
+
+
+def all_within(starts: Ids, stops: Ids) -> tuple[Ids, Ids]:
+    """Every number in each range: the range's place, and the number."""
+    sizes = stops - starts
     ranges = np.repeat(np.arange(len(sizes)), sizes)
     return ranges, np.arange(len(ranges)) + (starts - sizes.cumsum() + sizes)[ranges]
 

@@ -4,16 +4,12 @@ They are held out together, so no validation triple has its twin in train, and n
 twin gives a triple away. Such a triple is *implied*, and what that is worth follows from counts instead.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.graph.known import KnownAnswers
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.store.graph import PreparedGraph
-
-LookUp = Callable[[Queries], KnownAnswers]
 
 
 class Twins:
@@ -30,11 +26,11 @@ class Twins:
         width = max(map(len, lists))
         self._others = np.array([ids + [-1] * (width - len(ids)) for ids in lists], np.int64).reshape(2 * count, width)
 
-    def imply(self, look_up: LookUp, queries: Queries, candidates: Ids) -> NDArray[np.bool_]:
-        """candidates: [queries, n], with -1 for none. Whether each answers a twin of its query, by `look_up`."""
+    def imply(self, paths: GraphIndex, queries: Queries, candidates: Ids) -> NDArray[np.bool_]:
+        """candidates: [queries, n], with -1 for none. Whether each answers a twin of its query."""
         is_implied = np.zeros(candidates.shape, bool)
         for others in self._others[queries.relation_ids].T:
             if len(these := np.flatnonzero(others >= 0)):
-                known = look_up(queries.take(these)._replace(relation_ids=others[these]))
+                known = paths.answers(queries.take(these)._replace(relation_ids=others[these]))
                 is_implied[these] |= known.contains(candidates[these].T.clip(0)).T
         return is_implied & (candidates >= 0) & (candidates != queries.anchors[:, None])

@@ -1,67 +1,53 @@
-"""Between labels and ids, a partition at a time."""
+"""Between labels and ids."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from kg_dist.core import memory
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.labels import normalised_labels
 from kg_dist.core.text import require_decoded
-from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, shard_range
+from kg_dist.graph.keys import PAIR_IDS, low_of
+from kg_dist.graph.queries import Ids
+from kg_dist.graph.search import matches
+from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples
+from kg_dist.store.labels import LabelTable, text_hashes
 
 _MOST_COMPARED = 50_000
-_BYTES_PER_LABEL = 100
-_FEW_LABELS, _FEW_ASKED = 200_000, 1000
-_NO_NAME = pl.lit(None, pl.String).alias("name")
+_FEW_ASKED = 200
 
 
 class Labels:
-    def __init__(
-        self, kind: str, bounds: list[int], read: Callable[[int], pl.DataFrame], has_names: bool, merges_spellings: bool
-    ) -> None:
-        """bounds: the first id of each part, and the count. read: gives a part's `label` and `name`, in order of id.
-
-        merges_spellings: whether labels that differ only in spacing or Unicode form are one, as they were in `prepare`.
-        """
-        self._kind, self._starts, self.count, self.has_names = kind, bounds[:-1], bounds[-1], has_names
-        self._merges_spellings = merges_spellings
-        # For a single query, a call to Polars takes longer than the model's own arithmetic.
-        self._is_few = self.count <= _FEW_LABELS
-        self._read = functools.lru_cache(None if self.count * _BYTES_PER_LABEL <= memory.KEPT_BYTES else 1)(read)
+    def __init__(self, kind: str, tables: Sequence[LabelTable], merges_spellings: bool) -> None:
+        """merges_spellings: whether labels that differ only in spacing or Unicode form are one, as in `prepare`."""
+        self._kind, self._tables, self._merges_spellings = kind, tables, merges_spellings
+        self._batches = [batch for table in tables for batch in table.batches if len(batch)]
+        self._columns = {name: [batch[name] for batch in self._batches] for name in ("label", "name")}
+        *self._starts, self.count = accumulate(map(len, self._batches), initial=0)
+        self.has_names = any(len(table.hashes["name"]) for table in tables)
 
     @classmethod
-    def of_entities(cls, graph: PreparedGraph) -> Self:
-        def read(part: int) -> pl.DataFrame:
-            return pl.DataFrame(graph.entity_part(part)).select("label", "name")
-
-        bounds = [shard_range(graph.entity_count, part, graph.partitions)[0] for part in range(graph.partitions + 1)]
-        return cls("entity", bounds, read, bool(graph.manifest["entities"]["named"]), graph.options["input.trim"])
+    def of_entities(cls, graph: PreparedGraph, table: LabelTable | None = None) -> Self:
+        """table: its labels, if they are stored."""
+        return cls("entity", [table or LabelTable.built(graph.entity_parts())], graph.options["input.trim"])
 
     @classmethod
     def of_relations(cls, graph: PreparedGraph) -> Self:
-        # Not before it is asked for: a model that was only loaded has started no threads, and so survives a fork.
-        def read(part: int) -> pl.DataFrame:
-            return pl.DataFrame(graph.relations).select("label", _NO_NAME)
-
-        return cls("relation", [0, graph.relation_count], read, False, graph.options["input.trim"])
+        return cls("relation", [LabelTable.of(graph.relations["label"])], graph.options["input.trim"])
 
     def replaced_by(self, labels: pl.Series) -> Self:
-        table = labels.to_frame("label").with_columns(_NO_NAME)
-        return type(self)(self._kind, [0, len(labels)], lambda _: table, False, self._merges_spellings)
+        return type(self)(self._kind, [LabelTable.of(labels.to_arrow())], self._merges_spellings)
 
     def followed_by(self, added: pl.DataFrame) -> Self:
         """added: `label` and `name`."""
-
-        def read(part: int) -> pl.DataFrame:
-            return self._read(part) if part < len(self._starts) else added.select("label", "name")
-
-        bounds, has_names = [*self._starts, self.count, self.count + len(added)], bool(added["name"].count())
-        return type(self)(self._kind, bounds, read, self.has_names or has_names, self._merges_spellings)
+        table = LabelTable.of(added["label"].to_arrow(), added["name"].to_arrow())
+        return type(self)(self._kind, [*self._tables, table], self._merges_spellings)
 
     def keys(self, labels: pl.Series) -> pl.Series:
         """Equal for the spellings of one label."""
@@ -74,11 +60,13 @@ class Labels:
     def id_of(self, label: str) -> int:
         """A display name will do too, if it is no label and only one entity has it."""
         _require_text([label])
-        if self._is_few and label in self._ids:
-            return self._ids[label]
+        labelled = self._candidates(pa.array([label]), "label")[1]
+        if label in (spellings := self._few(labelled, "label")):
+            return int(labelled[spellings.index(label)])
         if (found := self.ids_of(pl.Series([label])).item()) is not None:
             return found
-        named = [start + index for start, part in self._parts() for index in (part["name"] == label).arg_true()]
+        named = self._candidates(pa.array([label]), "name")[1]
+        named = named[(self.of(named, "name") == label).to_numpy()].tolist()
         if len(named) == 1:
             return named[0]
         if named:
@@ -107,20 +95,25 @@ class Labels:
 
     def ids_of(self, labels: pl.Series) -> pl.Series:
         """Null for a label that the model lacks."""
-        ids = self._look_up(labels, lambda these: these)
-        # Nearly all labels are spelt as they are stored, and finding those needs no pass to normalise the others.
-        if self._merges_spellings and ids.null_count() > labels.null_count():
-            ids = ids.fill_null(self._look_up(labels, self.keys))
-        return ids
+        present = labels.is_not_null().arg_true().to_numpy()
+        asking, candidates = self._candidates(labels.drop_nulls().to_arrow(), "label")
+        asked, stored, ids = labels.gather(present[asking]), self.of(candidates), np.full(len(labels), -1)
+        # An early release kept spellings apart, so the very same one comes before any other.
+        for is_same in (self.keys(asked) == self.keys(stored), asked == stored):
+            matching = np.flatnonzero(is_same.to_numpy())[::-1]
+            ids[present[asking[matching]]] = candidates[matching]
+        return pl.Series(labels.name, pa.array(ids, mask=ids < 0))
 
     def of(self, ids: ArrayLike, column: str = "label") -> pl.Series:
         ids = np.asarray(ids, dtype=np.int64)
-        if self._is_few and len(ids) <= _FEW_ASKED:
-            texts = self._texts[column]
-            return pl.Series(column, [texts[index] for index in ids.tolist()], pl.String)
-        parts = np.searchsorted(self._starts, ids, side="right") - 1
-        found = [self._read(n)[column].gather(ids[parts == n] - self._starts[n]) for n in np.unique(parts).tolist()]
-        return pl.concat([pl.Series(dtype=pl.String), *found]).gather(np.argsort(np.argsort(parts, kind="stable")))
+        if len(ids) <= _FEW_ASKED:  # For a single query, each call to Polars or Arrow counts.
+            return pl.Series(column, self._few(ids, column), pl.String)
+        order = np.argsort(ids, kind="stable")
+        runs = np.split(ids[order], ids[order].searchsorted(self._starts[1:]))
+        found = [
+            texts.take(run - start) for texts, start, run in zip(self._columns[column], self._starts, runs, strict=True)
+        ]
+        return pl.Series(column, pa.concat_arrays(found).take(np.argsort(order)))
 
     def shown(self, ids: ArrayLike) -> list[str]:
         """Display names, or labels where there are none."""
@@ -131,22 +124,22 @@ class Labels:
         """Columns of display names, to follow a table's others. None if the graph has no names."""
         return {column: self.of(these, "name") for column, these in ids.items() if self.has_names}
 
-    @functools.cached_property
-    def _texts(self) -> dict[str, list[str]]:
-        return pl.concat(part for _, part in self._parts()).to_dict(as_series=False)
+    def _few(self, ids: Ids, column: str) -> list[str | None]:
+        places = ((bisect_right(self._starts, each) - 1, each) for each in ids.tolist())
+        return [self._columns[column][batch][each - self._starts[batch]].as_py() for batch, each in places]
 
-    @functools.cached_property
-    def _ids(self) -> dict[str, int]:
-        return {label: index for index, label in enumerate(self._texts["label"])}
-
-    def _look_up(self, labels: pl.Series, keys: Callable[[pl.Series], pl.Series]) -> pl.Series:
-        asked = keys(labels).to_frame("label")
-        parts = (keys(part["label"]).to_frame().with_row_index("id", start) for start, part in self._parts())
-        found = pl.concat(part.join(asked, on="label", how="semi") for part in parts).unique("label", keep="first")
-        return asked.join(found, on="label", how="left", maintain_order="left")["id"].alias(labels.name)
+    def _candidates(self, texts: pa.Array, column: str) -> tuple[Ids, Ids]:
+        """Every pair of a text and an id whose own text has the same hash: the text's position, and the id."""
+        hashes, first, found = text_hashes(texts), 0, []
+        for table in self._tables:
+            asking, places = matches(table.hashes[column], hashes, hashes + (PAIR_IDS - 1))
+            found.append((asking, first + low_of(table.hashes[column][places])))
+            first += sum(map(len, table.batches))
+        asking, ids = map(np.concatenate, zip(*found, strict=True))
+        return asking, ids
 
     def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
-        return ((start, self._read(part)) for part, start in enumerate(self._starts))
+        return zip(self._starts, map(pl.DataFrame, self._batches), strict=True)
 
     def _spelt(self, ids: Sequence[int]) -> str:
         pairs = zip(self.of(ids), self.of(ids, "name"), strict=True)

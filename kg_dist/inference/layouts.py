@@ -17,9 +17,11 @@ _OF_VALUES = ("truth", "weight", "trim", "literals", "marks")
 """These say what a row means, however its columns are found."""
 
 
-def layout_for(model: LoadedModel, given: Any, config: Config, are_queries: bool = False) -> InputOptions:
+def layout_for(
+    model: LoadedModel, given: Any, config: Config, are_queries: bool = False, has_times: bool = False
+) -> InputOptions:
     """The run's layout, unless another reads more of the model's labels. config: the user's, which always holds."""
-    layouts = list(_layouts(model.config.input, config, are_plain_tuples(given)))
+    layouts = list(_layouts(model.config.input, config, are_plain_tuples(given), has_times))
     if len(layouts) == 1 and not layouts[0].extra_columns:
         return layouts[0]
     asked, trials, refusals = config.input.extra_columns, [], []
@@ -37,13 +39,14 @@ def layout_for(model: LoadedModel, given: Any, config: Config, are_queries: bool
     return max(trials, key=lambda trial: (_known_labels(model, trial), trial.names_its_columns)).options
 
 
-def _layouts(run: InputOptions, config: Config, are_tuples: bool) -> Iterator[InputOptions]:
+def _layouts(run: InputOptions, config: Config, are_tuples: bool, has_times: bool) -> Iterator[InputOptions]:
     """The nearest to the run's comes first."""
     own, seen = run.model_dump(exclude_defaults=True), []
-    for keys in [("trim",)] if are_tuples else [(*_OF_COLUMNS, *_OF_VALUES), _OF_VALUES]:
+    of_values = (*_OF_VALUES, *("time", "time_format") * has_times)
+    for keys in [("trim",)] if are_tuples else [(*_OF_COLUMNS, *of_values), of_values]:
         for encoding in (run.encoding, InputOptions().encoding):
             values = {key: own[key] for key in keys if key in own}
-            if keys is _OF_VALUES:
+            if keys is of_values:
                 # In the plain layout, the first three columns are the triple's.
                 values = {key: value for key, value in values.items() if type(value) is not int or value > 2}
             try:

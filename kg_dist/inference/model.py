@@ -17,13 +17,15 @@ from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
 from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import predictions, scoring
+from kg_dist.inference.changes.changed import base_of, changes_of, with_links
+from kg_dist.inference.changes.other_graph import on_other_graph
 from kg_dist.inference.explain import explanations
 from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.outputs.exporting import export_model
-from kg_dist.inference.unseen_entities import with_unseen_entities
+from kg_dist.inference.source import ModelSource
 from kg_dist.ingest.model_inputs import read_facts, read_queries, read_triples
-from kg_dist.store.model import StoredModel
+from kg_dist.store.graph import COLUMNS
 
 if TYPE_CHECKING:
     from kg_dist.rules.reasons import Reason
@@ -32,7 +34,6 @@ log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
 _CLUSTER_KEYS = ("cluster.address", "cluster.restarts", "cluster.wait_minutes")
-Change = Callable[[LoadedModel, pl.DataFrame], LoadedModel]
 
 
 class Host(NamedTuple):
@@ -43,13 +44,6 @@ class Host(NamedTuple):
         [ClusterOptions, LoadedModel, Callable[[LoadedModel, Any], Any], Iterable[Any]], Iterator[Any]
     ]
     """Gives a task's result for the model and each batch, in order."""
-
-
-class ModelSource(NamedTuple):
-    """All that another process needs to load the same model."""
-
-    stored: StoredModel
-    changes: tuple[tuple[Change, pl.DataFrame], ...] = ()
 
 
 class Model:
@@ -66,7 +60,10 @@ class Model:
     @classmethod
     def _made(cls, source: ModelSource, host: Host, loaded: LoadedModel | None = None) -> Self:
         model = cls(source, host)
-        model._loaded = loaded or LoadedModel(source.stored)
+        model._base = LoadedModel(source.stored) if loaded is None else base_of(loaded)
+        model._base.link_model  # noqa: B018
+        if loaded:
+            model._loaded = loaded
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,12 +75,14 @@ class Model:
         )
 
     @cached_property
-    def _loaded(self) -> LoadedModel:
+    def _base(self) -> LoadedModel:
+        """Without its changes."""
         register_all(list(self._own_classes))
-        loaded = LoadedModel(self._source.stored)
-        for change, facts in self._source.changes:
-            loaded = change(loaded, facts)
-        return loaded
+        return self._source.base()
+
+    @cached_property
+    def _loaded(self) -> LoadedModel:
+        return self._source.changed(self._base)
 
     def __repr__(self) -> str:
         model = self._loaded.config.model
@@ -248,24 +247,33 @@ class Model:
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
         triples = read_facts(links, layout_for(self._loaded, links, only_these(options, "input.")))
-        return self._changed(with_unseen_entities, triples)
+        return self._changed(with_links(self._loaded, triples))
 
     @public
     def on_graph(self, facts: Any, *, options: Options | None = None) -> Self:
         """A model that applies its rules to these triples in place of its own graph. Only their entities exist."""
-        from kg_dist.inference.unseen_graph import on_unseen_graph
-
         triples = read_facts(facts, layout_for(self._loaded, facts, only_these(options, "input.")))
-        return self._changed(on_unseen_graph, triples)
+        return self._changed(on_other_graph(self._loaded, triples))
+
+    @public
+    def changes(self) -> pl.DataFrame:
+        """What differs from the graph that it was trained on. Columns: head, relation, tail, and change, which is
+        `added`, `removed` or `false`.
+        """
+        words = pl.col("true").replace_strict({True: "added", False: "false"}, default="removed")
+        return changes_of(self._loaded).select(*COLUMNS, change=words.fill_null("removed"))
 
     def _state_basis(self) -> None:
         if not self._has_stated_basis and self._loaded.has_vectors:
             self._has_stated_basis, probability = True, self._loaded.probability
             log.info("%s", probability_basis(probability.described() if probability else None))
 
-    def _changed(self, change: Change, facts: pl.DataFrame) -> Self:
-        source = self._source._replace(changes=(*self._source.changes, (change, facts)))
-        return self._made(source, self._host, change(self._loaded, facts))
+    def _changed(self, loaded: LoadedModel) -> Self:
+        return self._made(ModelSource.of(loaded), self._host, loaded)
+
+    def _for_its_test(self) -> LoadedModel:
+        """Without its stored updates, which could give test triples away. A model that was given links keeps all."""
+        return self._base if self._source.update else self._loaded
 
     def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
         """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 BUILTIN = "builtin"
 FRAME = "<data frame>"
 """What the options of a run say for `input.entities` if that was a frame."""
-_ENTITY_FRAME = "the frame of entities"
+ENTITY_FRAME = "the frame of entities"
 _NAMES = (str, os.PathLike, ObjectPath)
 
 
@@ -75,7 +75,7 @@ class RawInput:
 def _digest(options: InputOptions, source: Source) -> bytes:
     digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
     if source.frame is not None:
-        is_table = source.name == _ENTITY_FRAME
+        is_table = source.name == ENTITY_FRAME
         reader = open_entity_readers([source], options)[0] if is_table else open_reader(source, options)
         for rows in reader.read(WHOLE, tally := Tally()):
             tally.descriptions.clear()
@@ -96,8 +96,11 @@ def without_entity_frame(options: Mapping[str, Any] | None) -> tuple[dict[str, A
 
 
 def resolve_input(inputs: Any, options: InputOptions, entity_frame: Any = None) -> RawInput | PreparedGraph:
-    """inputs: a path, a name or rows in memory; a list of those; or a mapping from splits to those."""
-    entity_sources = [] if entity_frame is None else [Source(Path(_ENTITY_FRAME), frame=entity_frame)]
+    """inputs: a path, a name or rows in memory; a list of those; or a mapping from splits to those.
+
+    For a graph that kg-dist reads from a model, it is a partial function from the entities' sources to the input.
+    """
+    entity_sources = [] if entity_frame is None else [Source(Path(ENTITY_FRAME), frame=entity_frame)]
     if options.entities not in (None, FRAME):
         entity_sources = find_sources(_existing_paths(str(options.entities), benchmarks=False))[0]
     source = _resolved(inputs, options, entity_sources)
@@ -108,6 +111,8 @@ def resolve_input(inputs: Any, options: InputOptions, entity_frame: Any = None) 
 
 def _resolved(inputs: Any, options: InputOptions, entity_sources: list[Source]) -> RawInput | PreparedGraph:
     spared = [source.file for source in entity_sources]
+    if isinstance(inputs, partial):
+        return inputs(entity_sources)
     if isinstance(inputs, Mapping):
         return RawInput("splits", _sources_by_split(inputs, spared), options, entity_sources)
     items = _listed(inputs) or [BUILTIN]

@@ -40,6 +40,7 @@ def try_layout(given: Any, options: InputOptions, required: Collection[str], are
     readers = [open_reader(source, options, QUERIES if are_queries else TRIPLES) for source in sources]
     present = {name for reader in readers for name in reader.selection.extra_columns}
     absent = dict.fromkeys(options.extra_columns.keys() - present - set(required))
+    absent |= {"time_format": None} if "time" in absent else {}
     parts = [
         rows.select(COLUMNS) for reader in readers for piece in reader.pieces() for rows in reader.read(piece, Tally())
     ]
@@ -59,12 +60,13 @@ def are_plain_tuples(given: Any) -> bool:
 
 def read_triples(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation`, `tail` and `true`."""
-    return _read(given, options).drop("weight")
+    return _read(given, options).drop("weight", "time")
 
 
 def read_facts(given: Any, options: InputOptions) -> pl.DataFrame:
-    """As `read_triples`, without the true ones of weight 0."""
-    return _read(given, options).filter((pl.col("weight") > 0) | ~pl.col("true")).drop("weight")
+    """As `read_triples`, without the true ones of weight 0. `weight` and `time` follow, null if there are none."""
+    rows = _read(given, options).filter((pl.col("weight") > 0) | ~pl.col("true"))
+    return rows if options.weight is not None else rows.with_columns(weight=pl.lit(None, pl.Float32))
 
 
 def _read(given: Any, options: InputOptions) -> pl.DataFrame:

@@ -30,7 +30,7 @@ Findings = dict[Reader, list[Tally]]
 
 class Dump(NamedTuple):
     rows: pl.DataFrame
-    """`head`, `relation` and `tail` as text, `true`, `split`, which is null unless one is given, and `weight`."""
+    """`head`, `relation` and `tail` as text, `true`, `split` or null if none is given, `weight` and `time`."""
     left_out: Counter[str]
 
 
@@ -157,7 +157,8 @@ def read_whole(sources: Sequence[Source], options: InputOptions, trusted: bool =
         true = ~(pl.col("minus") & is_marked(reader, tallies)) & reader.source.true
         split = pl.lit(reader.source.split, pl.String)
         weight = pl.col("weight") if "weight" in options.extra_columns else pl.lit(1, pl.Float32)
-        parts += [rows.select(*COLUMNS, true=true, split=split, weight=weight) for rows in frames]
+        time = pl.col("time") if "time" in options.extra_columns else pl.lit(None, pl.Float64)
+        parts += [rows.select(*COLUMNS, true=true, split=split, weight=weight, time=time) for rows in frames]
     if not any(map(len, parts)):
         raise no_triples(findings)
     if not trusted:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from kg_dist.config.schema import RulesOptions
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.keys import high_of, low_of, pair_key
 from kg_dist.graph.queries import Queries
 from kg_dist.probability.features import describe_anchors
 from kg_dist.probability.gaps import Floats, Gaps
 from kg_dist.ranking.features.rule_features import RuleFeatures
 from kg_dist.ranking.predictor import Predictor
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.store.graph import Triples, join_triples
 
@@ -43,7 +43,7 @@ class Candidates(NamedTuple):
         return type(self)(self.triples[which], self.expected[which])
 
 
-def type_statistics(paths: PathGraph) -> RuleFeatures:
+def type_statistics(paths: GraphIndex) -> RuleFeatures:
     """For a model without rules: those of one step come with the entities' type compatibilities."""
     options = RulesOptions(length=1)
     return RuleFeatures(paths, mine_rules(paths, 1, options.budget, Group(), lambda *progress: None), options)
@@ -105,7 +105,7 @@ _Answers = tuple[NDArray[np.int64], NDArray[np.int64], Floats]
 """Each one's query, its id, and the logarithm of its probability of being the answer that the query lacks."""
 
 
-def _by_reranker(predictor: Predictor, graph: PathGraph, queries: Queries) -> _Answers:
+def _by_reranker(predictor: Predictor, graph: GraphIndex, queries: Queries) -> _Answers:
     stage, found = predictor.second, []
     assert stage is not None
     for shortlists in stage.shortlists(queries):
@@ -119,8 +119,8 @@ def _by_reranker(predictor: Predictor, graph: PathGraph, queries: Queries) -> _A
     return rows, answers, values
 
 
-def _by_embedding(predictor: Predictor, graph: PathGraph, queries: Queries) -> _Answers:
-    top = predictor.first.top_candidates(queries, _ANSWERS_PER_QUERY, graph.known_answers(queries), None)
+def _by_embedding(predictor: Predictor, graph: GraphIndex, queries: Queries) -> _Answers:
+    top = predictor.first.top_candidates(queries, _ANSWERS_PER_QUERY, graph.answers(queries), None)
     rows, columns = (top.ids >= 0).nonzero()
     answered = queries.take(rows)._replace(answers=top.ids[rows, columns])
     return rows, answered.answers, predictor.first.score_answers(answered) - top.normalisers[rows]

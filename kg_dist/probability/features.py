@@ -3,10 +3,9 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.queries import Queries
-from kg_dist.graph.twins import LookUp
 from kg_dist.probability.gaps import Floats, Gaps
 from kg_dist.store.graph import Triples
 
@@ -49,21 +48,16 @@ def with_rules(rule_features: "RuleFeatures", gaps: Gaps, triples: Triples, scor
     highest = log_probabilities.max(axis=1)
     certainty = -np.log1p(-0.999 * np.exp(highest))
     both = (log_probabilities, np.log1p(answers), answers == 0, np.log(compatibilities + 1e-2))
-    is_reversed = _reverse_is_known(rule_features.graph.known_answers, triples, count)
+    is_reversed = rule_features.graph.contains(triples[:, ::-1])
     return np.column_stack([expected, certainty, highest, *(values.sum(axis=1) for values in both), is_reversed])
 
 
-def without_rules(look_up: LookUp, gaps: Gaps, triples: Triples, scores: Floats) -> Floats:
+def without_rules(paths: GraphIndex, gaps: Gaps, triples: Triples, scores: Floats) -> Floats:
     """Needs no pass over the candidates. Returns [triples, 5], the embedding's score first."""
     count = len(gaps.answered) // 2
     queries = Queries.both_sides(triples, count)
-    answers = look_up(queries).counts(None).astype(np.float64)
+    answers = paths.answers(queries).counts(None).astype(np.float64)
     missing = gaps.missing(queries.relation_ids, answers, gaps.answered[queries.relation_ids].astype(np.float64))
     both = (np.log(missing + 1e-6), np.log1p(answers), answers == 0)
     sums = (values.reshape(-1, 2).sum(axis=1) for values in both)
-    return np.column_stack([scores.mean(axis=1), *sums, _reverse_is_known(look_up, triples, count)])
-
-
-def _reverse_is_known(look_up: LookUp, triples: Triples, relation_count: int) -> NDArray[np.bool_]:
-    backwards = Queries.one_side(triples[:, ::-1], relation_count, ask_head=False)
-    return look_up(backwards).contains(backwards.answers)
+    return np.column_stack([scores.mean(axis=1), *sums, paths.contains(triples[:, ::-1])])

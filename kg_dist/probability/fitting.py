@@ -16,20 +16,19 @@ from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
 from kg_dist.evaluation.evaluator import ScoredExamples
 from kg_dist.evaluation.logistic import Examples, fit_logistic
 from kg_dist.graph.facts import TRAIN, answering_splits, trained_entities
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.known import WITHOUT_TEST, KnownTriples
 from kg_dist.graph.scope import EvaluationScope, chosen_relations
 from kg_dist.graph.twins import Twins
 from kg_dist.probability import candidates, features
 from kg_dist.probability.gaps import Floats, Gaps
-from kg_dist.probability.model import DEFAULT_MISSING, Context, Probability
+from kg_dist.probability.model import DEFAULT_MISSING, LEAST_FALSE_FRACTION, Context, Probability
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.top import OnProgress
-from kg_dist.rules.graph import PathGraph
 from kg_dist.store.graph import PreparedGraph, Triples
 
 _FEWEST_TRUE = 5
-# Fewer false triples than this fraction of the true ones are corrections, and no sample of what is false.
-_FEWEST_FALSE, _LEAST_FALSE_FRACTION = 10, 0.1
+_FEWEST_FALSE = 10
 _MOST_QUERIES, _MOST_POSITIVES, _UNLABELLED_PER_POSITIVE, _UNLABELLED = 12_000, 4000, 8, (1000, 5000)
 _SLOPE_SPREAD = 0.25
 """In standard deviations of a feature."""
@@ -55,12 +54,10 @@ def fit_probability(
     """
     if graph.triple_count("valid") < _FEWEST_TRUE:
         return None
-    look_up = (
-        predictor.second.rule_features.graph.known_answers if predictor.second else KnownTriples(graph, TRAIN).answers
-    )
-    context, gaps = Context(predictor.held_out(), look_up, Twins(graph)), Gaps.counted(graph)
+    paths = predictor.second.rule_features.graph if predictor.second else GraphIndex.built(graph, TRAIN)
+    context, gaps = Context(predictor.held_out(), paths, Twins(graph)), Gaps.counted(graph)
     true, false = (graph.triple_count("valid", truth) for truth in (True, False))
-    if config.probability.missing is None and false >= max(_FEWEST_FALSE, _LEAST_FALSE_FRACTION * true):
+    if config.probability.missing is None and false >= max(_FEWEST_FALSE, LEAST_FALSE_FRACTION * true):
         found = _from_marks(context, gaps, validation)
     else:
         found = _from_candidates(config, graph, context, gaps, scope, on_progress)
@@ -116,11 +113,7 @@ def _sampled(
 ) -> _Sample:
     """The candidates that are validation triples, and a sample of the others that favours the likeliest."""
     predictor, group, trained = context.predictor, context.predictor.workers, trained_entities(graph)
-    rule_features = (
-        predictor.second.rule_features
-        if predictor.second
-        else candidates.type_statistics(PathGraph.built(graph, TRAIN))
-    )
+    rule_features = predictor.second.rule_features if predictor.second else candidates.type_statistics(context.paths)
     most = min(_MOST_QUERIES, 2 * config.eval.max_triples)
     batches = candidates.in_batches(candidates.likeliest_gaps(rule_features, gaps, relations, most, config.seed)[0])
     parts = []

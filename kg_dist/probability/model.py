@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.evaluation.logistic import LogisticModel, logistic, logit
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.graph.twins import LookUp, Twins
+from kg_dist.graph.twins import Twins
 from kg_dist.probability import features
 from kg_dist.probability.gaps import Floats, Gaps
 from kg_dist.ranking.predictor import Predictor
@@ -19,6 +20,9 @@ from kg_dist.store.graph import Triples
 
 DEFAULT_MISSING = 0.1
 """The fraction of all true facts that a graph is taken to lack. No data can tell it."""
+
+LEAST_FALSE_FRACTION = 0.1
+"""Fewer false triples than this fraction of the true ones are corrections, and no sample of what is false."""
 
 _LARGEST_LOGIT = 30
 _HIGHEST_FOR_A_TWIN = 0.99
@@ -28,8 +32,7 @@ class Context(NamedTuple):
     """A model on some facts."""
 
     predictor: Predictor
-    look_up: LookUp
-    """Of those facts."""
+    paths: GraphIndex
     twins: Twins
 
     def features(self, gaps: Gaps, triples: Triples, scores: Floats, is_marked: bool) -> Floats:
@@ -37,11 +40,11 @@ class Context(NamedTuple):
         if self.predictor.second:
             return features.with_rules(self.predictor.second.rule_features, gaps, triples, scores)
         # The papers classify by the score alone, and `above_threshold` then gives their accuracy.
-        return scores[:, :1] if is_marked else features.without_rules(self.look_up, gaps, triples, scores)
+        return scores[:, :1] if is_marked else features.without_rules(self.paths, gaps, triples, scores)
 
     def are_implied(self, triples: Triples) -> NDArray[np.bool_]:
         queries = Queries.one_side(triples, len(self.twins.overlaps), ask_head=False)
-        return self.twins.imply(self.look_up, queries, queries.answers[:, None])[:, 0]
+        return self.twins.imply(self.paths, queries, queries.answers[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Probability:
     """[relations + 1]: the logit that best tells the validation data's true triples from its false ones."""
     missing: float | None
     """The fraction of facts that was assumed to be missing. None if it was fitted on triples marked true and false."""
+    reviews: int = 0
+    """The accepted and rejected suggestions that have moved it since."""
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self | None:
@@ -102,4 +107,6 @@ class Probability:
 
     def described(self) -> dict[str, Any]:
         """For `metrics.json`."""
-        return {"basis": "marked" if self.missing is None else "assumed", "missing": self.missing}
+        return {"basis": "marked" if self.missing is None else "assumed", "missing": self.missing} | (
+            {"reviews": self.reviews} if self.reviews else {}
+        )

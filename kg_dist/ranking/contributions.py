@@ -4,20 +4,19 @@ These are integrated gradients (Sundararajan, Taly and Yan 2017), so they add up
 logits. Under a linear re-ranker, each is the feature's weight times its difference from the average.
 """
 
+from collections import defaultdict
+
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from kg_dist.graph.queries import Queries
-from kg_dist.ranking.reranker import INPUT_FEATURES
 from kg_dist.ranking.tiers import SecondStage
 
-FEATURES = tuple(dict.fromkeys(INPUT_FEATURES))
 _STEPS = 256
 
 
-def feature_contributions(stage: SecondStage, query: Queries) -> NDArray[np.float64] | None:
-    """query: one, with its answer. Returns [FEATURES], or None if the re-ranker does not place that answer."""
+def feature_contributions(stage: SecondStage, query: Queries) -> dict[str, float] | None:
+    """query: one, with its answer. Returns None if the re-ranker does not place that answer."""
     assert stage.reranker is not None
     (shortlist,) = stage.shortlists(query)
     is_ranked = shortlist.is_listed[0] & ~shortlist.is_implied[0]
@@ -30,5 +29,7 @@ def feature_contributions(stage: SecondStage, query: Queries) -> NDArray[np.floa
         on_the_way = (average + (torch.arange(_STEPS)[:, None] + 0.5) / _STEPS * difference).requires_grad_()
         logits = stage.reranker.logits(on_the_way[None], query.relation_ids)
         (gradients,) = torch.autograd.grad(logits.mean(), on_the_way)
-    by_input = (gradients.sum(dim=0) * difference).double().numpy()
-    return np.bincount([FEATURES.index(name) for name in INPUT_FEATURES], by_input).astype(np.float64)
+    found: dict[str, float] = defaultdict(float)
+    for name, value in zip(stage.input_names, (gradients.sum(dim=0) * difference).tolist(), strict=True):
+        found[name.partition(":")[0]] += value
+    return found

@@ -67,7 +67,7 @@ def _with_best_known(
     stage: SecondStage, queries: Queries, rows: Ids, ids: Ids, k: int, allowed: Allowed
 ) -> tuple[Ids, Ids]:
     """Adds the first stage's best among each query's known answers, however low it ranks them."""
-    top = stage.first.top_answers(queries, k, None, allowed, stage.rule_features.graph.known_answers(queries))
+    top = stage.first.top_answers(queries, k, None, allowed, stage.rule_features.graph.answers(queries))
     keys = np.union1d(pair_key(rows, ids), pair_key(top.queries, top.ids))
     return high_of(keys), low_of(keys)
 
@@ -80,6 +80,6 @@ def _unlisted(stage: SecondStage, queries: Queries, shortlists: Shortlists, rows
     is_other = ~np.isin(pair_key(rows, ids), pair_key(listing, shortlists.candidates[listing, columns]))
     rows, ids = rows[is_other], ids[is_other]
     asked = queries.take(rows + span.start)._replace(answers=ids)
-    is_known, values = stage.rule_features.graph.known_answers(asked).contains(ids), stage.first.score_answers(asked)
+    is_known, values = stage.rule_features.graph.answers(asked).contains(ids), stage.first.score_answers(asked)
     tiers = np.select([is_known, shortlists.is_anchor_last[rows] & (ids == asked.anchors)], [_KNOWN, _ANCHOR], _OTHER)
     return rows + span.start, ids, shortlists.other_scores(rows, ids, values, is_known), tiers, values

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
+from kg_dist.ranking.retrievers.base import FirstStage
 from kg_dist.ranking.top import Allowed, OnProgress, Top, best_of_each, ignore_progress
 from kg_dist.store.graph import Triples, join_triples
 
 # The second stage is imported only where there is one, so that a model without rules answers without Numba.
 if TYPE_CHECKING:
     from kg_dist.ranking.tiers import SecondStage
-    from kg_dist.rules.graph import PathGraph
 
 Floats = NDArray[np.float64]
 
@@ -46,7 +46,7 @@ class Predictor:
     queries. Either way `rank` and `score_triples` are collective, and the other methods are for a lone process.
     """
 
-    first: EmbeddingRanker
+    first: FirstStage
     second: "SecondStage | None" = None
     workers: Group = field(default_factory=Group)
     """Those that divide the queries."""
@@ -56,7 +56,7 @@ class Predictor:
         """For validation triples, on which the re-ranker was fitted: each is scored by the fold that left it out."""
         return replace(self, is_held_out=True)
 
-    def on(self, paths: "PathGraph") -> Self:
+    def on(self, paths: GraphIndex) -> Self:
         """The same model, with paths through other facts."""
         return replace(self, second=self.second and self.second.on(paths))
 
@@ -115,7 +115,7 @@ class Predictor:
         return best_of_each(pairs, relations, scores, np.lexsort([-scores, pairs]), k)
 
     def _both_sides(self, triples: Triples) -> Queries:
-        return Queries.both_sides(triples, self.first.scorer.relation_count)
+        return Queries.both_sides(triples, self.first.relation_count)
 
     def _compute(
         self,

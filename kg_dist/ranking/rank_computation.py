@@ -10,6 +10,7 @@ from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ranking.features.paths import rank_by_rules
 from kg_dist.ranking.reranker import folds_of
+from kg_dist.ranking.retrievers.base import beats
 from kg_dist.ranking.tiers import SecondStage, Shortlists
 from kg_dist.ranking.top import Allowed, OnProgress
 from kg_dist.rules.kernels import Floats
@@ -39,7 +40,7 @@ class RankComputation:
         self._distinct, self._shortlist_of = queries.distinct()
         self._order = np.argsort(self._shortlist_of, kind="stable")
         self._starts = self._shortlist_of[self._order].searchsorted(np.arange(len(self._distinct.anchors) + 1))
-        self._in_graph = stage.rule_features.graph.known_answers(queries)
+        self._in_graph = stage.rule_features.graph.answers(queries)
         self._is_known, self._first_scores = (
             self._in_graph.contains(queries.answers),
             stage.first.score_answers(queries),
@@ -110,7 +111,7 @@ class RankComputation:
         is_listed, is_other = shortlists.is_listed[rows], (candidates >= 0) & (candidates != answers[:, None])
         if self._ranking.allowed is not None:
             is_other &= self._ranking.allowed[candidates]
-        beat_before = _beats(shortlists.first_scores[rows], self._first_scores[these])
+        beat_before = beats(shortlists.first_scores[rows], self._first_scores[these])
         # For an answer of the third tier, the whole shortlist moves above it, and the anchor below.
         moves = is_listed * (1 - beat_before)
         moves[:, 0] -= is_last * beat_before[:, 0]
@@ -119,7 +120,7 @@ class RankComputation:
             self._filters, self._first_ranks[1:, these], self._filtered_counts, strict=True
         ):
             counts = is_other & ~known.take(these).contains(candidates.T.clip(0)).T
-            inside = 1 + (_beats(logits, own_logits) * (counts & is_listed)).sum(axis=1)
+            inside = 1 + (beats(logits, own_logits) * (counts & is_listed)).sum(axis=1)
             outside = np.maximum(before + (moves * counts).sum(axis=1), 1 + (counts & is_listed).sum(axis=1))
             last = self._candidate_count - count[these] + known.take(these).contains(answers)
             ranks.append(
@@ -131,11 +132,6 @@ class RankComputation:
         )
         self._found[FILTERED, these] = np.where(is_known, 1, ranks[1])
         self._found[OTHERWISE_FILTERED, these] = np.where(is_known, 1, ranks[-1])
-
-
-def _beats(scores: Floats, targets: Floats) -> Floats:
-    """scores: [queries, n]; targets: [queries]. 1 where the score is higher, and half for a tie."""
-    return (scores > targets[:, None]) + (scores == targets[:, None]) / 2
 
 
 _ALL: NDArray[np.bool_] = np.empty(0, dtype=bool)

@@ -9,43 +9,12 @@ from torch import Tensor
 
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.graph.queries import Ids, Queries
-from kg_dist.ranking.features.rule_features import GRAPH_FEATURES
+from kg_dist.ranking.features.base import LOG_PROBABILITY
+from kg_dist.store.migrations import unnamed_reranker_inputs
 
 FOLDS = 4
 METHODS = ("embedding", "strongest rules", "linear", "network")
 """From the simplest on. On a graph of unseen entities, the type prior stands in for the embedding."""
-
-_COUNTS = ("rules", "direct links", "paths of length 2", "anchor's degree", "anchor's answers", "degree", "anchors")
-_FLOORS = torch.tensor(
-    [1.0 if name in (*_COUNTS, "is the anchor") else 1e-4 if "weight" in name else 3e-3 for name in GRAPH_FEATURES]
-)
-_ALSO_AS_THEY_ARE = [
-    GRAPH_FEATURES.index(name) for name in ("confidence", "anchor's best constant edge", "best constant edge")
-]
-_ALSO_AS_FLAGS = [GRAPH_FEATURES.index(name) for name in ("confidence", "direct links", "anchor's answers", "anchors")]
-LOG_PROBABILITY = len(GRAPH_FEATURES)
-"""The input that holds a candidate's log-softmax in the first stage. That stage's other features follow."""
-INPUT_FEATURES = (
-    *GRAPH_FEATURES,
-    *["embedding's score"] * 3,
-    "embedding's score from the other side",
-    "cosine with the anchor",
-    "mean cosine with the anchor's answers",
-    "highest cosine with the anchor's answers",
-    "anchor's mean cosine with the candidate's anchors",
-    "anchor's highest cosine with the candidate's anchors",
-    *(GRAPH_FEATURES[column] for column in (*_ALSO_AS_THEY_ARE, *_ALSO_AS_FLAGS)),
-)
-"""The feature that each input is a form of, where there are vectors."""
-
-
-def as_inputs(features: Tensor, first_stage: Tensor) -> Tensor:
-    """features: [queries, n, GRAPH_FEATURES]; first_stage: [queries, n, m]; returns [queries, n, inputs].
-
-    Counts and confidences span orders of magnitude, so they enter as logarithms.
-    """
-    extra = features[..., _ALSO_AS_THEY_ARE], features[..., _ALSO_AS_FLAGS] > 0
-    return torch.cat([(features + _FLOORS).log_(), first_stage, *extra], dim=-1)
 
 
 def folds_of(queries: Queries) -> Ids:
@@ -90,6 +59,8 @@ class Ensemble(NamedTuple):
 
 
 class Reranker(NamedTuple):
+    names: tuple[str, ...]
+    """Of its inputs, in their order."""
     ensembles: Sequence[Ensemble]
     choices: Ids
     """[relation ids]: the position of the ensemble that serves each, or -1 where the first stage's order stays."""
@@ -97,20 +68,25 @@ class Reranker(NamedTuple):
     """[relation ids]: each one's row in that ensemble."""
 
     @classmethod
-    def unfitted(cls, relation_id_count: int) -> Self:
-        return cls([], np.full(relation_id_count, -1), np.zeros(relation_id_count, np.int64))
+    def unfitted(cls, names: tuple[str, ...], relation_id_count: int) -> Self:
+        return cls(names, [], np.full(relation_id_count, -1), np.zeros(relation_id_count, np.int64))
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> Self:
         count = sum(name.endswith("/linear") for name in tensors)
         ensembles = [Ensemble(*(tensors[f"{at}/{name}"] for name in Ensemble._fields)) for at in range(count)]
-        return cls(ensembles, tensors["choices"].numpy(), tensors["rows"].numpy())
+        if "names" in tensors:
+            names = tuple(tensors["names"].numpy().tobytes().decode().split("\n"))
+        else:
+            names = unnamed_reranker_inputs(len(ensembles[0].centres)) if ensembles else (LOG_PROBABILITY,)
+        return cls(names, ensembles, tensors["choices"].numpy(), tensors["rows"].numpy())
 
     def tensors(self) -> dict[str, Tensor]:
         named = {
             f"{at}/{name}": values for at, each in enumerate(self.ensembles) for name, values in each._asdict().items()
         }
-        return named | {"choices": torch.from_numpy(self.choices), "rows": torch.from_numpy(self.rows)}
+        names = torch.tensor(list("\n".join(self.names).encode()), dtype=torch.uint8)
+        return named | {"names": names, "choices": torch.from_numpy(self.choices), "rows": torch.from_numpy(self.rows)}
 
     def for_relations(self, earlier_ids: Ids) -> Self:
         """For another graph. earlier_ids: [its relation ids], their ids here, or -1."""
@@ -121,7 +97,7 @@ class Reranker(NamedTuple):
 
     def logits(self, inputs: Tensor, relation_ids: Ids) -> Tensor:
         """inputs: [queries, n, inputs]; returns [members, queries, n]."""
-        logits = inputs[..., LOG_PROBABILITY].repeat(FOLDS, 1, 1)
+        logits = inputs[..., self.names.index(LOG_PROBABILITY)].repeat(FOLDS, 1, 1)
         for at, ensemble in enumerate(self.ensembles):
             if len(served := np.flatnonzero(self.choices[relation_ids] == at)):
                 rows, these = torch.from_numpy(self.rows[relation_ids[served]]), torch.from_numpy(served)

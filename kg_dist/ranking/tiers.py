@@ -9,8 +9,8 @@ answer, plus a term for how many answers the anchor should have. A query's candi
 4. the anchor itself, if the relation has no loops.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,15 +19,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kg_dist.graph.index import GraphIndex
+from kg_dist.graph.keys import pair_key
+from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.graph.twins import Twins
+from kg_dist.ranking.features.base import FeatureGroup, Listed
 from kg_dist.ranking.features.rule_features import GRAPH_FEATURES, Observer, RuleFeatures, log_expected_answers
-from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, VectorFeatures
-from kg_dist.ranking.reranker import Reranker, as_inputs
+from kg_dist.ranking.features.vectors import KNOWN_ANCHORS
+from kg_dist.ranking.reranker import Reranker
+from kg_dist.ranking.retrievers.base import FirstStage, Retriever
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.ranking.top import Allowed
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Floats
 
 _QUERIES_PER_PASS, _MOST_AT_ONCE, _FLOATS_AT_ONCE = 8192, 256, 2**25
@@ -82,16 +86,29 @@ class Shortlists(NamedTuple):
 
 @dataclass(frozen=True)
 class SecondStage:
-    first: EmbeddingRanker
+    """The rules are its last retriever, since one walk both proposes candidates and describes all of them."""
+
+    first: FirstStage
     rule_features: RuleFeatures
+    groups: Sequence[FeatureGroup]
     reranker: Reranker | None
     """None while it is being fitted."""
     scope: EvaluationScope | None = None
     """If it names a type, the shortlists of its queries also hold the best candidates of that type."""
     twins: Twins | None = None
-    has_vectors: bool = field(default=True, kw_only=True)
+    retrievers: Sequence[Retriever] = ()
+    """Further ones. Each adds as many candidates as the rules may."""
 
-    def on(self, graph: PathGraph) -> Self:
+    @property
+    def has_vectors(self) -> bool:
+        return isinstance(self.first, EmbeddingRanker)
+
+    @cached_property
+    def input_names(self) -> tuple[str, ...]:
+        """A re-ranker gets those that it was fitted on, whatever groups there are by now."""
+        return self.reranker.names if self.reranker else tuple(name for group in self.groups for name in group.names)
+
+    def on(self, graph: GraphIndex) -> Self:
         """The same model, with paths through other facts."""
         return replace(self, rule_features=self.rule_features.on(graph))
 
@@ -99,19 +116,22 @@ class SecondStage:
         """The queries' own `answers` are ignored."""
         graph, length = self.rule_features.graph, self.rule_features.options.shortlist
         leading, typed = length - length // 3, self.scope.candidates if self.scope else None
-        floats = 2 * length * (1 + KNOWN_ANCHORS) * self.first.vectors.width
+        width = self.first.vectors.width if isinstance(self.first, EmbeddingRanker) else 1
+        floats = 2 * length * (1 + KNOWN_ANCHORS) * width
         at_once = max(1, min(_MOST_AT_ONCE, _FLOATS_AT_ONCE // floats))
         per_pass = min(_QUERIES_PER_PASS, _CANDIDATES_PER_PASS // length)
         at_once = min(at_once, _CANDIDATES_AT_ONCE // length)
         for start in range(0, len(queries.anchors), per_pass):
             some = queries.take(slice(start, start + per_pass))
-            known = graph.known_answers(some)
+            known = graph.answers(some)
             top_candidates = self.first.top_candidates(some, leading, known, typed)
             listed = np.hstack([some.anchors[:, None], top_candidates.ids])
             if typed is not None:
                 overall, of_type = np.split(listed[:, 1:], 2, axis=1)
                 is_repeat = typed[overall].sum(axis=1, where=overall >= 0)[:, None] > np.arange(of_type.shape[1])
                 of_type[is_repeat | ~self._is_typed[some.relation_ids, None]] = -1
+            for retriever in self.retrievers:
+                listed = _with_new(listed, retriever.candidates(some, length // 3), known)
             is_known = known.contains(some.anchors)
             for at in range(0, len(listed), at_once):
                 these = slice(at, min(at + at_once, len(listed)))
@@ -146,20 +166,21 @@ class SecondStage:
         is_listed = candidates >= 0
         is_listed[:, 0] = ~is_anchor_last & ~is_loop_known
 
-        by_first = self._first_stage_features(queries, np.where(candidates >= 0, candidates, queries.anchors[:, None]))
-        scores = by_first[..., 0].double().numpy()
+        filled = np.where(candidates >= 0, candidates, queries.anchors[:, None])
+        scores = self.first.score_candidates(queries, filled).double().numpy()
         log_probabilities = scores - normalisers[:, None]
-        leading = slice(1, 1 + min(length - length // 3, self.first.vectors.count))
+        leading = slice(1, 1 + min(length - length // 3, self.first.count))
         cuts = log_probabilities[:, leading].min(axis=1, where=is_listed[:, leading], initial=0)
         is_implied = np.zeros_like(is_listed)
         if self.twins and rule_features.options.direct_links:
-            is_implied = is_listed & self.twins.imply(rule_features.graph.known_answers, queries, candidates)
+            is_implied = is_listed & self.twins.imply(rule_features.graph, queries, candidates)
         if self.reranker is not None:
             # Without a re-ranker, being proposed must not lift a candidate above those that the first stage prefers.
             is_listed &= (self.reranker.choices[queries.relation_ids, None] >= 0) | (log_probabilities >= cuts[:, None])
             is_listed |= is_implied
-        relative = torch.from_numpy(np.stack([log_probabilities, scores - scores[:, 1:2]], axis=-1)).float()
-        inputs = as_inputs(torch.from_numpy(features), torch.cat([relative, by_first], dim=-1))
+        inputs = self._inputs(
+            Listed(queries, filled, rule_features.graph, scores, normalisers, torch.from_numpy(features))
+        )
         anchor_terms = log_expected_answers(*features[:, 0, _ANCHOR_COLUMNS].T.astype(np.float64))
         return Shortlists(
             span,
@@ -175,22 +196,25 @@ class SecondStage:
             anchor_terms,
         )
 
-    def _first_stage_features(self, queries: Queries, candidates: Ids) -> Tensor:
-        """[queries, n, m], the score first."""
-        if self.has_vectors:
-            return self._vector_features(queries, candidates)
-        ids, rows = self.first.vectors.lookup(torch.from_numpy(candidates))
-        return self.first.score_listed(torch.from_numpy(queries.relation_ids), ids, rows[:, 0], rows)[..., None]
+    def _inputs(self, listed: Listed) -> Tensor:
+        groups = [group for group in self.groups if not set(group.names).isdisjoint(self.input_names)]
+        names = tuple(name for group in groups for name in group.names)
+        inputs = torch.cat([group.inputs(listed) for group in groups], dim=-1)
+        return inputs if names == self.input_names else inputs[..., [*map(names.index, self.input_names)]]
 
     def _eligible(self, relation_id: int) -> Allowed:
         return self.scope.candidates if self.scope and self._is_typed[relation_id] else None
-
-    @cached_property
-    def _vector_features(self) -> VectorFeatures:
-        return VectorFeatures(self.first, self.rule_features.graph)
 
     @cached_property
     def _is_typed(self) -> NDArray[np.bool_]:
         """[relation ids]"""
         assert self.scope is not None
         return self.scope.relation_ids() & (self.scope.candidates is not None)
+
+
+def _with_new(listed: Ids, proposed: Ids, known: KnownAnswers) -> Ids:
+    """Both are [queries, n]. A proposal that is known, or is listed already, becomes -1."""
+    joined = np.hstack([listed, np.where(known.contains(proposed.T.clip(0)).T, -1, proposed)])
+    firsts = np.unique(pair_key(np.arange(len(joined))[:, None], joined + 1), return_index=True)[1]
+    is_first = np.isin(np.arange(joined.size), firsts).reshape(joined.shape)
+    return np.where(is_first, joined, -1)

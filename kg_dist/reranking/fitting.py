@@ -1,7 +1,7 @@
 """Fits re-rankers of rising complexity on validation queries, and lets held-out folds of them choose one."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,12 +12,12 @@ from torch.optim.adam import adam
 
 from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.graph.queries import Ids
-from kg_dist.ranking.features.rule_features import GRAPH_FEATURES
-from kg_dist.ranking.reranker import FOLDS, LOG_PROBABILITY, METHODS, Ensemble
+from kg_dist.ranking.features.base import LOG_PROBABILITY
+from kg_dist.ranking.reranker import FOLDS, METHODS, Ensemble
 
 FEWEST_QUERIES, FEWEST_FOR_A_NETWORK = 20, 1500
 _FEWEST_FOR_OWN_ROW, _MOST_ROWS = 8, 1024
-_STRONGEST = [*(GRAPH_FEATURES.index(f"{place}confidence") for place in ("", "second ", "third ")), LOG_PROBABILITY]
+_STRONGEST = ("confidence: log", "second confidence: log", "third confidence: log", LOG_PROBABILITY)
 _MOST_FOR_NEWTON, _NEWTON_STEPS, _RIDGE = 2048, 12, 10.0
 _HIDDEN, _UNITS, _BATCH, _NEGATIVES, _RATE, _DECAY, _OWN_RATE = 48, 24, 160, 24, 0.01, 0.05, 0.3
 _PASSES, _MOST_STEPS = 6, 1000
@@ -51,16 +51,16 @@ class Fit(NamedTuple):
     """Of each method that was tried, within the shortlists and on folds that it was not fitted on."""
 
 
-def fit_best(examples: Examples, relation_id_count: int, seed: int, may_be_network: bool) -> Fit:
+def fit_best(examples: Examples, names: Sequence[str], relation_id_count: int, seed: int, may_be_network: bool) -> Fit:
     """A more complex method must do better than the simpler ones. Against the first stage, luck must not explain it."""
     shared = np.zeros(relation_id_count, np.int64)
     if len(examples.answers) < FEWEST_QUERIES:
         return Fit(METHODS[0], None, shared, {})
-    first_stage = examples.inputs[examples.shortlists, :, LOG_PROBABILITY]
+    first_stage = examples.inputs[examples.shortlists, :, names.index(LOG_PROBABILITY)]
     baseline = _reciprocal_ranks(first_stage, examples)
     mrr = {METHODS[0]: baseline.mean().item()}
     best = Fit(METHODS[0], None, shared, mrr)
-    for method, ensemble, rows in _candidates(examples, shared, seed, may_be_network):
+    for method, ensemble, rows in _candidates(examples, names, shared, seed, may_be_network):
         found = _reciprocal_ranks(_held_out_logits(ensemble, rows, examples), examples)
         mrr[method], gains = found.mean().item(), found - baseline
         if mrr[method] > mrr[best.method] and gains.mean() > gains.std() / math.sqrt(len(gains)) / 2:
@@ -69,7 +69,7 @@ def fit_best(examples: Examples, relation_id_count: int, seed: int, may_be_netwo
 
 
 def _candidates(
-    examples: Examples, shared: Ids, seed: int, may_be_network: bool
+    examples: Examples, names: Sequence[str], shared: Ids, seed: int, may_be_network: bool
 ) -> Iterator[tuple[str, Ensemble, Ids]]:
     generator = torch.Generator().manual_seed(derived_seed(seed, Purpose.RERANKER))
     most = min(_MOST_FOR_NEWTON, _CANDIDATES_FOR_NEWTON // examples.is_wrong.shape[1])
@@ -80,9 +80,10 @@ def _candidates(
     inputs.sub_(centres).div_(spreads)
     # Each method is drawn towards the one before it, and the first towards the first stage's own log-softmax.
     weights = torch.zeros(len(centres), FOLDS)
-    weights[LOG_PROBABILITY] = spreads[LOG_PROBABILITY]
+    first_stage, strongest = names.index(LOG_PROBABILITY), [*map(names.index, _STRONGEST)]
+    weights[first_stage] = spreads[first_stage]
     none = torch.empty(0)
-    for method, columns, ridge in ((METHODS[1], _STRONGEST, 1.0), (METHODS[2], slice(None), _RIDGE)):
+    for method, columns, ridge in ((METHODS[1], strongest, 1.0), (METHODS[2], slice(None), _RIDGE)):
         weights = weights.clone()
         for fold in range(FOLDS):
             rest = some.folds != fold

@@ -29,7 +29,7 @@ def fit_reranker(
 
     The queries within the scope get a re-ranker of their own, and all others another. most: triples for each.
     """
-    reranker, is_asked = Reranker.unfitted(2 * graph.relation_count), scope.relation_ids()
+    reranker, is_asked = Reranker.unfitted(stage.input_names, 2 * graph.relation_count), scope.relation_ids()
     described: dict[str, Any] = {"method": METHODS[0], "queries": 0, "shortlist_mrr": {}}
     for is_within in (True, False):
 
@@ -49,7 +49,7 @@ def fit_reranker(
         fit = None
         if group.is_rank_zero:
             examples = _joined(shards)
-            fit = fit_best(examples, len(is_asked), seed, may_be_network=stage.has_vectors)
+            fit = fit_best(examples, stage.input_names, len(is_asked), seed, may_be_network=stage.has_vectors)
         fit = group.gather(fit)[0]
         if is_within:
             described = {"method": fit.method, "queries": len(queries.answers), "shortlist_mrr": fit.mrr}

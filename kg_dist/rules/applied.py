@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from kg_dist.config.schema import RulesOptions
-from kg_dist.rules.graph import PathGraph
+from kg_dist.graph.index import GraphIndex
 from kg_dist.rules.table import Rules
 from kg_dist.rules.walks import Walker
 
@@ -13,11 +13,11 @@ from kg_dist.rules.walks import Walker
 class AppliedRules:
     """The graph need not be the one that the rules were mined from."""
 
-    graph: PathGraph
+    graph: GraphIndex
     rules: Rules
     options: RulesOptions
 
-    def on(self, graph: PathGraph) -> Self:
+    def on(self, graph: GraphIndex) -> Self:
         return replace(self, graph=graph)
 
     @property

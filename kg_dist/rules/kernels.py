@@ -3,12 +3,11 @@
 A kernel allocates nothing and holds no lock, so threads run several side by side, each on buffers of its own.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.graph import keys
+from kg_dist.graph.edges import Edges
 from kg_dist.graph.keys import edge_key, end_of, first_key, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.ops.caching import compiled, inline_in_kernels
@@ -19,17 +18,6 @@ Features = NDArray[np.float32]
 kernel = compiled(error_model="numpy", nogil=True, _nrt=False)
 helper = compiled(error_model="numpy", forceinline=True, _nrt=False)
 inline_in_kernels(keys)
-
-
-class Edges(NamedTuple):
-    """Every entity's edges, in both directions, as compressed sparse rows. A row is sorted by `edge_key`."""
-
-    offsets: Ids
-    keys: Ids
-    changed: Ids
-    """Rising: the entities that gained edges after training. Their whole rows follow, and replace the stored ones."""
-    changed_offsets: Ids
-    changed_keys: Ids
 
 
 @helper
@@ -50,9 +38,11 @@ def position_in(values: Ids, start: int, stop: int, wanted: int) -> int:
 @helper
 def row_of(edges: Edges, entity: int) -> tuple[int, int]:
     """The range of its edges' numbers, for `key_at`."""
-    at = position_in(edges.changed, 0, len(edges.changed), entity)
-    if at >= 0:
-        return len(edges.keys) + edges.changed_offsets[at], len(edges.keys) + edges.changed_offsets[at + 1]
+    slot = edges.slots[entity] if len(edges.slots) else 0
+    if slot:
+        return len(edges.keys) + edges.changed_offsets[slot - 1], len(edges.keys) + edges.changed_offsets[slot]
+    if entity + 1 >= len(edges.offsets):
+        return 0, 0
     return edges.offsets[entity], edges.offsets[entity + 1]
 
 

@@ -16,12 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kg_dist.distributed.group import Group
+from kg_dist.graph.edges import Edges
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.keys import end_of, pair_key, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.bodies import code_base
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import (
-    Edges,
     Features,
     cell_of,
     edge_range_end,
@@ -56,7 +56,7 @@ class _Tally(NamedTuple):
 
 
 def mine_rules(
-    graph: PathGraph, length: int, budget: int, group: Group, on_progress: Callable[[int, int], None]
+    graph: GraphIndex, length: int, budget: int, group: Group, on_progress: Callable[[int, int], None]
 ) -> Rules:
     """Collective. on_progress: takes the steps done and the most there can be."""
     anchors, linked, has_loops = _choose_anchors(graph)
@@ -95,11 +95,11 @@ def mine_rules(
     return replace(rules, whole_supports=estimates)
 
 
-def _unit(graph: PathGraph) -> int:
+def _unit(graph: GraphIndex) -> int:
     return 1 if graph.relative_weights is None else _UNITS_PER_PAIR
 
 
-def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
+def _choose_anchors(graph: GraphIndex) -> tuple[Ids, int, Ids]:
     """In an order that gives every relation id its turn, so that rare ones get rules too.
 
     Also returns the number of entities that have an edge, and which relation ids have loops.
@@ -111,7 +111,7 @@ def _choose_anchors(graph: PathGraph) -> tuple[Ids, int, Ids]:
     return np.argsort(turns, kind="stable")[: min(linked, MOST_ANCHORS)], linked, has_loops
 
 
-def _can_walk_everything(graph: PathGraph, length: int, anchors: Ids, most_paths: int) -> bool:
+def _can_walk_everything(graph: GraphIndex, length: int, anchors: Ids, most_paths: int) -> bool:
     """Judged by the paths of a few anchors."""
     pilots, walker = anchors[:: -(-len(anchors) // _PILOT_ANCHORS)], Walker(graph, length, _BUDGET_FOR_EVERYTHING)
     total = 0
@@ -150,7 +150,7 @@ def _summed(counted: Iterable[Ids]) -> Ids:
     return np.stack([keys[firsts], np.add.reduceat(counts, firsts)])
 
 
-def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, positions: range) -> _Tally:
+def _count_supports(graph: GraphIndex, length: int, budget: int, anchors: Ids, positions: range) -> _Tally:
     walker, counters = Walker(graph, length, budget), np.zeros_like(graph.inverses)
     found = np.empty((2, budget + len(counters)), np.int64)
     supports, cooccurrences, paths_walked, cut, unsummed = [], [], 0, 0, 0
@@ -172,7 +172,7 @@ def _count_supports(graph: PathGraph, length: int, budget: int, anchors: Ids, po
     return _Tally(_summed(supports), np.stack(both), paths_walked, cut)
 
 
-def _count_pairs(graph: PathGraph, length: int, budget: int, keys: Ids, anchors: Ids, positions: range) -> Ids:
+def _count_pairs(graph: GraphIndex, length: int, budget: int, keys: Ids, anchors: Ids, positions: range) -> Ids:
     """[2, rules]: the pairs reached from anchors that have an answer, and from all."""
     walker, pairs = Walker(graph, length, budget), np.zeros((2, len(keys)), np.int64)
     answered = np.zeros(len(graph.inverses), np.float32)

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.keys import end_of, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import find
 from kg_dist.rules.bodies import code_base, first_steps, walked_backwards, with_prefixes
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import Floats
 from kg_dist.rules.table import Rules
 from kg_dist.rules.threads import on_threads
@@ -27,7 +27,7 @@ _UNITS_PER_TRIPLE = 2**20
 
 
 def estimate_supports(
-    graph: PathGraph, rules: Rules, walked: Ids, length: int, budget: int, most_triples: int, group: Group
+    graph: GraphIndex, rules: Rules, walked: Ids, length: int, budget: int, most_triples: int, group: Group
 ) -> Ids:
     """Collective. [rules]. walked: the anchors that the rules were counted from."""
     sizes, seen = np.zeros((2, len(graph.inverses)), np.int64)
@@ -54,14 +54,14 @@ def estimate_supports(
     return np.maximum(estimates, counted).round().astype(np.int64)
 
 
-def _relation_ids(graph: PathGraph) -> Iterator[tuple[int, Ids]]:
+def _relation_ids(graph: GraphIndex) -> Iterator[tuple[int, Ids]]:
     """Of all stored edges, in blocks, each with the number of its first edge."""
     keys = graph.edges.keys[: graph.edges.offsets[-1]]
     for first in range(0, len(keys), _EDGES_AT_ONCE):
         yield first, relation_of(keys[first : first + _EDGES_AT_ONCE])
 
 
-def _sampled_edges(graph: PathGraph, rules: Rules, sizes: Ids, most: int) -> Ids:
+def _sampled_edges(graph: GraphIndex, rules: Rules, sizes: Ids, most: int) -> Ids:
     """Their numbers, by relation. Only a relation's forward rules are ever shown, and a larger one gets more."""
     ids = np.arange(len(sizes))
     shares = np.sqrt(sizes) * (np.isin(ids, rules.relation_ids) & (ids < len(ids) // 2))
@@ -72,7 +72,7 @@ def _sampled_edges(graph: PathGraph, rules: Rules, sizes: Ids, most: int) -> Ids
     return edges[np.argsort(relation_of(graph.edges.keys[edges]), kind="stable")]
 
 
-def _count_hits(graph: PathGraph, rules: Rules, length: int, budget: int, edges: Ids, positions: range) -> Ids:
+def _count_hits(graph: GraphIndex, rules: Rules, length: int, budget: int, edges: Ids, positions: range) -> Ids:
     """[2, rules]: how many of those edges the body connects too, and the same with their weights, in units."""
     walker, base = Walker(graph, length, budget), code_base(graph.inverses)
     found, mine = np.zeros((2, len(rules.bodies)), np.int64), edges[positions]

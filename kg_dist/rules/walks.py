@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kg_dist.graph.edges import Edges
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.keys import edge_key, end_of, relation_of, unmirrored
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.bodies import code_base
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.kernels import (
-    Edges,
     Features,
     Floats,
     cell_of,
@@ -80,7 +80,7 @@ class ReachedEntities(NamedTuple):
 class Walker:
     """For one thread. What a method returns is good until its next call."""
 
-    def __init__(self, graph: PathGraph, length: int, budget: int) -> None:
+    def __init__(self, graph: GraphIndex, length: int, budget: int) -> None:
         """budget: the most paths of each length."""
         self.graph, self.length, self._base = graph, length, code_base(graph.inverses)
         size = length * budget + 2

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,24 +13,26 @@ from kg_dist.config.parsing import with_defaults
 from kg_dist.config.schema import Config, Source
 from kg_dist.core.errors import Damaged, InfrastructureError, UserError
 from kg_dist.core.events import EpochEnded, Event, Unsaved
-from kg_dist.core.paths import AnyPath, Location, remove_folder
+from kg_dist.core.paths import AnyPath, Location, ObjectPath, locate, remove_folder
 from kg_dist.graph.options import adopt_graph_options
 from kg_dist.graph.scope import refuse_unfit_scope
-from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.ingest.benchmarks import BENCHMARKS
+from kg_dist.ingest.inputs import BUILTIN, RawInput, resolve_input
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.preparation.summary import summarise
 from kg_dist.runs import resume
 from kg_dist.runs.destinations import output_folder
 from kg_dist.runs.interruption import Interruption
 from kg_dist.runs.progress import shown_progress
-from kg_dist.store.files import MANIFEST, withdraw
+from kg_dist.store.files import MANIFEST, read_manifest, withdraw
 from kg_dist.store.graph import PreparedGraph, is_prepared_graph
-from kg_dist.store.results import ResultsFolder
-from kg_dist.store.run import RunFolder
+from kg_dist.store.results import RUN, SWEEP, ResultsFolder, kind_of_results
+from kg_dist.store.run import MODEL_KIND, RunFolder
 from kg_dist.store.tensorboard import write_events
 from kg_dist.training.diagnostics.memory import describe_memory
 
 if TYPE_CHECKING:
+    from kg_dist.runs.updated_input import UpdatedInput
     from kg_dist.tuning.trial_store import TrialStore
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,18 @@ log = logging.getLogger(__name__)
 _FEW_VALIDATION_TRIPLES = 200
 Folder = TypeVar("Folder", bound=ResultsFolder)
 OnEpoch = Callable[[dict[str, Any]], object] | None
+
+
+def updated_input(inputs: Any) -> "UpdatedInput | None":
+    """None unless the input is a finished run, or a model."""
+    (item,) = inputs if isinstance(inputs, list | tuple) and len(inputs) == 1 else [inputs]
+    if not isinstance(item, str | os.PathLike | ObjectPath) or str(item).lower() in (BUILTIN, *BENCHMARKS):
+        return None
+    if kind_of_results(path := locate(item)) not in (RUN, SWEEP) and not read_manifest(path / MANIFEST, MODEL_KIND):
+        return None
+    from kg_dist.runs.updated_input import UpdatedInput
+
+    return UpdatedInput(path)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from kg_dist.core.hashing import Purpose, derived_seed, hash_ids
 from kg_dist.distributed.group import CPU
 from kg_dist.distributed.transfer import to_device
 from kg_dist.graph.blocks import Block, Neighbours, build_block, compact
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.graph.scope import chosen_relations
 from kg_dist.sampling.negatives import Corrupted
@@ -65,7 +65,7 @@ class BatchLoader:
         graph: PreparedGraph,
         subgraph: Subgraph,
         device: torch.device = CPU,
-        train: KnownTriples | None = None,
+        train: GraphIndex | None = None,
     ) -> None:
         """train: the whole graph's training triples, if negatives are filtered."""
         self._config, self._graph, self._train = config, graph, train

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from kg_dist.config.schema import Config
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.index import GraphIndex, inverse_ids
 from kg_dist.graph.queries import Ids
 from kg_dist.sampling.negatives import NegativeSampler, negative_sampler, partition_sampler
 from kg_dist.sampling.neighbourhoods import sampler_over
@@ -20,15 +20,13 @@ class Subgraph(NamedTuple):
     """[entities]: their ids in the whole graph, unless those are the same."""
     negatives: NegativeSampler
     neighbours: NeighbourSampler | None
-    false_triples: KnownTriples | None
+    false_triples: GraphIndex | None
     """None if train has none."""
 
     @classmethod
     def whole(cls, config: Config, graph: PreparedGraph, neighbours: NeighbourSampler | None) -> Self:
-        false = KnownTriples(graph, ["train"], always_index=True, truths=[False])
-        return cls(
-            graph.entity_count, None, negative_sampler(config, graph), neighbours, false if false.count else None
-        )
+        false = GraphIndex.built(graph, ["train"], true=False) if graph.triple_count("train", true=False) else None
+        return cls(graph.entity_count, None, negative_sampler(config, graph), neighbours, false)
 
     @classmethod
     def of_partition(cls, config: Config, graph: PreparedGraph, partition: Partition) -> Self:
@@ -38,7 +36,9 @@ class Subgraph(NamedTuple):
             partition.ids,
             partition_sampler(config, graph, partition),
             sampler_over(config, partition.adjacency) if config.model.encoder_traits.uses_neighbours else None,
-            KnownTriples(graph, (), added=partition.false_triples, always_index=True) if has_false else None,
+            GraphIndex.of_triples(partition.false_triples, len(partition.ids), inverse_ids(graph))
+            if has_false
+            else None,
         )
 
     def in_graph(self, entities: Ids) -> Ids:

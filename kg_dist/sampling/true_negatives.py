@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.search import find
 from kg_dist.sampling.negatives import Corrupted
 
 
-def known_among(drawn: Corrupted, train: KnownTriples) -> NDArray[np.bool_]:
+def known_among(drawn: Corrupted, train: GraphIndex) -> NDArray[np.bool_]:
     """[queries, 1 + n]: whether each query's own entity, and then each of its negatives, answers it in train."""
     known = train.answers(drawn.queries)
     own = known.contains(drawn.queries.anchors)

@@ -25,7 +25,7 @@ from kg_dist.inference.model import Model
 from kg_dist.serving import requests, responses
 from kg_dist.serving.attendance import Attendance
 from kg_dist.serving.current import CurrentModel, version_of
-from kg_dist.serving.guard import HEADERS, Guard, refusal, refuse_repeated_keys
+from kg_dist.serving.guard import HEADERS, Guard, refusal, refuse_other_pages, refuse_repeated_keys
 from kg_dist.store.graph import COLUMNS
 
 Route = Callable[[Any], Awaitable[Response]]
@@ -37,7 +37,7 @@ _PAGE = {
 }
 
 
-def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None) -> FastAPI:
+def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None, has_edits: bool = False) -> FastAPI:
     # The interactive documentation would load its scripts from the internet.
     app = FastAPI(title="kg-dist", version=version("kg-dist"), docs_url=None, redoc_url=None)
     app.add_middleware(Attendance)
@@ -45,7 +45,9 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None)
     for kind in (UserError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     # The bearer scheme is only declared here. The guard checks it.
-    _add_questions(app, current, [Depends(HTTPBearer(auto_error=False))] if token else [])
+    schemes = [Depends(HTTPBearer(auto_error=False))] if token else []
+    _add_questions(app, current, schemes)
+    _add_edits(app, current, schemes, has_edits)
 
     @app.get("/health", response_model=responses.Health, responses=responses.refusals(403))
     async def health() -> Response:
@@ -61,8 +63,8 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None)
 def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> None:
     # Queries hold Python's lock for most of their time, so more threads would only slow each other. Long work has a
     # thread of its own, and keeps no single query waiting. So have searches, which are long on a large graph, and for
-    # which somebody who types is waiting.
-    quick, slow, searching = (ThreadPoolExecutor(1) for _ in range(3))
+    # which somebody who types is waiting, and discoveries, which take longest of all.
+    quick, slow, searching, discovering = (ThreadPoolExecutor(1) for _ in range(4))
     for_bodies = [*schemes, Depends(refuse_repeated_keys)]
 
     async def answer(
@@ -84,7 +86,7 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
             async def by_post(asked: Annotated[arguments, Body()]) -> Response:  # type: ignore[valid-type]
                 return await respond(asked)
 
-            name, answers = respond.__name__, responses.answer_of(shape, issubclass(arguments, requests.Listing))
+            name, answers = respond.__name__, responses.answer_of(shape, issubclass(arguments, requests.Table))
             described: dict[str, Any] = {"name": name, "description": respond.__doc__, "responses": answers}
             app.get(f"/{name}", dependencies=schemes, **described)(by_get)
             if also_post:
@@ -108,12 +110,25 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
         """The chains of known facts that support a triple."""
         return await answer(lambda model: model.paths(**asked.model_dump(exclude={"format"})), asked.format)
 
+    @route(requests.Discover, list[responses.Discovery], also_post=True)
+    async def discover(asked: requests.Discover) -> Response:
+        """The likeliest missing triples of a relation, or of the whole graph."""
+        return await answer(lambda model: _discovered(model, asked.relation, asked.k), asked.format, discovering)
+
+    @route(requests.Rules, list[responses.Rule], also_post=True)
+    async def rules(asked: requests.Rules) -> Response:
+        """The most confident rules of a relation, or of each."""
+        return await answer(lambda model: _best_rules(model, asked), asked.format, slow)
+
+    @route(requests.Table, list[responses.Change])
+    async def changes(asked: requests.Table) -> Response:
+        """What updates have added, removed and marked false."""
+        return await answer(Model.changes, asked.format, slow)
+
     @app.post("/score", dependencies=for_bodies, responses=responses.answer_of(list[responses.ScoredTriple]))
     async def score(triples: Annotated[requests.Triples, Body()]) -> Response:
         """Takes a list of triples, each as `[head, relation, tail]` or as an object."""
-        rows = [row if isinstance(row, tuple) else (row.head, row.relation, row.tail) for row in triples]
-        require_decoded(*(label for row in rows for label in row))
-        frame = pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
+        frame = _frame(triples)
         return await answer(lambda model: scoring.score_triples(model._loaded, frame), thread=slow)
 
     @route(requests.Search, list[responses.Entity])
@@ -141,8 +156,55 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
         return await answer(_overview)
 
 
+def _add_edits(app: FastAPI, current: CurrentModel, schemes: list[Any], has_edits: bool) -> None:
+    writing, checks = ThreadPoolExecutor(1), [Depends(refuse_other_pages), Depends(refuse_repeated_keys)]
+
+    async def update(asked: Annotated[requests.Update, Body()]) -> Response:
+        """Stores changes with the model, as `kg-dist update` does. Accepted and rejected suggestions also move its
+        probability.
+        """
+        rows, is_review = [], []
+        for kind, (truth, is_verdict) in requests.EDITS.items():
+            rows.append(_frame(getattr(asked, kind)).with_columns(true=pl.lit(truth, pl.Boolean)))
+            is_review += [is_verdict] * len(rows[-1])
+        if not is_review:
+            raise UserError(f"Send at least one triple, under {', '.join(requests.EDITS)}.")
+        counts, now = await asyncio.wrap_future(writing.submit(current.update, pl.concat(rows), np.array(is_review)))
+        return JSONResponse(counts.row(0, named=True), headers=HEADERS | {"X-Model-Version": now})
+
+    async def refuse() -> Response:
+        return refusal(403, "This service takes no edits. Start it with --edits.")
+
+    if has_edits:
+        app.post("/facts", dependencies=[*schemes, *checks], responses=responses.answer_of(responses.Counts))(update)
+    else:
+        app.post("/facts", include_in_schema=False)(refuse)
+
+
+def _frame(triples: list[Any]) -> pl.DataFrame:
+    rows = [row if isinstance(row, tuple) else (row.head, row.relation, row.tail) for row in triples]
+    require_decoded(*(label for row in rows for label in row))
+    return pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
+
+
+def _discovered(model: Model, relation: str | None, k: int) -> pl.DataFrame:
+    """In this process, whatever cluster is at hand."""
+    from kg_dist.inference.curation.discovery import discover
+
+    asked = None if relation is None else model._loaded.relations.id_of(relation)
+    return discover(model._loaded, asked, k, lambda loaded, task, batches: (task(loaded, each) for each in batches))
+
+
 def _described(model: Model, ids: list[int]) -> list[browsing.Record]:
     return browsing.describe_entities(model._loaded, ids)
+
+
+def _best_rules(model: Model, asked: requests.Rules) -> pl.DataFrame:
+    from kg_dist.inference.explain.reasons import rules_table
+
+    relation = None if asked.relation is None else model._loaded.relations.id_of(asked.relation)
+    found = rules_table(model._loaded, relation, asked.k)
+    return found.drop("body") if asked.format == "csv" else found
 
 
 def _overview(model: Model) -> dict[str, Any]:
@@ -151,7 +213,7 @@ def _overview(model: Model) -> dict[str, Any]:
     return {
         "name": loaded.graph.manifest["name"],
         "entities": loaded.entities.count,
-        "triples": loaded.known.count,
+        "triples": loaded.fact_count,
         "relations": loaded.relations.of(np.arange(loaded.relations.count)).to_list(),
         "types": loaded.types[0],
         "has_rules": loaded.has_rules,

@@ -7,14 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 import kg_dist
 from kg_dist.core.errors import InfrastructureError, Replaced, UserError
-from kg_dist.core.paths import Location
-from kg_dist.inference.answers.browsing import known_facts
+from kg_dist.core.paths import Location, locate
+from kg_dist.inference.answers.browsing import describe_entities, known_facts
 from kg_dist.inference.answers.scoring import score_triples
+from kg_dist.inference.changes.updating import store_update
 from kg_dist.inference.model import Model
+from kg_dist.inference.source import ModelSource
+from kg_dist.store.model import StoredModel
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +33,7 @@ class CurrentModel:
 
     def __init__(self, run: Location) -> None:
         self._run, self._lock, self._complaint = run, threading.Lock(), ""
-        self.model = _ready(run)
+        self.model = _ready(_checked(kg_dist.load(run)))
 
     @property
     def is_stale(self) -> bool:
@@ -43,7 +48,7 @@ class CurrentModel:
             try:
                 return question(model), version_of(model)
             except Replaced:
-                # It is too large to keep in memory, and its files are gone.
+                # It needed a file that it had not mapped, and that is gone.
                 if time.monotonic() > deadline:
                     raise InfrastructureError("The model is being replaced. Ask again in a moment.") from None
                 self.refresh()
@@ -53,15 +58,32 @@ class CurrentModel:
         """Whatever fails, the earlier model goes on answering."""
         with self._lock:
             try:
-                if self.model._loaded.stored.checked.is_replaced():
-                    self.model = _ready(self._run)
-                    log.info("Now answering from the retrained model, version %s.", version_of(self.model))
+                self._take_up_changes()
                 self._complaint = ""
             except (Exception, pl.exceptions.PanicException) as error:
                 complaint = str(error) if isinstance(error, UserError) else repr(error)
                 if complaint != self._complaint:
                     log.warning("Keeping the earlier model for now. %s", complaint)
                 self._complaint = complaint
+
+    def update(self, rows: pl.DataFrame, is_review: NDArray[np.bool_]) -> tuple[pl.DataFrame, str]:
+        """As `store_update`. The next request sees it."""
+        self.refresh()
+        if self.is_stale:  # The folder's model may not be the one that answers.
+            raise InfrastructureError("The model cannot be loaded just now, so nothing was stored. Try again later.")
+        counts, _ = self.ask(lambda model: store_update(model._base, rows, is_review))
+        self.refresh()
+        return counts, version_of(self.model)
+
+    def _take_up_changes(self) -> None:
+        """The path is resolved anew, since it may be a link that has been pointed elsewhere."""
+        model, stored = self.model, StoredModel(locate(self._run))
+        if (stored.folder, stored.version) != (model._base.stored.folder, model._base.stored.version):
+            self.model = _ready(_checked(kg_dist.load(self._run)))
+            log.info("Now answering from the retrained model, version %s.", version_of(self.model))
+        elif stored.updates().latest() != model._source.update:
+            source = ModelSource.with_updates(model._base.stored)
+            self.model = _ready(Model._made(source, model._host, source.changed(model._base)))
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -85,24 +107,25 @@ class CurrentModel:
 
 
 def version_of(model: Model) -> str:
-    """The checksum of its manifest."""
-    manifest = model._loaded.stored.checked.manifest
-    assert manifest is not None
-    return manifest[1]
+    """The checksum of its manifest, and the number of its latest update if it has one."""
+    update = model._source.update
+    return model._base.stored.version + (f"+{int(update.partition('-')[0])}" if update else "")
 
 
-def _ready(run: Location) -> Model:
-    """Checked, and asked everything twice, so that it has read, indexed and compiled all that it will keep."""
-    model = kg_dist.load(run)
+def _checked(model: Model) -> Model:
+    model._base.stored.verify()
+    return model
+
+
+def _ready(model: Model) -> Model:
+    """Asked everything once, so that it has mapped and compiled all that it will need."""
     loaded = model._loaded
-    loaded.stored.verify()
     loaded.probability  # noqa: B018
     # Only what was trained can be asked about.
     entity_id = 0 if loaded.trained is None else int(loaded.trained.argmax())
     (entity,), (relation,) = loaded.entities.of([entity_id]), loaded.relations.of([loaded.trained_relations.argmax()])
-    for _ in range(2):
-        model.predict(head=entity, relation=relation, include_known=True, why=loaded.has_rules)
-        model.predict(head=entity, tail=entity, k=1)
-        score_triples(loaded, pl.DataFrame({"head": [entity], "relation": [relation], "tail": [entity]}))
-        known_facts(loaded, entity_id, 1)
+    model.predict(head=entity, relation=relation, include_known=True, why=loaded.has_rules)
+    score_triples(loaded, pl.DataFrame({"head": [entity], "relation": [relation], "tail": [entity]}))
+    known_facts(loaded, entity_id, 1)
+    describe_entities(loaded, [entity_id])
     return model

@@ -71,6 +71,18 @@ async def refuse_repeated_keys(request: Request) -> None:
         json.loads(await request.body(), object_pairs_hook=check)
 
 
+async def refuse_other_pages(request: Request) -> None:
+    """For what writes. Another site's page can send a form unasked, but JSON only after a preflight, which fails."""
+    headers = request.headers
+    origin, site = headers.get("origin"), headers.get("sec-fetch-site")
+    # A browser's own word comes first, since a proxy may have changed the `Host`.
+    is_own = site == "same-origin" if site else origin is None or origin.partition("://")[2] == headers.get("host")
+    if not is_own:
+        raise HTTPException(403, "Only the service's own page, or a program, may send edits.", HEADERS)
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(422, "Send the edits as a JSON object, with Content-Type: application/json.", HEADERS)
+
+
 def _fault_in_query(scope: Scope) -> tuple[int, str] | None:
     names = [name for name, _ in parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)]
     if names and scope["method"] == "POST":

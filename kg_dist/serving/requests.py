@@ -18,8 +18,11 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Listing(Arguments):
+class Table(Arguments):
     format: Literal["json", "csv"] = "json"
+
+
+class Listing(Table):
     k: Count = 10
 
 
@@ -52,6 +55,44 @@ class Triple(Arguments):
 
 
 Triples = Annotated[list[tuple[Label, Label, Label] | Triple], Field(min_length=1, max_length=MOST_TRIPLES)]
+
+
+class Discover(Listing):
+    relation: Label | None = None
+    k: Annotated[Count, Field(ge=1)] = 100
+
+
+class Rules(Listing):
+    relation: Label | None = None
+    k: Annotated[Count, Field(ge=1, description="For each relation.")] = 10
+
+
+Filled = Annotated[Label, Field(pattern=r"\S")]
+
+
+class Edit(Arguments):
+    head: Filled
+    relation: Filled
+    tail: Filled
+
+
+Edits = Annotated[list[tuple[Filled, Filled, Filled] | Edit], Field(max_length=MOST_TRIPLES)]
+EDITS = {
+    "add": (True, False),
+    "remove": (None, False),
+    "false": (False, False),
+    "accept": (True, True),
+    "reject": (False, True),
+}
+"""What each list's triples become, and whether they are verdicts on the model's suggestions."""
+
+
+class Update(Arguments):
+    add: Edits = []
+    remove: Edits = []
+    false: Edits = []
+    accept: Edits = []
+    reject: Edits = []
 
 
 class Search(Arguments):

@@ -49,11 +49,44 @@ class SimilarEntity(BaseModel):
     name: Name = None
 
 
-class Path(BaseModel):
+class Discovery(Fact):
+    probability: Probability
+    reason: str | None
+    head_name: Name = None
+    tail_name: Name = None
+
+
+class Change(Fact):
+    change: Literal["added", "removed", "false"]
+
+
+class Counts(BaseModel):
+    added: int
+    removed: int
+    marked_false: int
+    unchanged: int = Field(description="Triples that were already as the update says.")
+    not_found: int = Field(description="Triples to remove that the graph lacks.")
+    since_training: int = Field(description="All the changes that the model now has.")
+
+
+class Step(BaseModel):
+    relation: str
+    inverse: bool
+
+
+class RuleFigures(BaseModel):
     rule: str
     confidence: float
     support: int
     support_is_estimate: bool = Field(description="Whether it is scaled up from a sample of the graph.")
+
+
+class Rule(RuleFigures):
+    relation: str
+    body: list[Step]
+
+
+class Path(RuleFigures):
     facts: list[Fact] = Field(description="In the path's order.")
 
 
@@ -77,6 +110,7 @@ class ProbabilityBasis(BaseModel):
     missing: float | None = Field(
         description="If `assumed`: the share of all true facts that the graph is taken to lack."
     )
+    reviews: int = Field(0, description="The accepted and rejected suggestions that have moved it.")
 
 
 class Graph(BaseModel):
@@ -107,7 +141,7 @@ class Refusal(BaseModel):
 _REFUSALS = {
     400: "The model cannot answer this, for example because it lacks a label.",
     401: "The service has a token, and the request lacks it.",
-    403: "The `Host` is not the service's own.",
+    403: "The `Host` is not the service's own, or an edit comes from another site's page.",
     408: "The body did not arrive in time.",
     411: "The body has no `Content-Length`.",
     413: "The body is too large.",

@@ -3,13 +3,12 @@
 import ipaddress
 import logging
 import socket
-import sys
-from contextlib import suppress
 
 import uvicorn
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location
+from kg_dist.core.process import allow_many_open_files
 from kg_dist.serving.app import create_app
 from kg_dist.serving.connections import Connection
 from kg_dist.serving.current import CurrentModel
@@ -21,7 +20,7 @@ GRACE_SECONDS = 5
 """How long the requests under way may still take after Ctrl-C or SIGTERM."""
 
 
-def run_server(run: Location, host: str, port: int, token: str | None) -> None:
+def run_server(run: Location, host: str, port: int, token: str | None, has_edits: bool = False) -> None:
     """Until Ctrl-C."""
     is_loopback = _is_loopback(host)
     if not is_loopback and not token:
@@ -32,8 +31,8 @@ def run_server(run: Location, host: str, port: int, token: str | None) -> None:
         raise UserError("The token must fit in an HTTP header. Use ASCII letters, digits and punctuation.")
     with _listening(host, port) as listener:
         current = CurrentModel(run)
-        app = create_app(current, _LOOPBACK_NAMES | {host.lower()} if is_loopback else None, token)
-        _allow_many_connections()
+        app = create_app(current, _LOOPBACK_NAMES | {host.lower()} if is_loopback else None, token, has_edits)
+        allow_many_open_files()  # Or idle connections would keep others out, and a new model unread.
         config = uvicorn.Config(
             app,
             http=Connection,
@@ -46,16 +45,6 @@ def run_server(run: Location, host: str, port: int, token: str | None) -> None:
         log.info("Serving %s at http://%s:%d/ until Ctrl-C.", run, address, listener.getsockname()[1])
         with current.following():
             uvicorn.Server(config).run([listener])
-
-
-def _allow_many_connections() -> None:
-    """Each is an open file. The usual limit of 1,024 would let idle ones keep others out, and a new model unread."""
-    if sys.platform != "win32":
-        import resource
-
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        with suppress(ValueError, OSError):  # macOS names a limit that it does not grant.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _is_loopback(host: str) -> bool:

@@ -184,6 +184,10 @@ class PreparedGraph:
     def triple_part(self, split: str, part: int, true: bool = True) -> Triples:
         return _as_triples(self._read_part(_triple_folder(split, true), part, list(COLUMNS)))
 
+    def triple_table(self, split: str, part: int, true: bool = True) -> pa.Table:
+        """With `weight` and `time`, if the graph has them."""
+        return self._read_part(_triple_folder(split, true), part)
+
     def training_part(self, part: int) -> WeightedTriples:
         return self.weighted_part("train", part)
 
@@ -231,6 +235,7 @@ class PreparedGraph:
     def entity_part(self, part: int) -> pa.Table:
         return self._read_part("entities", part)
 
+    @cached_property
     def unlinked_entities(self) -> pa.Table:
         """`label`, `name` and `type` of those that `input.entities` describes, but no triple names."""
         parts = range(self.partitions if self.manifest["entities"]["unlinked"] else 0)
@@ -239,6 +244,8 @@ class PreparedGraph:
     @cached_property
     def entity_types(self) -> tuple[list[str], NDArray[np.int32]]:
         """The types' names, and for each entity 0 if it has none, or else its type's place among them plus one."""
+        if not self.manifest["entities"]["typed"]:
+            return [], np.zeros(self.entity_count, np.int32)
         parts = [self._read_part("entities", n, ["type"])["type"].dictionary_encode() for n in range(self.partitions)]
         names = sorted({name for part in parts for name in part.unique().to_pylist()} - {None})
         codes = (pc.index_in(part, pa.array(names, pa.large_string())).fill_null(-1).to_numpy() + 1 for part in parts)

@@ -74,6 +74,32 @@ def upgraded_rules(stored: "Tensors", relation_counts: NDArray[np.int64]) -> "Te
     return stored | {"whole_supports": stored["supports"].new_tensor(supports.round())}
 
 
+def unnamed_reranker_inputs(count: int) -> tuple[str, ...]:
+    """Release 2 stored no names. Its re-rankers have 48 inputs, or without vectors 42."""
+    of_graph = (
+        "confidence", "second confidence", "third confidence",
+        "confidence at length 1", "confidence at length 2", "confidence at length 3", "confidence at length 4 or more",
+        "confidence over all anchors", "rules", "noisy or", "confidence by paths", "confidence by weight",
+        "repeated confidence", "direct links", "paths of length 2", "weight of length 2", "weight of longer paths",
+        "anchor's degree", "anchor's answers", "anchor's type compatibility", "degree", "anchors", "type compatibility",
+        "is the anchor", "anchor's best constant edge", "anchor's second constant edge", "anchor's constant edges",
+        "anchor's mean constant edge", "best constant edge", "second constant edge", "constant edges",
+        "mean constant edge",
+    )  # fmt: skip
+    of_vectors = (
+        "embedding's score from the other side", "cosine with the anchor",
+        "mean cosine with the anchor's answers", "highest cosine with the anchor's answers",
+        "anchor's mean cosine with the candidate's anchors", "anchor's highest cosine with the candidate's anchors",
+    )  # fmt: skip
+    return (
+        *(f"{name}: log" for name in of_graph),
+        *("embedding's score: log-softmax", "embedding's score: below the best", "embedding's score"),
+        *(of_vectors if count == 48 else ()),
+        *("confidence", "anchor's best constant edge", "best constant edge"),
+        *("confidence: any", "direct links: any", "anchor's answers: any", "anchors: any"),
+    )
+
+
 def _graph_to_2(manifest: Manifest, folder: AnyPath) -> Manifest:
     return {"mean_weight": None, "periods": {}, "rows": manifest["rows"] | {"weightless": 0}}
 
@@ -187,7 +213,7 @@ def upgraded_metrics(metrics: dict[str, Any]) -> dict[str, Any]:
         # Such triples were counted but still ranked, where today they are left out.
         if count := (metrics[split] or {}).pop("in_earlier_train", None):
             metrics[split]["leaked_from_earlier_train"] = count
-    return {"probability": None} | metrics if metrics["format_version"] < 3 else metrics
+    return metrics | {key: metrics.get(key) for key in ("probability", "vector_index")}
 
 
 _HELD_OUT = ("valid", "test")

@@ -1,24 +1,24 @@
 """The `model/` folder: all that is needed to predict, wherever it is moved."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
 from torch import Tensor
 
 from kg_dist.config.parsing import as_stored, stored_config
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
-from kg_dist.core.paths import AnyPath
+from kg_dist.core.paths import AnyPath, files_under
 from kg_dist.store.checksums import CheckedFiles, Checksums
 from kg_dist.store.files import MANIFEST, durable, open_manifest, withdraw, write_manifest
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import MODEL_KIND, SUBFOLDER, WRITE_AGAIN, RunFolder
 from kg_dist.store.sweep import run_in
 from kg_dist.store.tensors import RowFiles, Tensors, read_tensors, write_rows, write_tensors
+from kg_dist.store.updates import Updates
 
 VECTORS, ROWS = "vectors", "rows"
 """The tables: the encoder's output, and unless that is the same, the rows that it was given."""
-_GRAPH = "graph"
+_GRAPH, INDEX = "graph", "index"
 _REBUILD = "Restore it from a copy, or repeat the run's command, which rebuilds the model from its checkpoint."
 CALIBRATION, RULES = "calibration", "rules"
 RERANKER, PRIOR_RERANKER, RULES_CALIBRATION = (
@@ -31,6 +31,8 @@ EMBEDDING_THRESHOLDS, THRESHOLDS = "thresholds", "thresholds_of_all"
 EARLIER_TRAIN = "earlier_train"
 """The held-out `triples` that an earlier model was trained on, if there are any."""
 MINED_RULES = f"{RULES}/rules"
+VECTOR_INDEX = "vector_index"
+"""Only a large model has one."""
 
 
 class ModelWriter:
@@ -64,9 +66,9 @@ class ModelWriter:
     def part(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         self.checksums |= write_tensors(self.folder, f"{name}.safetensors", tensors)
 
-    def path_graph(self, folder: Path, names: Iterable[str]) -> None:
-        for name in names:
-            self._copy(CheckedFiles(folder, None), name, RULES)
+    def index(self, files: CheckedFiles) -> None:
+        for name in files_under(files.folder):
+            self._copy(files, name, INDEX)
 
     def check(self) -> None:
         CheckedFiles(self.folder, self.checksums, WRITE_AGAIN).verify()
@@ -116,6 +118,7 @@ class StoredModel:
         run = run_in(path)
         for folder in _places(run, path):
             manifest, self.checked = open_manifest(folder / MANIFEST, MODEL_KIND, _REBUILD)
+            self._top = folder
             if manifest and SUBFOLDER in manifest:
                 folder /= manifest[SUBFOLDER]
                 manifest, self.checked = open_manifest(folder / MANIFEST, MODEL_KIND, _REBUILD)
@@ -137,6 +140,19 @@ class StoredModel:
         self.graph = PreparedGraph(folder / _GRAPH, self.checked.under(_GRAPH))
         tables = {name: RowFiles(self.checked, name, starts) for name, starts in manifest["files"].items()}
         self.vector_files, self.row_files = tables[VECTORS], tables.get(ROWS, tables[VECTORS])
+
+    @property
+    def version(self) -> str:
+        """The checksum of its manifest."""
+        assert self.checked.manifest is not None
+        return self.checked.manifest[1]
+
+    def updates(self) -> Updates:
+        """Those of a run's model belong to the run, whichever of its models this is."""
+        for run in map(RunFolder, (self.folder.parent, self.folder.parent.parent)):
+            if run.holds_model(self.folder):
+                return run.updates()
+        return Updates(self._top)
 
     def verify(self) -> None:
         """Refuses a model that has a damaged file."""

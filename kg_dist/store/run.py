@@ -5,7 +5,7 @@ one note in `run.json` then switches to them, and only after that are they moved
 """
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from kg_dist.store.checksums import CheckedFiles, checksum
 from kg_dist.store.files import MANIFEST, as_json, encoded, read_manifest, withdraw, write_manifest, write_text
 from kg_dist.store.migrations import FORMAT_VERSION, OLD_MODEL_DRAFT, upgraded_history, upgraded_metrics
 from kg_dist.store.results import RUN, ResultsFolder
+from kg_dist.store.updates import UPDATES, Updates
 
 INHERITED = "inherited.safetensors"
 MODEL_KIND = "kg-dist model"
@@ -73,6 +74,13 @@ class RunFolder(ResultsFolder):
     def current_model(self) -> AnyPath:
         """`model`, unless the model has not been moved there."""
         return self._model_of(self.version())
+
+    def holds_model(self, folder: AnyPath) -> bool:
+        return (folder == self.model or folder in self._places_of_model(self.version())) and self.exists()
+
+    def updates(self) -> Updates:
+        """`model` is absent between the two renamings that replace it, and by then its successor has them."""
+        return Updates(self.model if self.model.is_dir() else self.current_model(), self.folder)
 
     def next_model(self) -> AnyPath:
         """Where to write the model that `finish` will switch to."""
@@ -151,13 +159,16 @@ class RunFolder(ResultsFolder):
                 write_manifest(self.model / MANIFEST, MODEL_KIND, {SUBFOLDER: model.name})
             entries: list[AnyPath] = [*self.model.iterdir()]
             for entry in entries:
-                if entry.name not in (MANIFEST, model.name):
+                if entry.name not in (MANIFEST, UPDATES, model.name):
                     entry.unlink(missing_ok=True) if entry.is_file() else remove_folder(entry)
         elif model != self.model:
             assert isinstance(model, Path) and isinstance(self.model, Path)
-            with suppress(FileNotFoundError):
-                self.model.replace(model.with_name("outdated"))
-            model.replace(self.model)
+            updates = Updates(self.model, self.folder)
+            with updates.locked() if self.model.exists() else nullcontext():
+                updates.copy_to(model)
+                with suppress(FileNotFoundError):
+                    self.model.replace(model.with_name("outdated"))
+                model.replace(self.model)
 
     def _parsed(self, name: str) -> Any:
         way_out = "Repeat the run's command, which writes it again from the checkpoint."

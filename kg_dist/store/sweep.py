@@ -4,7 +4,7 @@ A winner is finished in `finalists/`. One note in `run.json` then switches to it
 place of `best/`.
 """
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -105,9 +105,13 @@ class SweepFolder(ResultsFolder):
         return run
 
     def switch_to(self, number: int) -> None:
-        """Make that finalist, which is finished, the winner."""
-        self.note(winner=number, is_incoming=True, decided_with=None)
-        self.settle()
+        """Make that finalist, which is finished, the winner. It takes over the earlier one's updates."""
+        updates = self.best.updates()
+        # In an object store the lock would lie in the folder that is replaced.
+        with updates.locked() if isinstance(self.folder, Path) and self.best.exists() else nullcontext():
+            updates.copy_to(self.finalist(number).model)
+            self.note(winner=number, is_incoming=True, decided_with=None)
+            self.settle()
 
     def settle(self) -> None:
         """Give the winner its usual place. It can be cut off, and repeated."""

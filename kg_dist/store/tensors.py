@@ -1,19 +1,23 @@
 """Tensors on disk: whole ones, and tables of entity rows in files small enough to read one at a time."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
-import torch
-from safetensors import safe_open
+import numpy as np
+from numpy.typing import NDArray
 from safetensors.torch import load, save
 from torch import Tensor
 
 from kg_dist.core.paths import AnyPath
+from kg_dist.core.process import allow_many_open_files
+from kg_dist.store.arrays import mapped_bytes
 from kg_dist.store.checksums import CheckedFiles, Checksums, checksum
 from kg_dist.store.files import durable
 
 Tensors = dict[str, Tensor]
+_FEW_FILES = 64
+_KINDS = {"F32": "<f4", "I64": "<i8", "U8": "u1"}
 
 
 def serialised(tensors: Mapping[str, Tensor]) -> bytes:
@@ -28,6 +32,17 @@ def write_tensors(folder: AnyPath, name: str, tensors: Mapping[str, Tensor]) -> 
 
 def read_tensors(files: CheckedFiles, name: str) -> Tensors:
     return load(files.read(name))
+
+
+def mapped_arrays(files: CheckedFiles, name: str) -> dict[str, np.ndarray]:
+    """As `read_tensors`. The library can neither map a file at every path, nor view one that is in memory."""
+    content = mapped_bytes(files, name)
+    data = 8 + int(content[:8].view("<u8")[0])
+    entries = json.loads(content[8:data].tobytes())
+    return {
+        key: content[data:][slice(*entry["data_offsets"])].view(_KINDS[entry["dtype"]]).reshape(entry["shape"])
+        for key, entry in entries.items()
+    }
 
 
 def write_rows(folder: AnyPath, table: str, blocks: Iterable[tuple[int, Tensors]]) -> tuple[list[int], Checksums]:
@@ -53,19 +68,11 @@ class RowFiles:
             tensors = read_tensors(self._files, file)
             yield first + wanted.start, {name: tensor[wanted] for name, tensor in tensors.items()}
 
-    def take(self, name: str, ids: Tensor) -> Tensor:
-        """ids: [n], rising and not empty; returns [n, ...]. Reads only the files that hold some of them."""
-        runs = ids.tensor_split(torch.searchsorted(ids, torch.tensor(self._starts[1:], dtype=ids.dtype)))
-        wanted = ((_row_file(first), run - first) for first, run in zip(self._starts, runs, strict=True) if len(run))
-        return torch.cat([self._rows(file, name, rows) for file, rows in wanted])
-
-    def _rows(self, file: str, name: str, rows: Tensor) -> Tensor:
-        """On a disk the file is mapped, so once it has been checked, only the pages of those rows are read."""
-        # `safe_open` takes neither an object store's address nor a name that is not valid UTF-8.
-        if not isinstance(self._files.folder, Path) or not str(self._files.folder).isprintable():
-            return read_tensors(self._files, file)[name][rows]
-        with self._files.by_path(file) as path, safe_open(path, "pt") as tensors:
-            return tensors.get_tensor(name)[rows]
+    def mapped(self, name: str) -> list[tuple[int, NDArray[np.float32]]]:
+        """Each file's first id and its [rows, width]. They outlive the files."""
+        if len(self._starts) > _FEW_FILES:  # A mapping keeps its file open.
+            allow_many_open_files()
+        return [(first, mapped_arrays(self._files, _row_file(first))[name]) for first in self._starts]
 
 
 def _row_file(start: int) -> str:

@@ -7,10 +7,12 @@ from typing import Self
 from kg_dist.config.schema import Config
 from kg_dist.core.paths import AnyPath
 
-STAGES = ("train", "mine", "fit", "evaluate")
+STAGES = ("train", "index", "mine", "fit", "evaluate")
 """They meet only through what they store."""
 FEWEST_RANKED_ON_A_GPU = 250_000
 """Entities. With fewer, a CPU passes over all of them in seconds, so a GPU would only wait for the rules."""
+FEWEST_INDEXED = 500_000
+"""Entities. With fewer, scoring them all takes a query little longer than a vector index would."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class TrainingJob:
 
     def by_resources(self, entity_count: int) -> list[Self]:
         """Its stages as jobs that hold only what they use. Stages in a row that use the same share their workers."""
-        on_gpus = ("train", "fit", "evaluate") if entity_count >= FEWEST_RANKED_ON_A_GPU else ("train",)
-        stages = [stage for stage in self.stages if self.config.rules.enabled or stage not in ("mine", "fit")]
+        is_scanned = FEWEST_RANKED_ON_A_GPU <= entity_count < FEWEST_INDEXED
+        on_gpus = ("train", "fit", "evaluate") if is_scanned else ("train",)
+        skipped = ("mine", "fit") * (not self.config.rules.enabled) + ("index",) * (entity_count < FEWEST_INDEXED)
+        stages = [stage for stage in self.stages if stage not in skipped]
         runs = groupby(stages, lambda stage: self.has_gpus and stage not in on_gpus)
         return [replace(self, stages=tuple(some), leaves_gpus=leaves_gpus) for leaves_gpus, some in runs]
 

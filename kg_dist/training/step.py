@@ -13,7 +13,7 @@ from kg_dist.distributed.group import CPU, Group
 from kg_dist.distributed.mapped import mapped_zeros
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.index import GraphIndex
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
@@ -44,7 +44,7 @@ class Trainer:
         self._config, self._graph, self.group, self.placement = config, graph, group, placement
         self.neighbours = open_sampler(config, graph, group)
         """Of the whole graph."""
-        self._train = KnownTriples(graph, ["train"], always_index=True) if config.train.filtered_negatives else None
+        self._train = GraphIndex.built(graph, ["train"]) if config.train.filtered_negatives else None
         as_drawn = with_values(config, {"train.negatives": negative_count(config, graph.entity_count)})
         self.kernels, self.warnings = choose_kernels(as_drawn, group.device)
         self.is_fused_by_worker = group.gather(which_are_fused(self.kernels, as_drawn))

@@ -10,9 +10,11 @@ from kg_dist.core.events import Report
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.shared_weights import DataParallel
 from kg_dist.store.graph import PreparedGraph
+from kg_dist.training import job as jobs
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.stages.embedding import train_embedding
 from kg_dist.training.stages.evaluation import evaluate_model
+from kg_dist.training.stages.indexing import index_vectors
 from kg_dist.training.stages.rules import RuleStages
 
 
@@ -35,6 +37,8 @@ def work(
         torch.cuda.empty_cache()
     if job.last_epoch is not None:
         return
+    if "index" in job.stages and graph.entity_count >= jobs.FEWEST_INDEXED:
+        index_vectors(job, graph, group, report)
     rules = RuleStages(job, graph, group, report) if job.config.rules.enabled else None
     if rules and "mine" in job.stages:
         rules.mine()

@@ -168,7 +168,7 @@ def test_a_label_with_undecodable_bytes_gets_a_message(trained, dump, tmp_path):
 @pytest.mark.parametrize("key", ["router.neighbours", "train.negatives", "model.dim"])
 def test_a_size_that_no_machine_holds_gets_a_message(dump, tmp_path, key, size):
     with pytest.raises(kg_dist.UserError, match=key):
-        kg_dist.run(dump, out=tmp_path, options={key: size, "train.corruption": "unif"})
+        kg_dist.run(dump, out=tmp_path, options={key: size, "train.corruption": "unif", "train.popular_negatives": 0})
 
 
 def test_a_loaded_model_can_be_evaluated_but_is_no_path(trained):

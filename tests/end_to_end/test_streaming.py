@@ -12,11 +12,11 @@ from kg_dist.store import tensors
 
 @pytest.fixture
 def streamed(monkeypatch):
-    """Gives the rows of every table that is made, and of every file that is read."""
+    """Gives the rows of every table that is made, and of every file that is mapped."""
     stream_in_small_blocks(monkeypatch.setattr)
-    tables, files, empty, read = [], [], ShardedTable.empty, tensors.read_tensors
+    tables, files, empty, read = [], [], ShardedTable.empty, tensors.mapped_arrays
     monkeypatch.setattr(ShardedTable, "empty", lambda *arguments: tables.append(arguments[1]) or empty(*arguments))
-    monkeypatch.setattr(tensors, "read_tensors", lambda *file: files.append(read(*file)) or files[-1])
+    monkeypatch.setattr(tensors, "mapped_arrays", lambda *file: files.append(read(*file)) or files[-1])
     return tables, files
 
 
@@ -25,7 +25,7 @@ def test_streaming_gives_the_same_run_and_holds_no_second_table(trained, graph, 
     assert kg_dist.evaluate(run) == run.metrics["test"] == trained.metrics["test"]
     tables, files = streamed
     assert tables == [graph.entity_count]
-    assert max(len(tensor) for file in files for tensor in file.values()) == 9
+    assert max(len(file.get(name, ())) for file in files for name in ("vectors", "rows")) == 9
     assert_same_model(trained, run)
 
 

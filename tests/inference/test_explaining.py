@@ -44,7 +44,7 @@ def test_the_weights_rebuild_the_vector_from_true_links(run_of, graph, scorer, c
     assert weights.columns[:5] == ["neighbour", "relation", "direction", "component", "weight"]
     for neighbour, relation, direction in weights.select("neighbour", "relation", "direction").rows():
         assert ("thing 3.1", relation, neighbour)[:: {"outgoing": 1, "incoming": -1}[direction]] in train
-    linked = {end for head, _, tail in train if "thing 3.1" in (head, tail) for end in (head, tail)}
+    linked = {end for head, _, tail in labelled(graph) if "thing 3.1" in (head, tail) for end in (head, tail)}
     assert f"sampled 5 of this entity's {len(linked) - 1} neighbours" in caplog.text
 
     rows = rows_of(run, ["thing 3.1", *weights["neighbour"].unique(maintain_order=True)])

@@ -4,6 +4,7 @@ import torch
 
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ranking.features.base import Listed
 from kg_dist.ranking.features.vectors import KNOWN_ANCHORS, KNOWN_ANSWERS, VectorFeatures
 
 
@@ -13,7 +14,7 @@ def test_the_embedding_s_evidence_equals_its_formulas(towns):
     triples = np.concatenate(list(model.graph.triple_parts("train")))
     queries = Queries.both_sides(triples[::40], count)
     candidates = np.column_stack([queries.answers, np.random.default_rng(0).integers(0, 208, (len(queries[0]), 4))])
-    found = VectorFeatures(first, model.rule_features.graph)(queries, candidates)
+    found = VectorFeatures(first).inputs(Listed(queries, candidates, model.rule_features.graph, None, None, None))
     vectors = model.vectors.gather(np.arange(208)).double()
     vectors -= vectors.mean(dim=0)
 
@@ -30,7 +31,7 @@ def test_the_embedding_s_evidence_equals_its_formulas(towns):
             opposite = (asked + count) % (2 * count)
             both = Queries(*np.array([[anchor, candidate], [asked, opposite], [candidate, anchor]]))
             expected = [
-                *first.score_answers(both),
+                first.score_answers(both)[1],
                 likeness(anchor, [candidate])[0],
                 *likeness(candidate, answers(anchor, asked)[:KNOWN_ANSWERS]),
                 *likeness(anchor, answers(candidate, opposite)[:KNOWN_ANCHORS]),

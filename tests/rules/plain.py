@@ -6,8 +6,8 @@ from itertools import groupby
 
 import numpy as np
 
+from kg_dist.graph.index import GraphIndex
 from kg_dist.ranking.features import neighbours as limits
-from kg_dist.rules.graph import PathGraph
 
 RELATIONS = 3
 SAMPLES = limits.Samples(peers=8, answers=6, constant_edges=12, per_relation=1)
@@ -29,7 +29,7 @@ def both_graphs(triples, entities=14):
         rows[head].add((relation, tail))
         rows[tail].add((INVERSES[relation], head))
     plain = [sorted(rows[entity]) for entity in range(entities)]
-    return plain, PathGraph.of_triples(triples, entities, np.array(INVERSES))
+    return plain, GraphIndex.of_triples(triples, entities, np.array(INVERSES))
 
 
 def edge_ranges(graph, entity):

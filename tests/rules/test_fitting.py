@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from kg_dist.ranking.reranker import FOLDS, LOG_PROBABILITY, Reranker
+from kg_dist.ranking.reranker import FOLDS, Reranker
 from kg_dist.reranking import fitting
 from kg_dist.reranking.fitting import Examples, fit_best
+from kg_dist.store.migrations import unnamed_reranker_inputs
+
+LOG_PROBABILITY = 32
+NAMES = unnamed_reranker_inputs(42)[: LOG_PROBABILITY + 3]
 
 
 def examples(count, true_logits):
@@ -30,11 +34,11 @@ def examples(count, true_logits):
 )
 def test_held_out_folds_choose_the_simplest_method_that_explains_the_answers(count, true_logits, method):
     with torch.no_grad():
-        assert fit_best(examples(count, true_logits), 2, 0, may_be_network=True).method == method
+        assert fit_best(examples(count, true_logits), NAMES, 2, 0, may_be_network=True).method == method
 
 
 def test_the_linear_method_finds_the_weights_that_made_the_answers():
-    fit = fit_best(examples(4000, lambda x, r: 2 * x[..., 9] - x[..., 4]), 2, 0, may_be_network=False)
+    fit = fit_best(examples(4000, lambda x, r: 2 * x[..., 9] - x[..., 4]), NAMES, 2, 0, may_be_network=False)
     expected = torch.zeros(LOG_PROBABILITY + 3).index_put((torch.tensor([9, 4]),), torch.tensor([2.0, -1.0]))
     torch.testing.assert_close(fit.ensemble.linear[0].mean(dim=1) / fit.ensemble.spreads, expected, atol=0.1, rtol=0)
 
@@ -43,8 +47,8 @@ def test_a_member_learns_nothing_from_its_own_fold():
     given = examples(1600, lambda x, r: 3 * x[..., 4])
     moved = given.answers.where(given.folds != 0, given.inputs[..., 7].argmax(dim=1))
     misled = given._replace(answers=moved, is_wrong=torch.arange(12) != moved[:, None])
-    *_, (_, network, rows) = fitting._candidates(misled, np.zeros(2, np.int64), 0, True)
-    reranker = Reranker.from_tensors(Reranker([network], np.zeros(2, np.int64), rows).tensors())
+    *_, (_, network, rows) = fitting._candidates(misled, NAMES, np.zeros(2, np.int64), 0, True)
+    reranker = Reranker.from_tensors(Reranker(NAMES, [network], np.zeros(2, np.int64), rows).tensors())
     inputs = given.inputs.float()
     raised = inputs + torch.eye(inputs.shape[2])[7]
     gains = (

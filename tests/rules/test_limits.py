@@ -7,9 +7,9 @@ from helpers import resolved
 
 import kg_dist
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import GraphIndex
 from kg_dist.rules import mining
 from kg_dist.rules.bodies import steps_of
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.limits import mining_limits
 from kg_dist.training.diagnostics.memory import estimate
 
@@ -63,7 +63,7 @@ def test_a_graph_of_a_tenth_of_the_triples_has_far_fewer_of_its_paths_walked(mon
         walked.append(0)
         triples = np.random.default_rng(0).integers(0, [count // 5, 2, count // 5], (count, 3))
         mining.mine_rules(
-            PathGraph.of_triples(triples, count // 5, np.array([2, 3, 0, 1])), 5, 2**12, Group(), lambda *_: None
+            GraphIndex.of_triples(triples, count // 5, np.array([2, 3, 0, 1])), 5, 2**12, Group(), lambda *_: None
         )
     assert 0 < 3 * walked[0] < walked[1]
 

@@ -13,11 +13,12 @@ import kg_dist
 from kg_dist.config.schema import RulesOptions
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import KEYS, OFFSETS, GraphIndex, write_index
 from kg_dist.graph.queries import Queries
 from kg_dist.ranking.features.rule_features import RuleFeatures
+from kg_dist.ranking.features.vectors import first_answers
 from kg_dist.rules import mining
 from kg_dist.rules.bodies import steps_of, walked_backwards
-from kg_dist.rules.graph import FILES, PathGraph, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.reasons import find_reasons
 from kg_dist.rules.walks import Walker
@@ -55,28 +56,28 @@ def counts(rules):
 def test_a_graph_that_gains_triples_has_the_rows_of_one_that_always_had_them(seed):
     triples = np.vstack([plain.random_triples(seed), [[14, 0, 3], [15, 2, 14]]])
     expected, whole = plain.both_graphs(triples, 16)
-    grown = plain.both_graphs(triples[:40])[1].with_triples(triples[35:50], 14).with_triples(triples[50:], 16)
+    grown = plain.both_graphs(triples[:40])[1].with_changes(triples[35:], triples[:0], 16)
     assert rows(whole) == rows(grown) == expected
     queries = Queries(*np.indices((16, 6)).reshape(2, -1), np.zeros(96, np.int64))
     wanted = [
         plain.answers(expected, anchor, 2 if asked == 5 else asked) for anchor, asked, _ in zip(*queries, strict=True)
     ]
-    positions, found = grown.known_answers(queries).pairs()
+    positions, found = grown.answers(queries).pairs()
     assert [found[positions == at].tolist() for at in range(96)] == wanted
-    assert grown.first_answers(*queries[:2], 2).tolist() == [[*each, -1, -1][:2] for each in wanted]
+    assert first_answers(grown, *queries[:2], 2).tolist() == [[*each, -1, -1][:2] for each in wanted]
 
 
 def test_the_mapped_graph_has_the_training_triples_and_a_cut_file_is_refused(prepare, tmp_path):
     graph = prepare(clustered_triples(), {"prepare.partitions": 3, "split.symmetric": "before"})
-    write_path_graph(graph, tmp_path)
-    files = CheckedFiles(tmp_path, {name: checksum_of_file(tmp_path / name) for name in FILES})
-    paths = PathGraph.mapped(files, graph)
+    write_index(graph, tmp_path)
+    files = CheckedFiles(tmp_path, {name: checksum_of_file(tmp_path / name) for name in (OFFSETS, KEYS)})
+    paths = GraphIndex.mapped(files, graph)
     forwards = {(e, r, end) for e, row in enumerate(rows(paths)) for r, end in row if r < graph.relation_count}
     assert forwards == {tuple(triple) for part in graph.fact_parts("train") for triple in part.tolist()}
     del paths
-    (tmp_path / FILES[1]).write_bytes((tmp_path / FILES[1]).read_bytes()[:200])
+    (tmp_path / KEYS).write_bytes((tmp_path / KEYS).read_bytes()[:200])
     with pytest.raises(UserError, match="damaged"):
-        PathGraph.mapped(files, graph)
+        GraphIndex.mapped(files, graph)
 
 
 def test_a_graph_of_all_splits_counts_held_out_triples_without_a_weight_in_full(tmp_path):
@@ -95,7 +96,7 @@ def test_a_graph_of_all_splits_counts_held_out_triples_without_a_weight_in_full(
     labels = [label for part in graph.entity_parts() for label in part["label"].to_pylist()]
 
     def weights(*splits):
-        paths = PathGraph.built(graph, splits)
+        paths = GraphIndex.built(graph, splits)
         edges = (
             (e, *edge)
             for e, row in enumerate(rows(paths))
@@ -134,7 +135,7 @@ def test_a_walk_keeps_the_heaviest_paths_that_fit_its_budget(seed, budget):
 def test_a_hub_costs_no_more_than_the_budget_and_hides_no_short_path():
     spokes = np.column_stack([np.arange(3, 200_000), np.zeros((199_997, 2), np.int64)])
     triples = np.vstack([spokes, [[3, 1, 1], [1, 1, 2]]])
-    paths, is_whole = Walker(PathGraph.of_triples(triples, 200_000, np.array(plain.INVERSES)), 3, 100).walk(3)
+    paths, is_whole = Walker(GraphIndex.of_triples(triples, 200_000, np.array(plain.INVERSES)), 3, 100).walk(3)
     assert not is_whole and paths.starts[-1] <= 301 and ((1, 1), (3, 1, 2), 1.0) in listed(paths)
 
 

@@ -9,8 +9,8 @@ from helpers import TOWN_OPTIONS, town_triples
 
 import kg_dist
 from kg_dist.distributed.group import Group
+from kg_dist.graph.index import GraphIndex
 from kg_dist.rules import mining
-from kg_dist.rules.graph import PathGraph
 from kg_dist.rules.limits import mining_limits
 from kg_dist.rules.table import Rules
 from kg_dist.store.migrations import upgraded_rules
@@ -42,7 +42,7 @@ def composed():
     triples = np.vstack([np.column_stack([a, np.full(len(a), r), b]) for r, (a, b) in enumerate(ends)])
     return (
         triples,
-        PathGraph.of_triples(triples, 4220, np.roll(np.arange(6), 3)),
+        GraphIndex.of_triples(triples, 4220, np.roll(np.arange(6), 3)),
         sum(citizen_of == country_of[town_of]),
     )
 
@@ -72,7 +72,7 @@ def test_pairs_that_the_budget_hid_are_estimated_on_any_number_of_threads(monkey
     limit(monkeypatch, exact_paths=0)
     rated = np.random.default_rng(0).random((300, 300)) < 0.02
     users, films = rated.nonzero()
-    graph = PathGraph.of_triples(np.column_stack([users, 0 * users, 300 + films]), 600, np.array([1, 0]))
+    graph = GraphIndex.of_triples(np.column_stack([users, 0 * users, 300 + films]), 600, np.array([1, 0]))
     if weight:
         graph = replace(graph, relative_weights=np.full(len(graph.edges.keys), weight, np.float32))
     # The walks of three steps between a rating's ends, less those that go along the rating itself.

@@ -23,7 +23,7 @@ def served_run(tmp_path_factory):
 
 
 @contextmanager
-def serving(run, token=None):
+def serving(run, token=None, has_edits=False):
     started, real = [], uvicorn.Server
 
     def remembered(config):
@@ -32,7 +32,7 @@ def serving(run, token=None):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(uvicorn, "Server", remembered)
-        thread = threading.Thread(target=server.run_server, args=(run, "127.0.0.1", 0, token))
+        thread = threading.Thread(target=server.run_server, args=(run, "127.0.0.1", 0, token, has_edits))
         thread.start()
         while not (started and started[0].started):
             assert thread.is_alive()

@@ -12,6 +12,8 @@ ASKED = {
     "/search": [{"text": "a"}],
     "/entities": [{"labels": ["Person::40", "Town::0"]}],
     "/facts": [{"entity": "Town::0"}],
+    "/discover": [{"relation": "knows", "k": 3}],
+    "/rules": [{}, {"relation": "knows", "k": 2}],
     "/graph": [{}],
     "/health": [{}],
 }
@@ -23,9 +25,9 @@ def description(address):
 
 
 def test_every_route_answers_as_it_is_described(address, description):
-    assert set(description["paths"]) == set(ASKED)
-    for route, operations in description["paths"].items():
-        for method in operations:
+    assert set(description["paths"]) == {*ASKED, "/changes"}
+    for route in ASKED:
+        for method in description["paths"][route]:
             for asked in ASKED[route]:
                 status, answer, _ = call(address, route, **{"parts" if method == "get" else "body": asked})
                 assert status == 200 and answer

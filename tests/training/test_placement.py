@@ -69,10 +69,11 @@ def test_changes_that_agree_are_averaged_and_independent_ones_added():
 @pytest.mark.parametrize(
     ("options", "entities", "expected"),
     [
-        ({}, 10**6, [("train mine fit evaluate", False)]),
+        ({}, 10**6, [("train index mine fit evaluate", False)]),
         ({"cluster.gpu": True}, 1000, [("train", True), ("mine fit evaluate", False)]),
-        ({"cluster.gpu": True}, 10**6, [("train", True), ("mine", False), ("fit evaluate", True)]),
-        ({"cluster.gpu": True, "rules.enabled": False}, 10**6, [("train evaluate", True)]),
+        ({"cluster.gpu": True}, 10**6, [("train", True), ("index mine fit evaluate", False)]),
+        ({"cluster.gpu": True}, 300_000, [("train", True), ("mine", False), ("fit evaluate", True)]),
+        ({"cluster.gpu": True, "rules.enabled": False}, 300_000, [("train evaluate", True)]),
     ],
 )
 def test_a_stage_holds_a_gpu_only_if_it_uses_one(graph, tmp_path, options, entities, expected):

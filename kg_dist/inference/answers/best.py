@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kg_dist.graph.known import KnownAnswers, KnownTriples
+from kg_dist.graph.index import IndexUnion
+from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.top import Allowed
@@ -37,17 +38,17 @@ class Answers(NamedTuple):
 
 def best_answers(
     predictor: Predictor,
-    facts: KnownTriples,
-    false: KnownTriples,
+    facts: IndexUnion,
+    false: IndexUnion,
     partial: Triples,
     missing: int,
     answer_options: AnswerOptions,
 ) -> Answers:
     """partial: [n, 3], whose column `missing` is ignored. false: what is never an answer."""
 
-    def look_up(ask: Callable[[KnownTriples], KnownAnswers]) -> tuple[KnownAnswers, KnownAnswers | None]:
+    def look_up(ask: Callable[[IndexUnion], KnownAnswers]) -> tuple[KnownAnswers, KnownAnswers | None]:
         """The known answers, and those to leave out."""
-        known, denied = ask(facts), ask(false) if false.count else None
+        known, denied = ask(facts), None if false.is_empty else ask(false)
         if answer_options.include_known:
             return known, denied
         return known, known if denied is None else known.joined(denied)
@@ -57,7 +58,7 @@ def best_answers(
         known, left_out = look_up(lambda triples: triples.relations(heads, tails))
         top = predictor.top_relations(heads, tails, answer_options.k, left_out, answer_options.allowed)
     else:
-        queries = Queries.one_side(partial, predictor.first.scorer.relation_count, ask_head=missing == 0)
+        queries = Queries.one_side(partial, predictor.first.relation_count, ask_head=missing == 0)
         known, left_out = look_up(lambda triples: triples.answers(queries))
         top = predictor.top_answers(queries, answer_options.k, left_out, answer_options.allowed)
     triples = partial[top.queries]

@@ -7,7 +7,7 @@ import polars as pl
 
 from kg_dist.evaluation.samples import sample_triples
 from kg_dist.graph.facts import TRAIN
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.index import IndexUnion
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.answers.best import AnswerOptions, Answers, best_answers
 from kg_dist.inference.answers.predictions import answers_table
@@ -16,17 +16,13 @@ from kg_dist.store.graph import Triples
 
 _QUERIES = 3
 _ANSWERS = 3
-_MOST_ENTITIES = 1_000_000
 
 
 def example_triples(model: LoadedModel) -> Triples:
-    """A seeded few that are within the run's evaluation scope, of different relations where there are several.
-
-    None for a model so large that reading it again would keep the user waiting.
-    """
+    """A seeded few that are within the run's evaluation scope, of different relations where there are several."""
     graph, scope = model.graph, EvaluationScope(model.graph, model.config.eval)
-    splits = [] if graph.entity_count > _MOST_ENTITIES else ["test" if graph.triple_count("test") else "train"]
-    triples = sample_triples(map(scope.among, graph.triple_parts(*splits)), 100, model.config.seed)
+    parts = graph.triple_parts("test") if graph.triple_count("test") else graph.training_sample()
+    triples = sample_triples(map(scope.among, parts), 100, model.config.seed)
     triples = triples[model.is_trained(triples)]
     is_repeat = ~np.isin(np.arange(len(triples)), np.unique(triples[:, 1], return_index=True)[1])
     return triples[np.argsort(is_repeat, kind="stable")[:_QUERIES]]
@@ -37,7 +33,10 @@ def example_answers(model: LoadedModel) -> Iterator[Answers]:
 
     model: from `as_trained`, or the held-out triples would give themselves away.
     """
-    scope, train = EvaluationScope(model.graph, model.config.eval), KnownTriples(model.graph, TRAIN)
+    scope, train = (
+        EvaluationScope(model.graph, model.config.eval),
+        IndexUnion(model.rule_features.graph if model.has_rules else model.paths_through(TRAIN)),
+    )
     masks = [mask for mask in (scope.candidates, model.trained) if mask is not None]
     options = AnswerOptions(_ANSWERS, False, np.logical_and.reduce(masks) if masks else None)
     for triple in example_triples(model)[:, None]:

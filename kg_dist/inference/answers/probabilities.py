@@ -34,8 +34,8 @@ def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: b
         logits = probability.logits(model.probability_context(predictor), trained, side_scores)
         found.probabilities[these] = logistic(logits)
         found.is_above_threshold[these] = logits > probability.thresholds[trained[:, 1]]
-    for value, given in ((1, model.given_true), (0, model.given_false)):
-        if given.count and len(triples) and not are_new:
+    for value, given in ((1, model.given), (0, model.facts.false)):
+        if not given.is_empty and len(triples) and not are_new:
             is_given = given.contains(triples)
             found.probabilities[is_given] = found.is_above_threshold[is_given] = value
     return found
@@ -45,7 +45,7 @@ def probabilities_of(model: LoadedModel, predictor: Predictor, triples: Triples,
     """Of a query's answers, none of which is marked false."""
     if model.probability is None:
         return (
-            np.where(is_known & model.given_true.contains(triples), 1, np.nan)
+            np.where(is_known & model.given.contains(triples), 1, np.nan)
             if is_known.any()
             else np.full(len(triples), np.nan)
         )

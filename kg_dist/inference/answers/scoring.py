@@ -8,7 +8,6 @@ from kg_dist.inference.answers.predictions import known_rows, require_trained
 from kg_dist.inference.answers.probabilities import judge
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.store.graph import COLUMNS
 
 _TRIPLES_AT_ONCE = 2**18
@@ -39,8 +38,6 @@ def score_triples(model: LoadedModel, labelled: pl.DataFrame) -> pl.DataFrame:
 def similar_entities(model: LoadedModel, label: str, answer_options: AnswerOptions) -> pl.DataFrame:
     """By the cosine of the vectors, without the entity itself."""
     require_trained(model, entity := model.entities.id_of(label))
-    top = EmbeddingRanker(model.link_model.scorer, model.vectors).most_similar(
-        entity, answer_options.k, answer_options.allowed
-    )
+    top = model.embedding().most_similar(entity, answer_options.k, answer_options.allowed)
     found = {"entity": model.entities.of(top.ids), "similarity": top.scores}
     return pl.DataFrame(found | model.entities.names_of(name=top.ids))

@@ -32,7 +32,7 @@ _FEWEST_CANDIDATES, _CANDIDATES_PER_RESULT, _CANDIDATES_AT_ONCE = 8000, 4, 4096
 def discover(model: LoadedModel, relation: int | None, k: int, map_batches: MapBatches) -> pl.DataFrame:
     relations = range(model.relations.count) if relation is None else [relation]
     most = max(k, int(np.clip(_SCORES_PER_DISCOVERY // model.entities.count, _FEWEST_QUERIES, _MOST_QUERIES)))
-    gaps = model.probability.gaps if model.probability else Gaps.counted(model.facts)
+    gaps = model.probability.gaps if model.probability else Gaps.counted(model.graph_in_use)
     queries, is_cut = likeliest_gaps(model.type_statistics, gaps, relations, most)
     log.info("Asking %s queries%s.", f"{len(queries.anchors):,}", ", those likeliest to lack an answer" * is_cut)
     found = Candidates.joined(list(map_batches(model, _candidates, [(gaps, batch) for batch in in_batches(queries)])))

@@ -6,6 +6,7 @@ import polars as pl
 from kg_dist.evaluation.false_triples import generate_false_triples
 from kg_dist.evaluation.logistic import Examples, fit_logistic, logistic, logit
 from kg_dist.evaluation.samples import sample_split
+from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
@@ -26,7 +27,9 @@ def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
     """
     model = model.as_trained()
     graph, seed = model.graph, model.config.seed
-    real, made_up = generate_false_triples(graph, sample_split(graph, "test", _MOST_EXAMPLES, seed), model.known, seed)
+    real, made_up = generate_false_triples(
+        graph, sample_split(graph, "test", _MOST_EXAMPLES, seed), KnownTriples(graph), seed
+    )
     usable = model.is_trained(real) & model.is_trained(made_up)
     examples, is_made_up = np.concatenate([real[usable], made_up[usable]]), np.repeat([False, True], usable.sum())
     odds, tables = None, []

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from kg_dist.core.errors import UserError
-from kg_dist.graph.known import KnownTriples
+from kg_dist.graph.keys import end_of
 from kg_dist.graph.queries import Queries
-from kg_dist.inference.loaded import Links, LoadedModel
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.neighbours import Links
 from kg_dist.store.graph import Triples
 
 NEARLY_UNIFORM = 0.5
@@ -44,9 +45,9 @@ def are_nearly_uniform(model: LoadedModel, weights: pl.DataFrame) -> bool:
 
 def remarks(model: LoadedModel, entity: int, weights: pl.DataFrame) -> Iterator[str]:
     """What a reader of those weights should know."""
-    linked = KnownTriples(model.facts if entity in model.added_links else model.graph, ["train"])
+    linked = np.setdiff1d(end_of(model.facts.on_paths.row(entity)), [entity])
     sampled, components = len(model.sampled_neighbours(entity).neighbours), model.config.router.components
-    yield f"The router sampled {sampled:,} of this entity's {linked.neighbour_count(entity):,} neighbours in train."
+    yield f"The router sampled {sampled:,} of this entity's {len(linked):,} neighbours."
     if sampled and not model.config.router.neighbour_weight:
         yield "With router.neighbour_weight=0, they have no effect on its vector."
     elif sampled and are_nearly_uniform(model, weights):
@@ -92,15 +93,15 @@ def _with_shares(kind: str, values: dict[Any, float]) -> list[dict[str, Any]]:
 
 def _contributions(model: LoadedModel, triple: Triples) -> dict[str, float]:
     """The largest first. Each is the mean over the sides on which the re-ranker places the triple."""
-    from kg_dist.ranking.contributions import FEATURES, feature_contributions
+    from kg_dist.ranking.contributions import feature_contributions
 
     stage, sides = model.predictor().second, Queries.both_sides(triple, model.relations.count)
     assert stage is not None
     found = [feature_contributions(stage, sides.take(slice(side, side + 1))) for side in range(2)]
     if not (placed := [values for values in found if values is not None]):
         return {}
-    values = np.mean(placed, axis=0)
-    return {FEATURES[at]: float(values[at]) for at in np.argsort(-np.abs(values), kind="stable") if values[at]}
+    means = {name: sum(values[name] for values in placed) / len(placed) for name in placed[0]}
+    return {name: means[name] for name in sorted(means, key=lambda name: -abs(means[name])) if means[name]}
 
 
 def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:

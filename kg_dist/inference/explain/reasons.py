@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ranking.top import best_of_each
 from kg_dist.rules.reasons import Reason, Step, body_of, find_reasons
 from kg_dist.store.graph import COLUMNS, Triples
 
@@ -21,12 +22,15 @@ _BODY = pl.List(pl.Struct({"relation": pl.String, "inverse": pl.Boolean}))
 _BETWEEN = "mnopqrs"
 
 
-def rules_table(model: LoadedModel, relation: int | None) -> pl.DataFrame:
-    """By relation, and then the most confident first."""
+def rules_table(model: LoadedModel, relation: int | None, most: int | None = None) -> pl.DataFrame:
+    """By relation, and then the most confident first. most: of each relation."""
     rule_features, labels = model.rule_features, model.relations.shown(np.arange(model.relations.count))
     rules = rule_features.rules
     span = slice(0, rules.span(model.relations.count).start) if relation is None else rules.span(relation)
     shown = span.start + np.flatnonzero(rules.bodies[span] >= rule_features.shortest_code)
+    if most is not None:
+        relations, confidences = rules.relation_ids[shown], rules.confidences(shown)
+        shown = best_of_each(relations, shown, confidences, np.lexsort([-confidences, relations]), most).ids
     records = [
         {"relation": labels[rules.relation_ids[rule]], **describe_rule(model, labels, rule)}
         | {

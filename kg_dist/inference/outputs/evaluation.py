@@ -15,10 +15,11 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.evaluation.evaluator import Evaluation, Unknown
 from kg_dist.graph.scope import of_type
 from kg_dist.inference.answers.predictions import known_rows
+from kg_dist.inference.changes.changed import with_links
+from kg_dist.inference.changes.other_graph import on_other_graph
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.inference.unseen_entities import with_unseen_entities
 from kg_dist.ingest.model_inputs import read_facts, read_triples
 from kg_dist.ops.choice import choose_kernels
 from kg_dist.ranking.top import OnProgress, ignore_progress
@@ -45,11 +46,9 @@ def evaluate_model(
     kept |= {"seed": model.config.seed, "eval.max_triples": model.config.eval.max_triples}
     config = with_defaults(asked, kept, Source.INHERITED)
     if graph is not None:
-        from kg_dist.inference.unseen_graph import on_unseen_graph
-
-        model = on_unseen_graph(model, read_facts(graph, layout_for(model, graph, asked)))
+        model = on_other_graph(model, read_facts(graph, layout_for(model, graph, asked)))
     if links is not None:
-        model = with_unseen_entities(model, read_facts(links, layout_for(model, links, asked)))
+        model = with_links(model, read_facts(links, layout_for(model, links, asked)))
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     evaluator = model.evaluator(config, kernels)
     if files is None:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kg_dist.graph.edges import Edges
 from kg_dist.graph.keys import end_of, relation_of, unmirrored
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.kernels import (
-    Edges,
     Features,
     Floats,
     cell_of,
@@ -31,8 +31,8 @@ NEIGHBOUR_FEATURES = (
     "anchor's degree", "anchor's answers", "anchor's type compatibility",
     "degree", "anchors", "type compatibility", "is the anchor",
     "anchor's best constant edge", "anchor's second constant edge",
-    "anchor's constant edges", "anchor's mea constant edge",
-    "best constant edge", "second constant edge", "constant edges", "mea constant edge",
+    "anchor's constant edges", "anchor's mean constant edge",
+    "best constant edge", "second constant edge", "constant edges", "mean constant edge",
 )  # fmt: skip
 _BY_ANCHOR, _BY_CANDIDATE = 7, 11
 MOST_EDGE_RANGES, UNSEEN_PEERS = 64, 3

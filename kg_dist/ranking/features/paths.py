@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kg_dist.graph.edges import Edges
 from kg_dist.graph.keys import end_of, low_of
 from kg_dist.graph.queries import Ids
 from kg_dist.rules.kernels import (
-    Edges,
     Features,
     Floats,
     cell_of,

@@ -14,25 +14,25 @@ from torch.nn.functional import normalize
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.transfer import to_device
 from kg_dist.distributed.vectors import Vectors
-from kg_dist.graph.keys import pair_key
 from kg_dist.graph.known import KnownAnswers
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.models.products import ProductScorer
 from kg_dist.models.scorer import Scorer
 from kg_dist.ops.catalogue import EAGER
+from kg_dist.ranking.retrievers.base import FirstStage, Tile
 from kg_dist.ranking.retrievers.counting import Candidates, count_higher_ranked, vector_hashes
-from kg_dist.ranking.top import NOT_FINITE, Allowed, OnProgress, Top, TopCandidates, TopK, ignore_progress, strike_out
+from kg_dist.ranking.top import NOT_FINITE, Allowed, OnProgress, Top, TopCandidates, TopK, ignore_progress
 from kg_dist.store.graph import Triples
 
 # For ranks, a CPU wants scores that stay in its cache, and a GPU few launches.
 QUERIES_AT_ONCE, CANDIDATES_AT_ONCE, _MORE_ON_A_GPU = 256, 4096, 8
 # For top answers, long rows spare merging.
 SCORES_AT_ONCE = 2**22
-_TRIPLES_AT_ONCE = 8192
+_TRIPLES_AT_ONCE, _FLOATS_AT_ONCE = 8192, 2**19
 _FEWEST_FOR_A_SCAN, _SCORES_WORTH_COMPILING = 16, 2**29
 
 
-class _Tile(NamedTuple):
+class _Block(NamedTuple):
     queries: Ids
     """Their positions among all the queries."""
     candidates: Candidates
@@ -40,7 +40,7 @@ class _Tile(NamedTuple):
     """[queries, candidates]. For ranks, the queries' own targets come first: [queries, queries + candidates]."""
 
 
-class EmbeddingRanker:
+class EmbeddingRanker(FirstStage):
     """A scorer in evaluation mode, over every entity's vector. Each method passes over the candidates once.
 
     `ranks` and `score_triples` are collective: every worker scores its own shard, and all get the same result. The
@@ -49,6 +49,7 @@ class EmbeddingRanker:
 
     def __init__(self, scorer: Scorer, vectors: Vectors, on_gpu: "EmbeddingRanker | None" = None) -> None:
         """on_gpu: the same model, which then makes the passes over all candidates for `ranks` and `top_candidates`."""
+        super().__init__(vectors.count, scorer.relation_count, vectors.group)
         self.scorer, self.vectors, self._on_gpu = scorer, vectors, on_gpu
 
     @torch.no_grad()
@@ -69,7 +70,6 @@ class EmbeddingRanker:
         allowed: Allowed = None,
         on_progress: OnProgress = ignore_progress,
     ) -> NDArray[np.float64]:
-        """[1 + filters, queries]: each answer's raw rank, then its rank under each filter. Ties share their mean."""
         if self._on_gpu:
             return self._on_gpu.ranks(queries, filters, allowed, on_progress)
         if self._takes_scan(queries):
@@ -83,77 +83,24 @@ class EmbeddingRanker:
         return 1 + higher.cpu().numpy()
 
     @torch.no_grad()
-    def top_answers(
-        self,
-        queries: Queries,
-        k: int,
-        excluded: KnownAnswers | None,
-        allowed: Allowed = None,
-        among: KnownAnswers | None = None,
-    ) -> Top:
-        """The best `k` entities for each query, whose own `answers` are ignored. among: each one's only candidates."""
-        top = TopK(len(queries.anchors), min(k, self.vectors.count), excluded, allowed)
-        for these, candidates, scores in self._long_tiles(queries):
-            if among is not None:
-                rows, columns = among.take(these).pairs((candidates.first, candidates.stop))
-                kept = scores.numpy()[rows, columns - candidates.first]
-                scores.fill_(-np.inf).numpy()[rows, columns - candidates.first] = kept
-            top.add(these, candidates.first, scores)
-        return top.result()
-
-    @torch.no_grad()
-    def top_candidates(self, queries: Queries, k: int, known: KnownAnswers, preferred: Allowed) -> TopCandidates:
-        if self._on_gpu:
-            return self._on_gpu.top_candidates(queries, k, known, preferred)
-        numbers, k = np.arange(len(queries.anchors)), min(k, self.vectors.count)
-        left_out = [known, KnownAnswers(pair_key(numbers, queries.anchors), numbers)]
-        kinds: list[Allowed] = [None] if preferred is None else [None, preferred]
-        if self._takes_scan(queries):
-            from kg_dist.ranking.retrievers.product_scans import top_candidates
-
-            ids, normalisers, lowest = top_candidates(self.scorer, self.vectors, queries, k, left_out, kinds)
-        else:
-            ids, normalisers, lowest = self._top_candidates_in_tiles(queries, k, left_out, kinds)
-        if not np.isfinite(lowest).all() or not (normalisers < np.inf).all():
-            raise UserError(NOT_FINITE)
-        return TopCandidates(ids, np.maximum(normalisers, lowest), lowest)
+    def score_candidates(self, queries: Queries, candidates: Ids) -> Tensor:
+        vectors, rows = self.vectors.lookup(torch.from_numpy(np.column_stack([queries.anchors, candidates])))
+        at_once = max(1, _FLOATS_AT_ONCE // (rows.shape[1] * self.vectors.width))
+        pieces = zip(torch.tensor(queries.relation_ids).split(at_once), rows.split(at_once), strict=True)
+        return torch.cat([self.score_listed(asked, vectors, at[:, 0], at[:, 1:].contiguous()) for asked, at in pieces])
 
     @torch.no_grad()
     def score_listed(self, relation_ids: Tensor, vectors: Tensor, anchors: Tensor, listed: Tensor) -> Tensor:
         """relation_ids, anchors: [queries]; listed: [queries, n]. The last two are rows of `vectors`."""
         return self.scorer(vectors.index_select(0, anchors), relation_ids, vectors, listed).listed
 
-    def score_answers(self, queries: Queries) -> NDArray[np.float64]:
-        """[queries]: each answer's score, from its query's side alone."""
-        ends, positions = self.vectors.lookup(torch.from_numpy(np.column_stack([queries.anchors, queries.answers])))
-        pieces = zip(
-            torch.from_numpy(queries.relation_ids).split(_TRIPLES_AT_ONCE),
-            positions.split(_TRIPLES_AT_ONCE),
-            strict=True,
-        )
-        return (
-            torch.cat([self.score_listed(asked, ends, at[:, 0], at[:, 1:])[:, 0] for asked, at in pieces])
-            .double()
-            .numpy()
-        )
-
-    @torch.no_grad()
-    def top_relations(self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None, allowed: Allowed) -> Top:
-        """The best `k` relations from each head to its tail."""
-        count, ends = self.scorer.relation_count, self.vectors.gather(np.column_stack([heads, tails]))
-        top = TopK(len(ends), min(k, count), excluded, allowed)
-        for these in torch.arange(len(ends)).split(max(1, SCORES_AT_ONCE // (count * self.scorer.width))):
-            pairs = ends[these].repeat_interleave(count, dim=0)
-            scores = self.scorer.whole_triples(pairs[:, 0], torch.arange(len(pairs)) % count, pairs[:, 1])
-            top.add(these.numpy(), 0, scores.view(-1, count))
-        return top.result()
-
     def most_similar(self, entity: int, k: int, allowed: Allowed = None) -> Top:
         """The `k` other entities whose vectors have the highest cosine with its own."""
         (direction,), only = normalize(self.vectors.gather([entity])), np.zeros(1, dtype=np.int64)
         top = TopK(1, min(k, self.vectors.count), KnownAnswers(np.array([entity]), only), allowed)
         for candidates in self._candidates(self.vectors.block_rows):
-            top.add(only, candidates.first, (normalize(candidates.vectors) @ direction).clamp(-1, 1)[None])
+            cosines = candidates.vectors @ direction / candidates.vectors.norm(dim=1).clamp(min=1e-12)
+            top.add(only, candidates.first, cosines.clamp(-1, 1)[None])
         return top.result()
 
     def _takes_scan(self, queries: Queries) -> bool:
@@ -171,7 +118,7 @@ class EmbeddingRanker:
         hashes = np.concatenate([vector_hashes(ends[some]) for some in positions[1].split(CANDIDATES_AT_ONCE)])
         higher = torch.zeros(1 + len(filters), len(hashes), dtype=torch.float64, device=device)
         shape = QUERIES_AT_ONCE * self._more, CANDIDATES_AT_ONCE * self._more
-        for these, candidates, scores in self._tiles(queries.relation_ids, shape, ends, *positions):
+        for these, candidates, scores in self._blocks(queries.relation_ids, shape, ends, *positions):
             targets, known = (queries.answers[these], hashes[these]), [each.take(these) for each in filters]
             counts = count_higher_ranked(self.scorer.kernels, scores, candidates, targets, known, allowed)
             higher.index_add_(1, *to_device((torch.from_numpy(these),), device), counts)
@@ -179,38 +126,31 @@ class EmbeddingRanker:
             on_progress(done / (len(hashes) * (self.vectors.stop - self.vectors.start)))
         return higher
 
-    def _top_candidates_in_tiles(
+    def _top_candidates(
         self, queries: Queries, k: int, left_out: list[KnownAnswers], kinds: list[Allowed]
     ) -> TopCandidates:
-        count = len(queries.anchors)
-        tops = [TopK(count, k, None, allowed) for allowed in kinds]
-        normalisers, lowest = np.full(count, -np.inf), np.full(count, np.inf)
-        for these, candidates, scores in self._long_tiles(queries):
-            least = scores.amin(dim=1)
-            for each in left_out:
-                strike_out(scores, each.take(these), candidates.first)
-            found = torch.stack([least, scores.logsumexp(dim=1)]).cpu().numpy()
-            lowest[these], normalisers[these] = (
-                np.minimum(lowest[these], found[0]),
-                np.logaddexp(normalisers[these], found[1]),
-            )
-            for top in tops:
-                top.add(these, candidates.first, scores)
-        return TopCandidates(np.hstack([top.ids() for top in tops]), normalisers, lowest)
+        if self._on_gpu:
+            return self._on_gpu._top_candidates(queries, k, left_out, kinds)
+        if not self._takes_scan(queries):
+            return super()._top_candidates(queries, k, left_out, kinds)
+        from kg_dist.ranking.retrievers.product_scans import top_candidates
+
+        return top_candidates(self.scorer, self.vectors, queries, k, left_out, kinds)
 
     @property
     def _more(self) -> int:
         return 1 if self.vectors.group.device.type == "cpu" else _MORE_ON_A_GPU
 
-    def _long_tiles(self, queries: Queries) -> Iterator[_Tile]:
+    def _tiles(self, queries: Queries) -> Iterator[Tile]:
         longest = min(self.vectors.count, self.vectors.block_rows)
         ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
         shape = max(1, SCORES_AT_ONCE * self._more**2 // longest), longest
-        return self._tiles(queries.relation_ids, shape, ends, positions)
+        for these, candidates, scores in self._blocks(queries.relation_ids, shape, ends, positions):
+            yield Tile(these, candidates.first, scores)
 
-    def _tiles(
+    def _blocks(
         self, relation_ids: Ids, shape: tuple[int, int], ends: Tensor, anchors: Tensor, targets: Tensor | None = None
-    ) -> Iterator[_Tile]:
+    ) -> Iterator[_Block]:
         """Every query's scores for this worker's candidates, in tiles of at most that shape.
 
         anchors, targets: [queries], rows of `ends`.
@@ -227,7 +167,7 @@ class EmbeddingRanker:
                     if targets is not None:
                         # They join every block, so that they get the same arithmetic as the other candidates.
                         compared = torch.cat([project(ends[targets[these]]), projected])
-                    yield _Tile(order[span], candidates, self.scorer.compare_all(queries, compared).contiguous())
+                    yield _Block(order[span], candidates, self.scorer.compare_all(queries, compared).contiguous())
 
     def _by_projection(self, relation_ids: Ids, most: int) -> tuple[Ids, dict[int, list[slice]]]:
         """An order of the queries, and for each projection the spans in it, of at most so many, that use it."""

@@ -7,6 +7,7 @@ from typing import Any
 from kg_dist.core.memory import peak_memory
 from kg_dist.distributed.group import CPU, Group
 from kg_dist.distributed.stored import StoredVectors
+from kg_dist.distributed.table import ShardedTable
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
@@ -14,9 +15,9 @@ from kg_dist.ops.choice import choose_kernels
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.graph import PreparedGraph, join_triples
-from kg_dist.store.model import EARLIER_TRAIN, VECTORS, ModelWriter
+from kg_dist.store.model import EARLIER_TRAIN, VECTOR_INDEX, VECTORS, ModelWriter
 from kg_dist.store.run import INHERITED, WRITE_AGAIN, RunFolder
-from kg_dist.store.tensors import RowFiles, Tensors, read_tensors
+from kg_dist.store.tensors import RowFiles, Tensors, mapped_arrays, read_tensors
 from kg_dist.training.job import TrainingJob
 
 
@@ -72,6 +73,12 @@ class Draft:
 
     def embedding(self) -> EmbeddingRanker:
         """As a loaded model has it, on the CPU and with all the vectors. A GPU makes the passes over all candidates."""
+        if self.notes.get("vector_index"):
+            from kg_dist.ranking.retrievers.indexed import IndexedRanker
+            from kg_dist.ranking.retrievers.vector_index import VectorIndex
+
+            exact, stored = self.embedding_on(Group()), mapped_arrays(self._files, f"{VECTOR_INDEX}.safetensors")
+            return IndexedRanker(exact.scorer, exact.vectors, VectorIndex.from_arrays(stored))
         on_gpu = None if self._group.device == CPU else self.embedding_on(Group(device=self._group.device))
         return self.embedding_on(Group(), on_gpu)
 
@@ -83,5 +90,5 @@ class Draft:
         model.load_weights({kind: self.part(kind) for kind in ("scorer", "encoder")})
         files = RowFiles(self._files, VECTORS, self.notes["files"][VECTORS])
         stored = StoredVectors(files, VECTORS, graph.entity_count, config.model.width, group)
-        vectors = stored if self.notes["is_mapped"] else stored.in_memory_if_small()
+        vectors = ShardedTable.holding(stored) if group.device != CPU and stored.is_small else stored
         return EmbeddingRanker(model.to(group.device).eval().requires_grad_(False).scorer, vectors, on_gpu)

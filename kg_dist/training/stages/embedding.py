@@ -110,7 +110,7 @@ def _save(
         "best_epoch": epoch,
         **{f"resumed_from_{unit}": count if resumed["step"] else None for unit, count in resumed.items()},
     }
-    draft.hand_on("train", files=files, is_mapped=trainer.placement.is_mapped, speed=speed, how=how)
+    draft.hand_on("train", files=files, speed=speed, how=how)
 
 
 def _write_table(writer: ModelWriter, name: str, table: Vectors, report: Report) -> list[int]:

@@ -8,11 +8,19 @@ from kg_dist.core.events import Note, Report, stage_progress
 from kg_dist.distributed.group import Group
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.graph.facts import TRAIN, Splits, answering_splits
+from kg_dist.graph.model_index import written_index
 from kg_dist.probability.fitting import fit_probability
 from kg_dist.probability.model import Probability
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import PreparedGraph
-from kg_dist.store.model import CALIBRATION, EMBEDDING_THRESHOLDS, PROBABILITY, RULES_CALIBRATION, THRESHOLDS
+from kg_dist.store.model import (
+    CALIBRATION,
+    EMBEDDING_THRESHOLDS,
+    PROBABILITY,
+    RULES_CALIBRATION,
+    THRESHOLDS,
+    ModelWriter,
+)
 from kg_dist.training.job import TrainingJob
 from kg_dist.training.stages.draft import Draft
 from kg_dist.training.stages.rules import RuleStages
@@ -27,7 +35,9 @@ def evaluate_model(
     second = rules.second_stage(draft) if rules else None
     whole = Predictor(second.first if second else draft.embedding(), second, group)
     # Without rules the workers divide the candidates, and with them the queries.
-    evaluated = whole if rules or group.size == 1 else Predictor(draft.embedding_on(group))
+    evaluated = (
+        whole if rules or group.size == 1 or draft.notes.get("vector_index") else Predictor(draft.embedding_on(group))
+    )
 
     def predictor_on(splits: Splits | None) -> Predictor:
         if not rules or splits == TRAIN:
@@ -56,6 +66,7 @@ def evaluate_model(
     if rules:
         parts[RULES_CALIBRATION] = {THRESHOLDS: torch.tensor(evaluator.thresholds())}
     group.each_or_refusal(lambda: writer.copy_graph(graph, group.rank, group.size))
+    group.each_or_refusal(lambda: _write_index(graph, writer) if group.rank == group.size - 1 else None)
     if group.is_rank_zero:
         for name, tensors in parts.items():
             writer.part(name, tensors)
@@ -64,4 +75,10 @@ def evaluate_model(
     if group.is_rank_zero:
         writer.finish(config, notes["how"]["best_epoch"], notes["files"], notes["checksums"], answering_splits(graph))
         figures = {**results, "rules": notes.get("rules"), "probability": probability and probability.described()}
+        figures["vector_index"] = notes.get("vector_index")
         draft.run.finish(figures | {"speed": notes["speed"] | speed, "workers": notes["workers"]} | notes["how"])
+
+
+def _write_index(graph: PreparedGraph, writer: ModelWriter) -> None:
+    with written_index(graph, answering_splits(graph)) as files:
+        writer.index(files)

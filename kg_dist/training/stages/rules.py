@@ -3,26 +3,25 @@
 They work as a loaded model does, on the CPU and from the stored vectors, so what is evaluated is what is served.
 """
 
-import tempfile
 import time
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 
 from kg_dist.core.events import Note, Report, Stage
 from kg_dist.distributed.group import Group
-from kg_dist.graph.facts import TRAIN, Splits, answering_splits
+from kg_dist.graph.facts import TRAIN, Splits
+from kg_dist.graph.index import GraphIndex, write_index
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.graph.twins import Twins
+from kg_dist.ranking.assembly import second_stage
 from kg_dist.ranking.features.rule_features import RuleFeatures
 from kg_dist.ranking.reranker import Reranker
-from kg_dist.ranking.retrievers.type_prior import type_prior
+from kg_dist.ranking.retrievers.type_prior import TypePrior
 from kg_dist.ranking.tiers import SecondStage
 from kg_dist.reranking.limits import most_fitted_triples
 from kg_dist.reranking.validation import fit_reranker
-from kg_dist.rules.graph import PathGraph, path_files, write_path_graph
 from kg_dist.rules.mining import mine_rules
 from kg_dist.rules.table import Rules
 from kg_dist.store.checksums import CheckedFiles
@@ -43,13 +42,9 @@ class RuleStages:
         self._job, self._config, self._graph, self._group, self._report = job, job.config, graph, group, report
 
     def mine(self) -> None:
-        """Writes the rules into the model, and the facts that its paths will go through."""
+        """Writes the rules into the model."""
         started, graph, draft = time.perf_counter(), self._graph, self._draft("train")
         self._report(Note(f"Mining rules of up to {self._config.rules.length} steps."))
-        if self._group.rank == self._group.size - 1:  # Rank zero writes the paths through train meanwhile.
-            with tempfile.TemporaryDirectory(prefix="kg-dist-paths-") as folder:
-                write_path_graph(graph, Path(folder), answering_splits(graph))
-                draft.writer.path_graph(Path(folder), path_files(graph))
         rules = self._mined(draft)
         if self._group.is_rank_zero:
             draft.writer.part(MINED_RULES, rules.tensors())
@@ -66,8 +61,8 @@ class RuleStages:
             reranker, for_prior = (Reranker.from_tensors(draft.inherited[part]) for part in (RERANKER, PRIOR_RERANKER))
             choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
         else:
-            prior = type_prior(stage.rule_features, _CANDIDATES_FOR_THE_PRIOR)
-            without_vectors = SecondStage(prior, stage.rule_features, None, twins=stage.twins, has_vectors=False)
+            prior = TypePrior(stage.rule_features, _CANDIDATES_FOR_THE_PRIOR)
+            without_vectors = second_stage(prior, stage.rule_features, None, Twins(graph))
             for_prior, _ = fit(without_vectors, scope=EvaluationScope(graph), most=_TRIPLES_FOR_THE_PRIOR)
         if self._group.is_rank_zero:
             draft.writer.part(RERANKER, reranker.tensors())
@@ -81,16 +76,16 @@ class RuleStages:
         """With paths through train alone, and the re-ranker if the draft has it yet."""
         features = RuleFeatures(self._paths, Rules.from_tensors(draft.part(MINED_RULES)), self._config.rules)
         reranker = Reranker.from_tensors(stored) if (stored := draft.part(RERANKER)) else None
-        return SecondStage(draft.embedding(), features, reranker, draft.scope, Twins(self._graph))
+        return second_stage(draft.embedding(), features, reranker, Twins(self._graph), draft.scope)
 
-    def paths_through(self, splits: Splits) -> PathGraph:
+    def paths_through(self, splits: Splits) -> GraphIndex:
         """The workers of a machine map one copy."""
-        write = partial(write_path_graph, self._graph, splits=splits)
+        write = partial(write_index, self._graph, splits=splits)
         with self._group.folder_of_machine("kg-dist-paths-", write) as folder:
-            return PathGraph.mapped(CheckedFiles(folder, None), self._graph)
+            return GraphIndex.mapped(CheckedFiles(folder, None), self._graph)
 
     @cached_property
-    def _paths(self) -> PathGraph:
+    def _paths(self) -> GraphIndex:
         return self.paths_through(TRAIN)
 
     def _draft(self, after: str) -> Draft:

@@ -1,0 +1,1 @@
+"""Facts that were added, removed or marked false after training."""

@@ -1,0 +1,64 @@
+"""The table of changes: a row for each triple, by label, that says what it is now. Its columns are the stored ones."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kg_dist.inference.labels import Labels, ids_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.store.graph import COLUMNS, Triples
+from kg_dist.store.updates import SCHEMA
+
+TRUE, FALSE, UNKNOWN, IN_TEST = range(4)
+"""What a triple is to a model. One in a test split of the user's own is none of the first three."""
+
+
+def as_changes(rows: pl.DataFrame | None = None) -> pl.DataFrame:
+    """With nulls for the columns that the rows lack."""
+    empty = pl.DataFrame(SCHEMA.empty_table())
+    return empty if rows is None else pl.concat([empty, rows], how="diagonal_relaxed").cast(empty.schema)
+
+
+def triple_keys(model: LoadedModel, rows: pl.DataFrame) -> pl.Series:
+    """Equal for all spellings of a triple, and for both directions of one whose relation is declared symmetric."""
+    keys = pl.DataFrame([model.relations.keys(rows[name]) for name in COLUMNS])
+    declared = model.relations.keys(pl.Series(model.graph.options["split.symmetric"] or [], dtype=pl.String))
+    head, relation, tail = map(pl.col, COLUMNS)
+    is_turned = relation.is_in(declared.implode()) & (head > tail)
+    ends = {
+        "head": pl.when(is_turned).then(tail).otherwise(head),
+        "tail": pl.when(is_turned).then(head).otherwise(tail),
+    }
+    return keys.with_columns(**ends).to_struct("key")
+
+
+def each_once(model: LoadedModel, rows: pl.DataFrame) -> pl.DataFrame:
+    """As in `prepare`, a triple that is given as both true and false is false."""
+    keys = triple_keys(model, rows)
+    is_overruled = rows["true"].fill_null(False) & keys.is_in(keys.filter(~rows["true"]).implode())
+    return rows.filter(~is_overruled).filter(keys.filter(~is_overruled).is_first_distinct())
+
+
+def followed_by(model: LoadedModel, earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
+    """Each triple's last row."""
+    rows = pl.concat([earlier, as_changes(later)])
+    return rows.filter(triple_keys(model, rows).is_last_distinct())
+
+
+def resolved(entities: Labels, relations: Labels, rows: pl.DataFrame) -> tuple[Triples, NDArray[np.bool_]]:
+    """The ids of the rows whose labels are all known, and which those are."""
+    ids = ids_of_triples(entities, relations, rows).to_numpy().reshape(-1, 3).astype(np.float64)
+    is_known = ~np.isnan(ids.sum(axis=1))
+    return ids[is_known].astype(np.int64), is_known
+
+
+def states_given(rows: pl.DataFrame) -> NDArray[np.int64]:
+    return (~rows["true"]).cast(pl.Int64).fill_null(UNKNOWN).to_numpy()
+
+
+def states_in(model: LoadedModel, rows: pl.DataFrame) -> NDArray[np.int64]:
+    triples, is_known = resolved(model.entities, model.relations, rows)
+    kinds = model.facts.false, model.given, model.known, model.false
+    states = np.full(len(rows), UNKNOWN)
+    states[is_known] = np.select([kind.contains(triples) for kind in kinds], [FALSE, TRUE, IN_TEST, IN_TEST], UNKNOWN)
+    return states

@@ -1,0 +1,112 @@
+"""Stores changes with a model. It takes a time that follows the changes, and not the graph."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kg_dist.config.schema import Config
+from kg_dist.core.errors import Replaced, UserError
+from kg_dist.inference.changes import table
+from kg_dist.inference.changes.changed import with_changes
+from kg_dist.inference.changes.reviews import with_logits
+from kg_dist.inference.changes.table import FALSE, TRUE, UNKNOWN
+from kg_dist.inference.layouts import layout_for
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ingest.model_inputs import read_facts, read_triples
+from kg_dist.probability.model import LEAST_FALSE_FRACTION
+from kg_dist.store.graph import COLUMNS
+
+log = logging.getLogger(__name__)
+
+RETRAINING_FRACTION = 0.1
+
+
+def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl.DataFrame:
+    """The rows for `store_update`. Both inputs are read whole before anything is stored."""
+    rows = [table.as_changes()]
+    if add is not None:
+        rows.append(table.as_changes(read_facts(add, layout_for(model, add, config, has_times=True))))
+    if remove is not None:
+        rows.append(table.as_changes(read_triples(remove, layout_for(model, remove, config)).drop("true")))
+    return pl.concat(rows)
+
+
+def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bool_] | None = None) -> pl.DataFrame:
+    """rows: triples by label, with `true`, which is null for one to remove. Returns a row of counts.
+
+    is_review: [rows], whether each is a verdict on a suggestion. By default all are, if enough of them are false.
+    """
+    if is_review is None:
+        true, false = (len(rows.filter(true=truth)) for truth in (True, False))
+        is_review = np.full(len(rows), bool(false and false >= LEAST_FALSE_FRACTION * true))
+    _refuse_contradictions(base, rows)
+    rows = table.each_once(base, table.as_changes(rows).with_columns(is_review=is_review))
+    with base.stored.updates().locked():
+        if base.stored.checked.is_replaced():
+            raise Replaced(f"{base.stored.folder} was replaced during the update, which changed nothing. Repeat it.")
+        earlier = pl.DataFrame(base.stored.updates().read()[1])
+        _refuse_foreign(base, earlier, rows)
+        before, wanted = _states_now(base, earlier, rows), table.states_given(rows)
+        is_judged = (rows["is_review"] & rows["true"].is_not_null()).to_numpy() & (before == UNKNOWN)
+        others, reviews = (rows.filter(mask).drop("is_review") for mask in ((before != wanted) & ~is_judged, is_judged))
+        if len(reviews):
+            reviews = with_logits(with_changes(base, earlier), base, reviews)
+        changes = table.followed_by(base, earlier, pl.concat([others, reviews]))
+        changes = changes.filter(table.states_in(base, changes) != table.states_given(changes))
+        if len(others) or len(reviews):
+            base.stored.updates().write(changes.to_arrow())
+    _say_what_is_due(base, changes)
+    counts = {
+        "added": (wanted == TRUE) & (before != TRUE),
+        "removed": (wanted == UNKNOWN) & (before != UNKNOWN),
+        "marked_false": (wanted == FALSE) & (before != FALSE),
+        "unchanged": (wanted == before) & (wanted != UNKNOWN),
+        "not_found": (wanted == UNKNOWN) & (before == UNKNOWN),
+    }
+    return pl.DataFrame({name: [int(mask.sum())] for name, mask in counts.items()} | {"since_training": [len(changes)]})
+
+
+def _states_now(base: LoadedModel, earlier: pl.DataFrame, rows: pl.DataFrame) -> NDArray[np.int64]:
+    stored = table.triple_keys(base, earlier).to_frame().with_columns(state=table.states_given(earlier))
+    found = table.triple_keys(base, rows).to_frame().join(stored, "key", "left", maintain_order="left")["state"]
+    return found.fill_null(pl.Series(table.states_in(base, rows))).to_numpy()
+
+
+def _refuse_contradictions(model: LoadedModel, rows: pl.DataFrame) -> None:
+    keys, is_removed = table.triple_keys(model, rows), rows["true"].is_null()
+    if len(both := rows.filter(is_removed & keys.is_in(keys.filter(~is_removed).implode()))):
+        raise UserError(f"{both.select(COLUMNS).row(0)} is both to be added and to be removed. Keep one of them.")
+
+
+def _refuse_foreign(model: LoadedModel, earlier: pl.DataFrame, rows: pl.DataFrame) -> None:
+    """Triples of which the model knows neither a relation nor an entity are those of another graph, or were misread."""
+    given = rows.filter(pl.col("true").is_not_null())
+    has_relation = model.relations.ids_of(given["relation"]).is_not_null()
+    if has_relation.any() or not len(given):
+        return
+    heads, tails = (model.entities.ids_of(given[end]).is_not_null() for end in ("head", "tail"))
+    names_entities = model.entities.ids_of(given["relation"]).is_not_null().any()
+    is_continued = given["relation"].is_in(earlier["relation"].implode()).any()
+    if names_entities or not ((heads | tails).any() or is_continued):
+        label = given["relation"][0]
+        raise UserError(
+            f"None of the triples to add has a relation of the model's, such as {label!r}. The nearest are "
+            f"{model.relations.spelt_near(label)}. Check the labels, and input.columns."
+        )
+
+
+def _say_what_is_due(model: LoadedModel, changes: pl.DataFrame) -> None:
+    advice = "Train on the updated graph with `kg-dist run RUN train.init_from=RUN --out NEW`."
+    true = changes.filter("true")
+    if len(waiting := true.filter(model.relations.ids_of(true["relation"]).is_null())):
+        label = waiting["relation"][0]
+        log.warning(
+            "%s of the stored facts wait for training, since the model lacks their relation, such as %r. "
+            "The nearest are %s. %s",
+            *(f"{len(waiting):,}", label, model.relations.spelt_near(label), advice),
+        )
+    elif (fraction := len(changes) / model.fact_count) >= RETRAINING_FRACTION:
+        log.warning("The changes since training amount to %.0f%% of the graph. %s", 100 * fraction, advice)

@@ -1,0 +1,86 @@
+"""A model as a run's INPUT: the graph that it was trained on, with its updates."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kg_dist.config.schema import Config, InputOptions, Source
+from kg_dist.core.paths import AnyPath
+from kg_dist.graph.search import are_among
+from kg_dist.inference.changes.table import resolved
+from kg_dist.inference.labels import labels_of_triples
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.ingest import sources
+from kg_dist.ingest.inputs import ENTITY_FRAME, RawInput
+from kg_dist.store.graph import COLUMNS, SPLITS, Triples
+
+
+class UpdatedInput:
+    def __init__(self, folder: AnyPath) -> None:
+        self._model = model = LoadedModel(folder)
+        self._graph, self._changes = model.graph, pl.DataFrame(model.stored.updates().read()[1])
+        changed = resolved(model.entities, model.relations, self._changes)[0]
+        self._changed: Triples = self._graph.with_mirrors(changed)
+        self._schema = self._rows("train", 0, True).schema
+
+    def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that say how its input was read and split, unless the command does."""
+        config, skipped = self._model.config, ("input.entities", "input.entity_columns", *given)
+        return {
+            key: value
+            for key, value in config.chosen().items()
+            if key.startswith(("input.", "split.")) and key not in skipped and config.sources()[key] != Source.DERIVED
+        }
+
+    def raw_input(self, config: Config, entity_sources: list[sources.Source]) -> RawInput:
+        """entity_sources: the command's own. Without any, the model's names and types stay."""
+        graph, found, name = self._graph, [], Path(f"the graph of {self._model.stored.folder}")
+        for split, true, part in product(SPLITS, (True, False), range(graph.partitions)):
+            if graph.triple_count(split, true):
+                frame = pl.defer(partial(self._rows, split, part, true), schema=self._schema)
+                found.append(sources.Source(name, self._split_of(split), true, frame=frame))
+        for true in (True, False):
+            if len(rows := self._changes.filter(pl.col("true") == true)):
+                found.append(sources.Source(name, self._split_of("train"), true, frame=self._completed(rows)))
+        if not entity_sources and any(graph.manifest["entities"][key] for key in ("named", "typed", "unlinked")):
+            tables = [*(part.drop_columns("id") for part in graph.entity_parts()), graph.unlinked_entities]
+            described = pl.concat(pl.DataFrame(each) for each in tables)
+            entity_sources = [sources.Source(Path(ENTITY_FRAME), frame=described)]
+        kept = config.input.model_dump(include={"trim", "duplicates", "type_separator", "entity_columns", "encoding"})
+        extra = {column: column for column in ("weight", "time") if column in config.input.extra_columns}
+        options = InputOptions.model_validate(kept | extra | {"columns": list(COLUMNS), "marks": False})
+        return RawInput(graph.manifest["name"], found, options, entity_sources, is_own=True)
+
+    def _split_of(self, split: str) -> str | None:
+        """A split of the user's own stays, and new facts join its train. Any other graph is split anew."""
+        manifest = self._graph.manifest
+        is_own = manifest["split"] == "given" and (
+            self._graph.triple_count("test") or not manifest["valid_is_from_train"]
+        )
+        return None if not is_own else "train" if split == "valid" and manifest["valid_is_from_train"] else split
+
+    def _rows(self, split: str, part: int, true: bool) -> pl.DataFrame:
+        stored = pl.DataFrame(self._graph.triple_table(split, part, true))
+        triples = stored.select(COLUMNS).to_numpy().astype(np.int64)
+        rows = stored.with_columns(labels_of_triples(self._model.entities, self._model.relations, triples))
+        return self._dated(rows.filter(~are_among(triples, self._changed)))
+
+    def _completed(self, changes: pl.DataFrame) -> pl.DataFrame:
+        """A fact that came without a weight gets the mean one."""
+        rows = changes.with_columns(pl.col("weight").fill_null(self._graph.mean_weight or 1))
+        if self._schema.get("time") == pl.Datetime:
+            rows = rows.with_columns(pl.col("time").cast(pl.Int64))
+        return self._dated(rows.select(self._schema.names()).cast(self._schema))
+
+    def _dated(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A fact without a time counts as the latest."""
+        if "time" not in rows.columns or not rows["time"].has_nulls():
+            return rows
+        parts = product(filter(self._graph.triple_count, SPLITS), range(self._graph.partitions))
+        latest = pl.concat(pl.Series(self._graph.triple_table(*each)["time"]).top_k(1) for each in parts).max()
+        return rows.with_columns(pl.col("time").fill_null(latest))
