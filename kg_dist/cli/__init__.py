@@ -1,5 +1,7 @@
 """The `kg-dist` command."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
@@ -14,6 +16,9 @@ from kg_dist.cli.repeats import RefusingRepeats
 from kg_dist.core.errors import UserError, as_infrastructure_error
 
 log = logging.getLogger(__name__)
+
+_BRIEF_COMMANDS = ("predict", "score", "paths", "rules", "similar", "explain", "update", "changes")
+_OBJECTS_OF_IMPORTS = 1_000_000
 
 app = typer.Typer(
     cls=RefusingRepeats,
@@ -35,12 +40,16 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Only declares `--version`."""
+    if context.invoked_subcommand in _BRIEF_COMMANDS:
+        # A quarter of their time would go into looking for garbage among torch's modules.
+        gc.set_threshold(_OBJECTS_OF_IMPORTS)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # Or Python would take a second to look for garbage as it ends.
     show_messages()
     try:
         app(args=arguments, prog_name="kg-dist")

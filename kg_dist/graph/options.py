@@ -15,6 +15,12 @@ from kg_dist.store.stars import Lists
 _STAND_INS = 2000
 
 
+def negative_count(config: Config, entity_count: int) -> int:
+    """Shared negatives are distinct, and so are those that come one from each stratum."""
+    is_distinct = config.train.corruption == "shared" or config.train.popular_negatives
+    return min(config.train.negatives, entity_count) if is_distinct else config.train.negatives
+
+
 def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
     """The options that shaped the graph become the run's. Asking for others is refused, since they would do nothing."""
     given = config.given()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kg_dist.config.schema import Config
 from kg_dist.core.hashing import Purpose, generator
+from kg_dist.graph.options import negative_count
 from kg_dist.graph.queries import Ids, Queries
 from kg_dist.sampling.partitions import Partition
 from kg_dist.sampling.unigram import StratifiedUnigramSampler, cut_into_strata
@@ -36,12 +37,6 @@ def bern_head_probabilities(relation_counts: NDArray[np.int64]) -> NDArray[np.fl
     """Per relation, tph / (tph + hpt). With tph = pairs / heads and hpt = pairs / tails, the pairs cancel."""
     _, heads, tails = relation_counts.T
     return tails / np.maximum(heads + tails, 1)
-
-
-def negative_count(config: Config, entity_count: int) -> int:
-    """Shared negatives are distinct, and so are those that come one from each stratum."""
-    is_distinct = config.train.corruption == "shared" or config.train.popular_negatives
-    return min(config.train.negatives, entity_count) if is_distinct else config.train.negatives
 
 
 class NegativeSampler:

@@ -14,6 +14,7 @@ from kg_dist.distributed.mapped import mapped_zeros
 from kg_dist.distributed.table import ShardedTable
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.index import GraphIndex
+from kg_dist.graph.options import negative_count
 from kg_dist.models.base import ModelContext
 from kg_dist.models.link_model import LinkModel
 from kg_dist.models.scorer import INITIAL_DEVIATION
@@ -23,7 +24,6 @@ from kg_dist.ops.reference.row_update import RowOptimiser, within_unit_length
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.sampling.batches import Batch, BatchLoader
-from kg_dist.sampling.negatives import negative_count
 from kg_dist.sampling.neighbourhoods import open_sampler
 from kg_dist.sampling.subgraphs import Subgraph
 from kg_dist.store.graph import PreparedGraph

@@ -75,11 +75,12 @@ def test_a_narrow_search_is_ranked_as_it_answers_and_its_misses_count(known_coun
 
 def test_a_query_gets_the_same_alone_and_in_a_batch():
     _, found = rankers(probes=2, depth=32)
-    together = found.top_candidates(QUERIES, 5, NOTHING, None)
+    threads, together = torch.get_num_threads(), found.top_candidates(QUERIES, 5, NOTHING, None)
     for one in (slice(at, at + 1) for at in range(20)):
         alone = found.top_candidates(QUERIES.take(one), 5, NOTHING.take(one), None)
         assert alone.ids.tolist() == together.ids[one].tolist()
         assert alone.normalisers == pytest.approx(together.normalisers[one], abs=1e-4)
+    assert torch.get_num_threads() == threads
 
 
 def test_a_large_run_stores_an_index_and_answers_through_it(towns, tmp_path, monkeypatch):

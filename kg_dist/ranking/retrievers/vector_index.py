@@ -1,7 +1,8 @@
 """A Faiss index of the entities' vectors: lists around centres, of 4-bit codes. It only finds candidates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -72,14 +73,25 @@ class VectorIndex:
 
         It takes one query, since Faiss rounds otherwise for several, and an answer must not depend on its batch.
         """
-        faiss.omp_set_num_threads(1)
         selector = None if eligible is None else faiss.IDSelectorBitmap(eligible)
         for probes in (self.lists,) if is_everywhere else (self.probes, self.lists):
             options = faiss.SearchParametersIVF(nprobe=probes, sel=selector)
-            _, (ids,) = self.codes.search(_in_pairs(query[None]), depth, params=options)
+            with _one_thread():
+                _, (ids,) = self.codes.search(_in_pairs(query[None]), depth, params=options)
             if ids[-1] >= 0:
                 break
         return ids
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Faiss may share OpenMP with torch, whose setting must not change."""
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
 
 
 def _in_pairs(vectors: Tensor) -> NDArray[np.float32]:

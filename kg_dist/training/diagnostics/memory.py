@@ -5,10 +5,9 @@ from typing import NamedTuple
 from kg_dist.config.schema import Config
 from kg_dist.core import memory
 from kg_dist.core.text import in_bytes
-from kg_dist.graph.options import lists_needed
+from kg_dist.graph.options import lists_needed, negative_count
 from kg_dist.reranking.limits import most_fitted_triples
 from kg_dist.rules.limits import mining_limits
-from kg_dist.sampling.negatives import negative_count
 from kg_dist.store.graph import PreparedGraph
 
 # Python with torch, DGL and Ray, a partition of triples, and the tensors of a default step.
