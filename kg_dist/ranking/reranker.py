@@ -13,6 +13,8 @@ from kg_dist.ranking.features.base import LOG_PROBABILITY
 from kg_dist.store.migrations import unnamed_reranker_inputs
 
 FOLDS = 4
+_CANDIDATES_AT_ONCE = 2**12
+"""Their hidden units stay in the cache."""
 METHODS = ("embedding", "strongest rules", "linear", "network")
 """From the simplest on. On a graph of unseen entities, the type prior stands in for the embedding."""
 
@@ -98,8 +100,10 @@ class Reranker(NamedTuple):
     def logits(self, inputs: Tensor, relation_ids: Ids) -> Tensor:
         """inputs: [queries, n, inputs]; returns [members, queries, n]."""
         logits = inputs[..., self.names.index(LOG_PROBABILITY)].repeat(FOLDS, 1, 1)
+        at_once = max(1, _CANDIDATES_AT_ONCE // inputs.shape[1])
         for at, ensemble in enumerate(self.ensembles):
-            if len(served := np.flatnonzero(self.choices[relation_ids] == at)):
-                rows, these = torch.from_numpy(self.rows[relation_ids[served]]), torch.from_numpy(served)
+            served = np.flatnonzero(self.choices[relation_ids] == at)
+            for some in np.split(served, range(at_once, len(served), at_once)) if len(served) else ():
+                rows, these = torch.from_numpy(self.rows[relation_ids[some]]), torch.from_numpy(some)
                 logits[:, these] = ensemble.logits(ensemble.standardised(inputs.index_select(0, these)), rows)
         return logits
