@@ -71,6 +71,9 @@ class InputOptions(OptionGroup):
     entity_columns: list[Column] | None = automatic(
         None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
     )
+    features: str | None = option(
+        None, "Parquet with `label` and `vector`: numbers about the entities, for an encoder of your own.", min_length=1
+    )
     type_separator: str = option("::", "What ends a label's prefix, which is then its type; nothing for no types.")
 
     @field_validator("encoding")
@@ -124,7 +127,7 @@ class InputOptions(OptionGroup):
         require_decoded(label or "")
         return label
 
-    _paths = field_validator("entities", mode="before")(_path_as_text)
+    _paths = field_validator("entities", "features", mode="before")(_path_as_text)
 
     @property
     def extra_columns(self) -> dict[str, int | str]:

@@ -31,6 +31,8 @@ class Block(NamedTuple):
     relation_ids: Tensor | None = None
     """[n, fanout], if the encoder `uses_relations`. With R relations, it is r for a triple (seed node, r, neighbour),
     R + r for a triple (neighbour, r, seed node), and -1 for none."""
+    features: Tensor | None = None
+    """[rows, features]: those of each row's entity. `LinkModel.encode` adds them."""
 
 
 def build_block(entities: Tensor, neighbours: Neighbours | None) -> Block:

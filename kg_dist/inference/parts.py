@@ -77,6 +77,6 @@ class ModelParts:
 
     def link_model_with(self, kernels: Kernels) -> LinkModel:
 
-        model = LinkModel(ModelContext(self.config, self.graph.relation_counts(), kernels, will_load=True))
+        model = LinkModel(ModelContext.of(self.config, self.graph, kernels, will_load=True))
         model.load_weights(self.stored.weights())
         return model.eval().requires_grad_(False)

@@ -61,7 +61,8 @@ class RawInput:
 
     def digest(self, mapper: Callable[[Callable[[Source], bytes], list[Source]], Iterable[bytes]] = map) -> str:
         """Changes with the files' bytes and the frames' labels, but not with where the files are."""
-        parts = mapper(partial(_digest, self.options), [*self.sources, *self.entity_sources])
+        features = [Source(locate(self.options.features))] if self.options.features else []
+        parts = mapper(partial(_digest, self.options), [*self.sources, *self.entity_sources, *features])
         return xxhash.xxh3_128_hexdigest(b"".join(sorted(parts)))
 
     def with_absolute_paths(self) -> "RawInput":
@@ -69,7 +70,9 @@ class RawInput:
             [source if source.frame is not None else replace(source, file=source.file.absolute()) for source in group]
             for group in (self.sources, self.entity_sources)
         )
-        return replace(self, sources=sources, entity_sources=entity_sources)
+        features = self.options.features and str(locate(self.options.features).absolute())
+        options = self.options.model_copy(update={"features": features})
+        return replace(self, sources=sources, entity_sources=entity_sources, options=options)
 
 
 def _digest(options: InputOptions, source: Source) -> bytes:
@@ -104,6 +107,8 @@ def resolve_input(inputs: Any, options: InputOptions, entity_frame: Any = None) 
     if options.entities not in (None, FRAME):
         entity_sources = find_sources(_existing_paths(str(options.entities), benchmarks=False))[0]
     source = _resolved(inputs, options, entity_sources)
+    if isinstance(source, RawInput) and options.features and not locate(options.features).is_file():
+        raise UserError(f"input.features={options.features} is not a file. Give a Parquet file, or `none`.")
     if isinstance(source, RawInput) and options.entities == FRAME and entity_frame is None:
         raise UserError("input.entities was a data frame, which options cannot keep. Give it again, or a file.")
     return source

@@ -1,7 +1,7 @@
 """What scorers and encoders share: how they are built, constrained, exported and started from an earlier model."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.ops.catalogue import EAGER, Kernels
+from kg_dist.store.graph import PreparedGraph
 
 RelationPairs = Sequence[tuple[int, int]]
 """Relation ids, with inverses, that have the same label: one in this graph, and one in an earlier model's."""
@@ -24,6 +25,12 @@ class ModelContext(NamedTuple):
     kernels: Kernels = EAGER
     will_load: bool = False
     """Whether stored weights will replace the first ones."""
+    features: NDArray[np.float32] = np.empty((1, 0), np.float32)
+    """[entities, features]"""
+
+    @classmethod
+    def of(cls, config: Config, graph: PreparedGraph, kernels: Kernels = EAGER, will_load: bool = False) -> Self:
+        return cls(config, graph.relation_counts(), kernels, will_load, graph.features())
 
 
 class ModelModule(nn.Module):
@@ -35,6 +42,7 @@ class ModelModule(nn.Module):
         self.kernels = context.kernels
         self.relation_count = len(context.relation_counts)
         self.dim, self.width = context.config.model.dim, context.config.model.width
+        self.feature_count = context.features.shape[1]
 
     def constrain(self) -> None:
         """Bring the parameters back within their limits after a step."""

@@ -25,6 +25,8 @@ class LinkModel(nn.Module):
         super().__init__()
         options = context.config.model
         self.kernels, self._dropout = context.kernels, options.dropout
+        # No buffer, since it is neither stored with the weights nor sent between workers.
+        self._features = torch.from_numpy(context.features)
         # A module may draw its first values from torch's generator. They must follow the seed alone.
         with seeded(derived_seed(context.config.seed, Purpose.MODEL_WEIGHTS), torch.device("cpu")):
             # The scorer comes first, since checkpoints know the optimiser's state by each parameter's position.
@@ -35,7 +37,7 @@ class LinkModel(nn.Module):
 
     def encode(self, rows: Tensor, block: Block) -> Tensor:
         """rows: [rows, width]; returns the seed nodes' vectors [n, width], after dropout if it is training."""
-        vectors = self.encoder(rows, block)
+        vectors = self.encoder(rows, block._replace(features=self._features_of(block.ids)))
         if vectors.shape != (expected := (len(block.seed_nodes), self.encoder.width)):
             raise UserError(
                 f"The encoder {self.encoder.name!r} returned the shape {tuple(vectors.shape)}, not {expected}. "
@@ -80,6 +82,14 @@ class LinkModel(nn.Module):
         self.scorer.warm_start(earlier.scorer, pairs)
         if self.encoder.name == earlier.encoder.name:
             self.encoder.warm_start(earlier.encoder, pairs)
+
+    def _features_of(self, ids: Tensor) -> Tensor:
+        """Zeros for padding, and for an entity that came after training."""
+        count, width = self._features.shape
+        if not width:
+            return torch.empty(len(ids), 0, device=ids.device)
+        self._features = self._features.to(ids.device)
+        return self._features[ids.clamp(0, count - 1)] * ((ids >= 0) & (ids < count))[:, None]
 
     def _by_kind(self) -> dict[str, Scorer | Encoder]:
         return {"scorer": self.scorer, "encoder": self.encoder}

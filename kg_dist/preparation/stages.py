@@ -21,7 +21,7 @@ from kg_dist.config.parsing import with_defaults
 from kg_dist.config.schema import PREPARATION_KEYS, Config, SplitOptions
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.labels import normalised_labels
-from kg_dist.core.paths import AnyPath
+from kg_dist.core.paths import AnyPath, locate
 from kg_dist.graph.options import lists_needed
 from kg_dist.ingest.benchmarks import warn_unless_published
 from kg_dist.ingest.inputs import RawInput
@@ -39,6 +39,7 @@ from kg_dist.preparation import (
     time_splits,
 )
 from kg_dist.preparation.ancestry import Ancestry, origin_of
+from kg_dist.preparation.features import write_features
 from kg_dist.preparation.holding_out import HeldOut, plan_split
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
@@ -135,6 +136,9 @@ class _Stages:
         total = ids.Numbered(*map(sum, zip(*numbered, strict=True)))
         checksums = [total.checksum, *map(sum, zip(*(bucket.checksums for bucket in stored), strict=True))]
         content = [[checksum % 2**64 for checksum in checksums], relations.to_list(), is_symmetric.tolist()]
+        if file := self._config.input.features:
+            labels = writer.written_labels(self._config.prepare.partitions)
+            content.append(write_features(locate(file), labels, self._naming, folder))
         fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([content, self._config.prepare.model_dump()]).encode())
         extra_columns = weight_and_time_statistics(stored, self._times)
         return self._manifest(settings, held_out, total, sizes, linked) | extra_columns | {"fingerprint": fingerprint}

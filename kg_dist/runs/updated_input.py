@@ -51,7 +51,9 @@ class UpdatedInput:
             tables = [*(part.drop_columns("id") for part in graph.entity_parts()), graph.unlinked_entities]
             described = pl.concat(pl.DataFrame(each) for each in tables)
             entity_sources = [sources.Source(Path(ENTITY_FRAME), frame=described)]
-        kept = config.input.model_dump(include={"trim", "duplicates", "type_separator", "entity_columns", "encoding"})
+        kept = config.input.model_dump(
+            include={"trim", "duplicates", "type_separator", "entity_columns", "encoding", "features"}
+        )
         extra = {column: column for column in ("weight", "time") if column in config.input.extra_columns}
         options = InputOptions.model_validate(kept | extra | {"columns": list(COLUMNS), "marks": False})
         return RawInput(graph.manifest["name"], found, options, entity_sources, is_own=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, files_under
+from kg_dist.store.arrays import mapped_array
 from kg_dist.store.checksums import CheckedFiles
 from kg_dist.store.files import MANIFEST, durable, is_vacant, open_manifest, part_name, read_manifest, write_manifest
 
@@ -24,7 +25,8 @@ _RELATIONS_FILE = "relations.parquet"
 _UNLINKED = "unlinked_entities"
 STARS = "stars"
 """It has a manifest of its own, and a model's copy of the graph leaves it out."""
-TABLES = ("entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours", STARS)
+FEATURES = "features.npy"
+TABLES = (FEATURES, "entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours", STARS)
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
 MOST_COUNTED = 2_000_000
@@ -126,6 +128,10 @@ class GraphWriter:
 
     def neighbours(self, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"neighbours/{part_name(part, 'parquet')}", row_groups, _NEIGHBOURS)
+
+    def written_labels(self, parts: int) -> Iterator[pa.Table]:
+        files = (self._folder / "entities" / part_name(part, "parquet") for part in range(parts))
+        return (pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(["label"]) for file in files)
 
     def finish(self, manifest: dict[str, Any]) -> None:
         write_manifest(self._folder / MANIFEST, _KIND, manifest)
@@ -250,6 +256,12 @@ class PreparedGraph:
         names = sorted({name for part in parts for name in part.unique().to_pylist()} - {None})
         codes = (pc.index_in(part, pa.array(names, pa.large_string())).fill_null(-1).to_numpy() + 1 for part in parts)
         return names, np.concatenate(list(codes))
+
+    def features(self) -> NDArray[np.float32]:
+        """[entities, features], mapped. Most graphs have none."""
+        if not self.checked.has(FEATURES):
+            return np.empty((self.entity_count, 0), np.float32)
+        return mapped_array(self.checked, FEATURES).reshape(self.entity_count, -1)
 
     def neighbour_parts(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A row for every entity, in order of id."""

@@ -35,7 +35,7 @@ _OPTIONS_ADDED_IN = {
         "train.patience": None,
         "train.tensorboard": False,
     },
-    3: {"split.fitting": 0.0, "probability.missing": None, "cluster.capture": True},
+    3: {"input.features": None, "split.fitting": 0.0, "probability.missing": None, "cluster.capture": True},
 }
 """By version, each with the value that describes a folder from before it."""
 

@@ -50,7 +50,7 @@ class Trainer:
         self.is_fused_by_worker = group.gather(which_are_fused(self.kernels, as_drawn))
         self.is_captured = False
         """Whether the latest steps were replays of a CUDA graph."""
-        self.model = LinkModel(ModelContext(config, graph.relation_counts(), self.kernels)).to(group.device)
+        self.model = LinkModel(ModelContext.of(config, graph, self.kernels)).to(group.device)
         self.precision = choose_precision(as_drawn, group.device)
         self.objective = Objective(config, self.model, self.precision)
         self.partly_trained: SparseMatrices | None = None

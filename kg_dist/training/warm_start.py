@@ -104,7 +104,7 @@ def _padded(lists: pa.ChunkedArray, most: int) -> Tensor:
 
 def _match_relations(model: LinkModel, graph: PreparedGraph, origin: StoredModel) -> int:
     """Returns how many relations the two share."""
-    earlier = LinkModel(ModelContext(origin.config, origin.graph.relation_counts(), will_load=True))
+    earlier = LinkModel(ModelContext.of(origin.config, origin.graph, will_load=True))
     earlier.load_weights(origin.weights())
     old_labels, labels = (_hashes(each.relations["label"], graph).tolist() for each in (origin.graph, graph))
     old_ids = {label: index for index, label in enumerate(old_labels)}

@@ -72,7 +72,7 @@ def test_two_workers_on_a_private_ray_equal_a_simulation(graph, tmp_path):
     simulated, _ = simulate(run.config(), graph, 2, metrics["steps_per_round"], tmp_path)
     restore_checkpoint(found := Trainer(run.config(), graph, Group()), run.checkpoints, run.checkpoints.latest())
     states = ((each.table.rows, each.model.weights()) for each in (found, simulated))
-    torch.testing.assert_close(*states, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(*states, atol=1e-4, rtol=1e-3)  # The simulation does not round its rows.
     assert list(Path.home().iterdir()) == []
 
 

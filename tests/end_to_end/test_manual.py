@@ -83,6 +83,7 @@ def examples_folder(tmp_path_factory):
         dump.write_csv(folder / name, separator="\t")
     dump.head(3).drop("tail").write_csv(folder / "queries.csv")
     dump.write_csv(folder / "edges.csv")
+    dump.head(2).with_columns(tail=pl.lit("virus")).write_csv(folder / "retracted.csv")
     for name, more in {"first": {}, "distmult": {}, "complex": {}, "complex-seed-1": {"seed": 1}}.items():
         more |= {"model.scorer": "complex"} if "complex" in name else {}
         kg_dist.run(folder / "triples.csv", out=folder / "runs" / name, options=QUICK | more)
@@ -96,7 +97,7 @@ def among_examples(examples_folder, tmp_path, monkeypatch):
     shutil.copy("triples.csv", "umls")
 
 
-@pytest.mark.parametrize("page", ["answers", "commands", "discovery", "evaluation", "options", "rules"])
+@pytest.mark.parametrize("page", ["answers", "commands", "discovery", "evaluation", "options", "rules", "updates"])
 def test_a_pages_commands(page, cli, among_examples):
     for words in commands(f"docs/{page}.md"):
         words = words[: words.index(">")] if ">" in words else words

@@ -44,11 +44,11 @@ def compacted(ids: Tensor, capacity: int, filler: int) -> tuple[Tensor, Tensor]:
 
 def padded(batch: Batch, capacities: Capacities) -> Batch:
     """A batch of the host's loader, in fixed shapes."""
-    ids, seed_nodes, neighbours, relation_ids = batch.block
+    ids, seed_nodes, neighbours, relation_ids, _ = batch.block
     repeated, queries = torch.arange(capacities.seed_nodes) % len(seed_nodes), len(batch.anchors)
     lists = (None if part is None else part[repeated] for part in (seed_nodes, neighbours, relation_ids))
     return batch._replace(
-        block=Block._make([_filled(ids, capacities.rows, 0), *lists]),
+        block=Block._make([_filled(ids, capacities.rows, 0), *lists, None]),
         row_positions=_filled(ids if batch.row_positions is None else batch.row_positions, capacities.rows, -1),
         is_padded=True,
         refuted=None if batch.refuted is None else _filled(batch.refuted, queries, -1),

@@ -86,7 +86,7 @@ class Draft:
         """group: those that divide the vectors."""
         config, graph = self._config, self._graph
         kernels, _ = choose_kernels(config, group.device)
-        model = LinkModel(ModelContext(config, graph.relation_counts(), kernels, will_load=True))
+        model = LinkModel(ModelContext.of(config, graph, kernels, will_load=True))
         model.load_weights({kind: self.part(kind) for kind in ("scorer", "encoder")})
         files = RowFiles(self._files, VECTORS, self.notes["files"][VECTORS])
         stored = StoredVectors(files, VECTORS, graph.entity_count, config.model.width, group)
