@@ -23,7 +23,7 @@ def generated(
         random = np.random.default_rng(0)
         with file.with_suffix(".partial").open("wb") as stream:
             for start in range(0, rows, ROWS_AT_ONCE):
-                numbers = np.arange(start, start + ROWS_AT_ONCE)
+                numbers = np.arange(start, min(start + ROWS_AT_ONCE, rows))
                 head, relation, tail = (
                     random.random((3, len(numbers))) ** 3 * [[entities], [RELATIONS], [entities]]
                 ).astype(int)

@@ -1,11 +1,11 @@
 """What rules cost, in a run's time and in a query's.
 
 Usage: python benchmarks/rules_cost.py run FOLDER INPUT   a default run beside one without rules, and a query of each
-       python benchmarks/rules_cost.py scale FOLDER       a query on generated graphs, and a run on a very dense one
-FOLDER keeps the runs. `run` needs a new one.
+       python benchmarks/rules_cost.py dense FOLDER       mining and fitting beside an epoch, on a very dense graph
+       python benchmarks/rules_cost.py stages FOLDER      each stage of a default run, on 20,000 and 200,000 triples
+FOLDER must be new.
 """
 
-import statistics
 import subprocess
 import sys
 import time
@@ -18,16 +18,16 @@ import polars as pl
 from common import generated, spread
 
 import kg_dist
+from kg_dist.config.parsing import build_config
 from kg_dist.evaluation.samples import sample_split
-from kg_dist.graph.queries import Queries
-from kg_dist.inference.explain.reasons import reasons_for
+from kg_dist.graph.options import resolve_for_graph
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.store.graph import PreparedGraph
+from kg_dist.training.job import TrainingJob
+from kg_dist.training.worker import work_alone
 
 TURNS, QUERIES = 5, 200
-SMALL_EMBEDDING = {
-    "model.encoder": "plain", "model.dim": 16, "train.epochs": 1, "train.negatives": 64, "eval.max_triples": 2000
-}  # fmt: skip
 Work = Callable[[], object]
 
 
@@ -48,21 +48,6 @@ def predicting(run: Path, **arguments: Any) -> Work:
     return lambda: [model.predict(head=head, relation=relation, **arguments) for head, relation, _ in asked.rows()]
 
 
-def reasoning(run: Path) -> Work:
-    """All that a query does on the graph: the evidence for its shortlist, and one reason."""
-    model = LoadedModel(run)
-    triples = sample_split(model.graph, "test", QUERIES, 0)
-    queries, length = Queries.one_side(triples, model.relations.count, ask_head=False), model.config.rules.shortlist
-    listed = model.predictor().first.top_answers(queries, length - length // 3, None).ids.reshape(QUERIES, -1)
-
-    def work() -> None:
-        for one in (slice(at, at + 1) for at in range(QUERIES)):
-            model.rule_features.features(queries.take(one), listed[one], length // 3, lambda _: None)
-            reasons_for(model, triples[one], 1)
-
-    return work
-
-
 def beside_no_rules(folder: Path, source: str) -> None:
     seconds = []
     for name, options in (("without", ["rules.enabled=false"]), ("with", [])):
@@ -81,28 +66,38 @@ def beside_no_rules(folder: Path, source: str) -> None:
         print(f"One query {name}: {spread(times)} ms.")
 
 
-def at_scale(folder: Path) -> None:
-    runs = [
-        kg_dist.run(generated(folder, rows), out=folder / f"run-{rows}", options=SMALL_EMBEDDING)
-        for rows in (1_000_000, 10_000_000)
-    ]
-    for run in runs:
-        print(f"{run.folder.name}: the rules took {run.metrics['rules']['seconds']:.0f} s.")
-    for name, work in (("paths", reasoning), ("whole", lambda run: predicting(run, k=1, why=True))):
-        small, large = milliseconds([work(Path(run)) for run in runs])
-        ratios = [b / a for a, b in zip(small, large, strict=True)]
-        print(f"{name}: {statistics.median(small):.1f} and {statistics.median(large):.1f} ms, ratio {spread(ratios)}.")
+def dense(folder: Path) -> None:
+    """5M triples of 1,000 relations. All but one in a hundred are among 650 entities."""
+    random = np.random.default_rng(0)
+    ids = random.integers(0, [650, 1000, 650], (5_000_000, 3))
+    ids[::100, 0] = random.integers(650, 20_000, 50_000)
+    rows = pl.DataFrame(ids, schema=["head", "relation", "tail"]).cast(pl.String)
+    metrics = kg_dist.run(rows, out=folder / "dense", options={"train.epochs": 1}).metrics
+    rules, epoch = metrics["rules"]["seconds"], metrics["speed"]["train_seconds"]
+    print(f"Mining and fitting take {rules:.0f} s, and an epoch {epoch:.0f} s: {rules / epoch:.2f} epochs.")
 
-    ids = np.random.default_rng(0).integers(0, [600, 1000, 600], (4_000_000, 3))
-    dense = pl.DataFrame(ids, schema=["head", "relation", "tail"]).cast(pl.String)
-    run = kg_dist.run(dense, out=folder / "dense", options=SMALL_EMBEDDING)
-    (times,) = milliseconds([predicting(Path(run), k=1, why=True)])
-    print(f"Dense: the rules took {run.metrics['rules']['seconds']:.0f} s, and a query {spread(times)} ms.")
+
+def stage_seconds(folder: Path, rows: int) -> dict[str, float]:
+    dump, started = generated(folder, rows), time.perf_counter()
+    graph = PreparedGraph(kg_dist.prepare(dump, out=folder / f"graph-{rows}"))
+    seconds, config = {"prepare": time.perf_counter() - started}, resolve_for_graph(build_config({}), graph)
+    for stage in ("train", "mine", "fit", "evaluate"):
+        started = time.perf_counter()
+        work_alone(TrainingJob(config, graph.folder, folder / f"run-{rows}", "local", stages=(stage,)), lambda _: None)
+        seconds[stage] = time.perf_counter() - started
+    return seconds
+
+
+def stages(folder: Path) -> None:
+    """The first run only loads the kernels."""
+    _, small, large = (stage_seconds(folder, rows) for rows in (5000, 20_000, 200_000))
+    for stage in small:
+        print(f"{stage}: {small[stage]:.1f} and {large[stage]:.1f} s, {large[stage] / small[stage]:.1f} times.")
 
 
 if __name__ == "__main__":
-    (out := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
-    if sys.argv[1] == "scale":
-        at_scale(out)
-    else:
+    (out := Path(sys.argv[2]).absolute()).mkdir(parents=True)
+    if sys.argv[1] == "run":
         beside_no_rules(out, sys.argv[3])
+    else:
+        {"dense": dense, "stages": stages}[sys.argv[1]](out)

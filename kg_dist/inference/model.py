@@ -17,7 +17,8 @@ from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
 from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import predictions, scoring
-from kg_dist.inference.changes.changed import base_of, changes_of, with_links
+from kg_dist.inference.changes import table
+from kg_dist.inference.changes.changed import base_of, changes_of, with_changes, with_links
 from kg_dist.inference.changes.other_graph import on_other_graph
 from kg_dist.inference.explain import explanations
 from kg_dist.inference.layouts import layout_for
@@ -247,7 +248,10 @@ class Model:
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
         triples = read_facts(links, layout_for(self._loaded, links, only_these(options, "input.")))
-        return self._changed(with_links(self._loaded, triples))
+        given = table.followed_by(
+            self._base, table.as_changes(self._source.links), table.each_once(self._base, triples)
+        )
+        return self._changed(with_links(self._loaded, triples), given)
 
     @public
     def on_graph(self, facts: Any, *, options: Options | None = None) -> Self:
@@ -268,12 +272,12 @@ class Model:
             self._has_stated_basis, probability = True, self._loaded.probability
             log.info("%s", probability_basis(probability.described() if probability else None))
 
-    def _changed(self, loaded: LoadedModel) -> Self:
-        return self._made(ModelSource.of(loaded), self._host, loaded)
+    def _changed(self, loaded: LoadedModel, links: pl.DataFrame | None = None) -> Self:
+        return self._made(ModelSource.of(loaded)._replace(links=links), self._host, loaded)
 
     def _for_its_test(self) -> LoadedModel:
-        """Without its stored updates, which could give test triples away. A model that was given links keeps all."""
-        return self._base if self._source.update else self._loaded
+        """Without its stored updates, which could give test triples away."""
+        return with_changes(self._base, table.as_changes(self._source.links))
 
     def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
         """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""
@@ -283,8 +287,8 @@ class Model:
 
         found = self._reasons(head, relation, tail, k)
         words = pl.Series(reasons.in_words(self._loaded, found), dtype=pl.String)
-        table = reasons.for_people(reasons.paths_table(self._loaded, found))
-        return table.select(pl.lit(words).alias("path"), pl.exclude("rule"), "rule")
+        shown = reasons.for_people(reasons.paths_table(self._loaded, found))
+        return shown.select(pl.lit(words).alias("path"), pl.exclude("rule"), "rule")
 
     def _reasons(self, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
         from kg_dist.inference.explain.reasons import reasons_for

@@ -18,6 +18,8 @@ class ModelSource(NamedTuple):
     update: str | None = None
     """The name of the stored update, if the changes are just that."""
     other_graph: pl.DataFrame | None = None
+    links: pl.DataFrame | None = None
+    """Those of the changes that came from no stored update."""
 
     @classmethod
     def with_updates(cls, stored: StoredModel) -> Self:

@@ -1,7 +1,7 @@
 """Triples and queries that are put to a trained model. They are read whole, and keep their order."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,11 +15,14 @@ from kg_dist.ingest.columns import QUERIES, TRIPLES
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.inputs import RawInput, resolve_input
 from kg_dist.ingest.pieces import Tally
-from kg_dist.ingest.reading import Findings, count_left_out, warn_of_doubts
+from kg_dist.ingest.reading import Dump, Findings, count_left_out, kind_of_times, refuse_unread_verdicts, warn_of_doubts
+from kg_dist.ingest.sources import Source
+from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.graph import COLUMNS
 
 log = logging.getLogger(__name__)
 
+_LARGEST_HEADER = 2**14
 _QUERY_FORM = "A query has two of head, relation and tail; leave the third empty, or write `?`."
 
 
@@ -60,19 +63,45 @@ def are_plain_tuples(given: Any) -> bool:
 
 def read_triples(given: Any, options: InputOptions) -> pl.DataFrame:
     """`head`, `relation`, `tail` and `true`."""
-    return _read(given, options).drop("weight", "time")
+    return _read(given, options).rows.drop("split", "weight", "time")
 
 
 def read_facts(given: Any, options: InputOptions) -> pl.DataFrame:
     """As `read_triples`, without the true ones of weight 0. `weight` and `time` follow, null if there are none."""
-    rows = _read(given, options).filter((pl.col("weight") > 0) | ~pl.col("true"))
+    return _as_facts(_read(given, options), options)
+
+
+def read_facts_to_store(given: Any, options: InputOptions) -> tuple[pl.DataFrame, str | None]:
+    """As `read_facts`, but stricter. Also returns whether their times are `numbers` or `dates`."""
+    refuse_unread_verdicts((dump := _read(given, options)).findings)
+    return _as_facts(dump, options), kind_of_times(dump.findings)
+
+
+def is_empty(given: Any) -> bool:
+    """Whether it has no rows, whatever its layout."""
+    if isinstance(given, list | tuple) and not given:
+        return True
+    try:
+        sources = _input(given, InputOptions()).sources
+        if all(source.frame is None and source.size <= _LARGEST_HEADER for source in sources):
+            readers = [open_reader(source, InputOptions()) for source in sources]
+            tally = Tally()
+            has_rows = any(len(rows) for each in readers for piece in each.pieces() for rows in each.read(piece, tally))
+            return not has_rows and not tally.left_out
+    except UserError:  # Its own layout will show what is wrong, if anything is.
+        return False
+    return all(isinstance(source.frame, Sized) and not len(source.frame) for source in sources)
+
+
+def _as_facts(dump: Dump, options: InputOptions) -> pl.DataFrame:
+    rows = dump.rows.drop("split").filter((pl.col("weight") > 0) | ~pl.col("true"))
     return rows if options.weight is not None else rows.with_columns(weight=pl.lit(None, pl.Float32))
 
 
-def _read(given: Any, options: InputOptions) -> pl.DataFrame:
+def _read(given: Any, options: InputOptions) -> Dump:
     dump = _input(given, options).read()
     _warn_of_skipped(dump.left_out["skipped"])
-    return dump.rows.drop("split")
+    return dump
 
 
 def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
@@ -124,8 +153,13 @@ def _input(given: Any, options: InputOptions) -> RawInput:
     source = resolve_input(given, options)
     if not isinstance(source, RawInput):
         raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")
-    # The blank nodes of these files are never those that the model was trained on.
-    return replace(source, sources=[replace(file, scope=f"evaluated/{file.scope}") for file in source.sources])
+    # The blank nodes of a file are never those of another, or those that the model was trained on.
+    return replace(source, sources=[replace(each, scope=_scope_of(each)) for each in source.sources])
+
+
+def _scope_of(source: Source) -> str:
+    """It follows the content, so that repeating an update changes nothing."""
+    return checksum_of_file(source.file) if source.frame is None else "frame"
 
 
 def _warn_of_skipped(count: int) -> None:

@@ -11,7 +11,7 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import EDGES, ENTITIES, quoted
 from kg_dist.ingest.delimited import DelimitedReader
-from kg_dist.ingest.extra_columns import is_negation
+from kg_dist.ingest.extra_columns import NO, YES, is_negation
 from kg_dist.ingest.formats import open_reader
 from kg_dist.ingest.pieces import Tally
 from kg_dist.ingest.reader import Reader
@@ -32,6 +32,7 @@ class Dump(NamedTuple):
     rows: pl.DataFrame
     """`head`, `relation` and `tail` as text, `true`, `split` or null if none is given, `weight` and `time`."""
     left_out: Counter[str]
+    findings: Findings
 
 
 def open_readers(sources: Sequence[Source], options: InputOptions) -> list[Reader]:
@@ -163,7 +164,21 @@ def read_whole(sources: Sequence[Source], options: InputOptions, trusted: bool =
         raise no_triples(findings)
     if not trusted:
         warn_of_doubts(findings)
-    return Dump(pl.concat(parts), count_left_out(findings))
+    return Dump(pl.concat(parts), count_left_out(findings), findings)
+
+
+def refuse_unread_verdicts(findings: Findings) -> None:
+    """For rows that will be stored as facts, of which an ignored column says that some are false or were removed."""
+    against = {*NO, "removed", "rejected", "reject"}
+    for reader, tallies in findings.items():
+        for at, values in _flag_values(tallies).items() if reader.options.marks else ():
+            words, name = {value.lower() for value in values} - {""}, reader.column_name(at)
+            is_verdict = words & against and words <= {*YES, *against, "added", "accepted", "accept"}
+            if at in _ignored(reader, tallies) and (is_verdict or (is_negation(name) and words & {*YES})):
+                raise UserError(
+                    f"{reader.source.name}: column {name} says that some rows are no facts. If it holds true and "
+                    f"false, set input.truth={name}. Give removals with --remove. To add all, set input.marks=false."
+                )
 
 
 def _flag_values(tallies: list[Tally]) -> dict[Any, set[str]]:

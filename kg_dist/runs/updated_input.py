@@ -31,11 +31,14 @@ class UpdatedInput:
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that say how its input was read and split, unless the command does."""
         config, skipped = self._model.config, ("input.entities", "input.entity_columns", *given)
-        return {
+        kept = {
             key: value
             for key, value in config.chosen().items()
             if key.startswith(("input.", "split.")) and key not in skipped and config.sources()[key] != Source.DERIVED
         }
+        for key in filter(kept.get, ("split.symmetric", "split.relations")):
+            kept[key] = [label for label in kept[key] if self._still_has(label)] or None
+        return kept
 
     def raw_input(self, config: Config, entity_sources: list[sources.Source]) -> RawInput:
         """entity_sources: the command's own. Without any, the model's names and types stay."""
@@ -57,6 +60,15 @@ class UpdatedInput:
         extra = {column: column for column in ("weight", "time") if column in config.input.extra_columns}
         options = InputOptions.model_validate(kept | extra | {"columns": list(COLUMNS), "marks": False})
         return RawInput(graph.manifest["name"], found, options, entity_sources, is_own=True)
+
+    def _still_has(self, relation: str) -> bool:
+        """Whether any of its facts is left."""
+        if len(self._changes.filter("true", relation=relation)):
+            return True
+        parts = (
+            part[part[:, 1] == self._model.relations.id_of(relation)] for part in self._graph.triple_parts(*SPLITS)
+        )
+        return any(not are_among(part, self._changed).all() for part in parts)
 
     def _split_of(self, split: str) -> str | None:
         """A split of the user's own stays, and new facts join its train. Any other graph is split anew."""

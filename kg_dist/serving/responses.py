@@ -65,7 +65,7 @@ class Counts(BaseModel):
     removed: int
     marked_false: int
     unchanged: int = Field(description="Triples that were already as the update says.")
-    not_found: int = Field(description="Triples to remove that the graph lacks.")
+    not_found: int = Field(description="Triples to remove that the graph lacks, and false ones with an unknown label.")
     since_training: int = Field(description="All the changes that the model now has.")
 
 

@@ -194,6 +194,11 @@ class PreparedGraph:
         """With `weight` and `time`, if the graph has them."""
         return self._read_part(_triple_folder(split, true), part)
 
+    def kind_of_times(self) -> str | None:
+        """`numbers` or `dates`. None if it has no times."""
+        first = next(iter(self.manifest["periods"].values()), [None])[0]
+        return first and ("dates" if first.count("-") >= 2 and "e" not in first else "numbers")
+
     def training_part(self, part: int) -> WeightedTriples:
         return self.weighted_part("train", part)
 

@@ -69,6 +69,11 @@ class Lineage:
         return _joined(map((keys or LabelKeys.of_graph(graph)).of_triples, graph.triple_parts(split)))
 
     @classmethod
+    def of_labels(cls, heads: pa.Array, relations: pa.Array, tails: pa.Array) -> "Lineage":
+        keys = LabelKeys(np.concatenate([label_keys(heads), label_keys(tails)]), label_keys(relations))
+        return _joined([keys.of_triples(np.arange(len(heads))[:, None] + np.array([0, 0, len(heads)]))])
+
+    @classmethod
     def of_origin(cls, location: str) -> "Lineage":
         """location: as in `train.init_from`. Nothing is known of plain vectors."""
         return _of_origin(location, frozenset())

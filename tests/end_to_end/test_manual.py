@@ -83,6 +83,7 @@ def examples_folder(tmp_path_factory):
         dump.write_csv(folder / name, separator="\t")
     dump.head(3).drop("tail").write_csv(folder / "queries.csv")
     dump.write_csv(folder / "edges.csv")
+    dump.tail(2).with_columns(correct=False).write_csv(folder / "verdicts.csv")
     dump.head(2).with_columns(tail=pl.lit("virus")).write_csv(folder / "retracted.csv")
     for name, more in {"first": {}, "distmult": {}, "complex": {}, "complex-seed-1": {"seed": 1}}.items():
         more |= {"model.scorer": "complex"} if "complex" in name else {}

@@ -164,6 +164,7 @@ def test_updates_in_an_object_store_outlast_another_model(bucket):
 def test_updates_outlast_more_epochs_and_stay_out_of_the_runs_figures(run, towns):
     kg_dist.update(run, add=[*NEW, *town_splits()["test"]])
     assert kg_dist.evaluate(run) == kg_dist.evaluate(towns)
+    assert kg_dist.evaluate(kg_dist.load(run).with_links(NEW)) == kg_dist.evaluate(towns, links=NEW)
     kg_dist.train(towns.folder.parent / "graph", out=run, options={"train.epochs": 4})
     assert (kg_dist.load(run).score([*NEW, *town_splits()["test"]])["calibrated_score"] == 1).all()
 
@@ -231,7 +232,12 @@ def test_a_run_as_input_trains_on_its_updated_graph(tmp_path):
         "input.entities": [("Person::3", "Ada"), ("Person::new", "Noor")],
     }
     first = kg_dist.run(tmp_path / "dump.csv", out=tmp_path / "first", options=TOWN_OPTIONS | options)
-    (tmp_path / "more.csv").write_text("head,relation,tail,w,day\nPerson::1,admires,Person::2,7,2021-03-04\n")
+    (tmp_path / "more.csv").write_text("head,relation,tail,w,day\nPerson::1,admires,Person::2,3,2022-03-04\n")
+    (tmp_path / "year.csv").write_text("head,relation,tail,w,day\nPerson::1,knows,Person::5,1,2021\n")
+    with pytest.raises(kg_dist.UserError, match="the graph's are dates"):
+        kg_dist.update(first, add=tmp_path / "year.csv")
+    with (tmp_path / "more.csv").open("a") as file:
+        file.write("Person::1,admires,Person::2,4,2021-03-04\n")
     kg_dist.update(first, add=tmp_path / "more.csv")
     kg_dist.update(
         first, add=[*((*triple, 1) for triple in NEW), ("Person::1", "knows", "Person::2", -1)], remove=[HOME]
@@ -268,11 +274,56 @@ def test_a_symmetric_fact_is_removed_in_either_direction_from_a_model_without_ru
         "split.symmetric": "knows",
         "model.encoder": "plain",
     }
-    run, fact = kg_dist.run(TRAIN, out=tmp_path, options=options), next(row for row in TRAIN if row[1] == "knows")
+    run, fact = (
+        kg_dist.run(TRAIN, out=tmp_path / "first", options=options),
+        next(row for row in TRAIN if row[1] == "knows"),
+    )
     assert counts(kg_dist.update(run, remove=[fact[::-1], fact], add=NEW))["removed"] == 1
     model = kg_dist.load(run)
     assert model.score([fact, fact[::-1], NEW[1][::-1]])["known"].to_list() == [False, False, True]
     assert len(model.discover(k=5)) == 5
+    kg_dist.update(run, remove=[row for row in TRAIN + NEW if row[1] == "knows"])
+    later = kg_dist.run(run, out=tmp_path / "next", options={"train.init_from": run, "train.epochs": 1})
+    assert "knows" not in PreparedGraph(later.folder / "prepared").relations["label"].to_pylist()
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("no", "no"), ("added", "removed")])
+def test_a_column_of_verdicts_is_never_passed_over(run, tmp_path, words):
+    file = write_tsv(
+        tmp_path / "a.tsv", [(*TRIPLE, "verdict"), *((*row, word) for row, word in zip(NEW, words, strict=True))]
+    )
+    with pytest.raises(kg_dist.UserError, match=r"input\.truth=verdict"):
+        kg_dist.update(run, add=file)
+    assert kg_dist.update(run, add=file, options={"input.marks": False})["added"].item() == 2
+
+
+@pytest.mark.parametrize("content", ["", "head,relation,tail\n"])
+def test_a_day_may_have_nothing_to_remove_or_nothing_to_add(run, tmp_path, content):
+    (empty := tmp_path / "none.csv").write_text(content)
+    assert counts(kg_dist.update(run, add=NEW, remove=empty)) == {"added": 2, "since_training": 2}
+    assert counts(kg_dist.update(run, add=empty, remove=[])) == {"since_training": 2}
+
+
+def test_blank_nodes_of_different_updates_stay_apart(run, tmp_path):
+    for person in (1, 2, 2):
+        (file := tmp_path / "day.nt").write_text(f"_:b0 <knows> <Person::{person}> .")
+        kg_dist.update(run, add=file)
+    assert kg_dist.load(run).changes()["head"].n_unique() == 2
+
+
+def test_a_false_triple_with_a_mistyped_label_is_not_counted_as_marked(run, caplog):
+    found = kg_dist.update(run, add=[("Person::1", "knows", "Persn::2", -1), ("Person::1", "knows", "Person::2", -1)])
+    assert (found["marked_false"].item(), found["not_found"].item()) == (1, 1) and "Persn::2" in caplog.text
+
+
+def test_vectors_that_were_made_from_added_facts_are_not_tested_on_them(run, tmp_path):
+    kg_dist.update(run, add=NEW)
+    export = kg_dist.load(run).export(tmp_path / "export")
+    options = {"train.init_from": export, "model.dim": 16, "train.epochs": 1, "rules.enabled": False}
+    later = kg_dist.run(
+        {"train": TRAIN, "test": [*NEW, *town_splits()["test"]]}, out=tmp_path / "next", options=options
+    )
+    assert later.metrics["test"]["in_earlier_train"] == 2
 
 
 def test_labels_become_iris_that_a_parser_reads_back():

@@ -149,7 +149,8 @@ def _untrained(model: LoadedModel, query: Ids) -> str:
     entity = next(end for end in query[::2] if end != MISSING and not model.trained[end])
     return (
         f"The entity {model.entities.of([entity])[0]!r} has no training triple, so the model knows nothing about it. "
-        "Train with facts about it, or add them with --links where the command takes that."
+        + "Train with facts about it"
+        + (", or add them with `update` or --links." if model.link_model.encoder.uses_neighbours else ".")
     )
 
 

@@ -33,10 +33,12 @@ def triple_keys(model: LoadedModel, rows: pl.DataFrame) -> pl.Series:
 
 
 def each_once(model: LoadedModel, rows: pl.DataFrame) -> pl.DataFrame:
-    """As in `prepare`, a triple that is given as both true and false is false."""
-    keys = triple_keys(model, rows)
-    is_overruled = rows["true"].fill_null(False) & keys.is_in(keys.filter(~rows["true"]).implode())
-    return rows.filter(~is_overruled).filter(keys.filter(~is_overruled).is_first_distinct())
+    """As in `prepare`: one that is both true and false is false, repeats' weights add, and the earliest time holds."""
+    rows, true, weight = rows.with_columns(triple_keys(model, rows)), pl.col("true"), pl.col("weight")
+    rows = rows.filter(~(true.fill_null(False) & (~true).any().over("key")))
+    summed = pl.when(weight.is_not_null()).then(weight.sum().over("key"))
+    rows = rows.with_columns(weight=summed, time=pl.col("time").min().over("key"))
+    return rows.filter(pl.col("key").is_first_distinct()).drop("key")
 
 
 def followed_by(model: LoadedModel, earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:

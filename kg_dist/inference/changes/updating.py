@@ -13,9 +13,10 @@ from kg_dist.inference.changes import table
 from kg_dist.inference.changes.changed import with_changes
 from kg_dist.inference.changes.reviews import with_logits
 from kg_dist.inference.changes.table import FALSE, TRUE, UNKNOWN
+from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ingest.model_inputs import read_facts, read_triples
+from kg_dist.ingest.model_inputs import is_empty, read_facts_to_store, read_triples
 from kg_dist.probability.model import LEAST_FALSE_FRACTION
 from kg_dist.store.graph import COLUMNS
 
@@ -27,9 +28,12 @@ RETRAINING_FRACTION = 0.1
 def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl.DataFrame:
     """The rows for `store_update`. Both inputs are read whole before anything is stored."""
     rows = [table.as_changes()]
-    if add is not None:
-        rows.append(table.as_changes(read_facts(add, layout_for(model, add, config, has_times=True))))
-    if remove is not None:
+    if add is not None and not is_empty(add):
+        facts, times = read_facts_to_store(add, layout_for(model, add, config, has_times=True))
+        if times and (own := model.graph.kind_of_times()) not in (None, times):
+            raise UserError(f"The times to add are {times}, but the graph's are {own}. Write them as the graph's are.")
+        rows.append(table.as_changes(facts))
+    if remove is not None and not is_empty(remove):
         rows.append(table.as_changes(read_triples(remove, layout_for(model, remove, config)).drop("true")))
     return pl.concat(rows)
 
@@ -42,6 +46,10 @@ def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bo
     if is_review is None:
         true, false = (len(rows.filter(true=truth)) for truth in (True, False))
         is_review = np.full(len(rows), bool(false and false >= LEAST_FALSE_FRACTION * true))
+    if base.graph.options["input.trim"]:
+        rows = rows.with_columns(pl.col(COLUMNS).str.strip_chars())
+    if any((base.relations.keys(rows[name]) == "").any() for name in COLUMNS):
+        raise UserError("A triple has a label with nothing visible in it. Mend it, or leave it out.")
     _refuse_contradictions(base, rows)
     rows = table.each_once(base, table.as_changes(rows).with_columns(is_review=is_review))
     with base.stored.updates().locked():
@@ -59,12 +67,16 @@ def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bo
         if len(others) or len(reviews):
             base.stored.updates().write(changes.to_arrow())
     _say_what_is_due(base, changes)
+    is_idle = (wanted == FALSE) & _names_a_stranger(base, changes, rows)
+    if is_idle.any():
+        example = rows.filter(is_idle).select(COLUMNS).row(0)
+        log.warning("%s false triples have a label that the model lacks, such as %s.", f"{is_idle.sum():,}", example)
     counts = {
         "added": (wanted == TRUE) & (before != TRUE),
         "removed": (wanted == UNKNOWN) & (before != UNKNOWN),
-        "marked_false": (wanted == FALSE) & (before != FALSE),
-        "unchanged": (wanted == before) & (wanted != UNKNOWN),
-        "not_found": (wanted == UNKNOWN) & (before == UNKNOWN),
+        "marked_false": (wanted == FALSE) & (before != FALSE) & ~is_idle,
+        "unchanged": (wanted == before) & (wanted != UNKNOWN) & ~is_idle,
+        "not_found": is_idle | ((wanted == UNKNOWN) & (before == UNKNOWN)),
     }
     return pl.DataFrame({name: [int(mask.sum())] for name, mask in counts.items()} | {"since_training": [len(changes)]})
 
@@ -73,6 +85,14 @@ def _states_now(base: LoadedModel, earlier: pl.DataFrame, rows: pl.DataFrame) ->
     stored = table.triple_keys(base, earlier).to_frame().with_columns(state=table.states_given(earlier))
     found = table.triple_keys(base, rows).to_frame().join(stored, "key", "left", maintain_order="left")["state"]
     return found.fill_null(pl.Series(table.states_in(base, rows))).to_numpy()
+
+
+def _names_a_stranger(model: LoadedModel, changes: pl.DataFrame, rows: pl.DataFrame) -> NDArray[np.bool_]:
+    """[rows]: whether each has a label that neither the graph nor an added fact has."""
+    true, keys = changes.filter("true"), model.relations.keys
+    added = keys(pl.concat([true[name] for name in COLUMNS])).implode()
+    ids = ids_of_triples(model.entities, model.relations, rows)
+    return np.logical_or.reduce([(ids[name].is_null() & ~keys(rows[name]).is_in(added)).to_numpy() for name in COLUMNS])
 
 
 def _refuse_contradictions(model: LoadedModel, rows: pl.DataFrame) -> None:

@@ -13,8 +13,10 @@ from torch import Tensor
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import for_spreadsheet
+from kg_dist.inference.changes.changed import changes_of
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.store.files import durable, is_vacant, part_name, staged_folder, write_manifest, write_text
+from kg_dist.store.graph import COLUMNS
 from kg_dist.store.lineage import LINEAGE, Lineage
 from kg_dist.store.model import CALIBRATION, EMBEDDING_THRESHOLDS
 
@@ -35,6 +37,9 @@ def export_model(model: LoadedModel, target: AnyPath, form: str) -> AnyPath:
         _WRITERS[form](model, folder)
         # A run that starts from these vectors must not hold out what they were trained on.
         lineage = Lineage.of_graph(model.graph).union(Lineage.read(model.stored.checked))
+        # The vectors of new entities are made from the added facts.
+        added = changes_of(model).filter("true")
+        lineage = lineage.union(Lineage.of_labels(*(added[name].to_arrow() for name in COLUMNS)))
         write_manifest(folder / _DESCRIPTION, "kg-dist export", description | {"checksums": lineage.write(folder)})
     return target
 
