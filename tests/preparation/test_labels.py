@@ -68,4 +68,4 @@ def test_a_name_finds_its_entity_in_another_spelling(prepare, tmp_path, in_tripl
         [(in_triples, "r", in_triples)], {"input.entities": write_tsv(tmp_path / "n.tsv", [(in_table, "Bar")])}
     )
     assert pl.read_parquet(graph.folder / "entities").select("label", "name").rows() == [(in_triples, "Bar")]
-    assert not len(graph.unlinked_entities())
+    assert not len(graph.unlinked_entities)

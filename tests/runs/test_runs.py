@@ -27,6 +27,7 @@ def test_the_run_folder_describes_itself(trained):
     assert [record["epoch"] for record in history(trained)] == [1, 2, 3, 4, 5, 6]
     assert list(flatten(yaml.safe_load((trained.folder / "config.yaml").read_text()))) == list(FIELDS)
     assert {file.suffix for file in contents(trained.folder)} <= {
+        ".arrow",
         ".html",
         ".json",
         ".jsonl",
