@@ -16,7 +16,7 @@ import polars as pl
 import kg_dist
 from kg_dist.config.parsing import parse_assignments
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.inputs import RawInput, resolve_input
+from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 from kg_dist.store.graph import COLUMNS
 
 GRAPH, LONG, SHORT = "codex-s", 30, 6

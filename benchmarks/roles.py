@@ -21,7 +21,7 @@ import kg_dist
 from kg_dist.config.parsing import parse_assignments
 from kg_dist.inference.explain.explanations import routing_weights
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ingest.builtin import ROLES, builtin_links
+from kg_dist.ingest.sources.builtin import ROLES, builtin_links
 
 Person = NDArray[np.int64]
 """[2, neighbours]: their roles, and their strongest components."""

@@ -14,7 +14,7 @@ from kg_dist.config.schema import Config
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location, locate
 from kg_dist.core.process import own_settings, public
-from kg_dist.ingest.inputs import resolve_input, without_entity_frame
+from kg_dist.ingest.sources.inputs import resolve_input, without_entity_frame
 from kg_dist.runs import stages
 from kg_dist.runs.destinations import output_file, output_folder
 from kg_dist.runs.resume import with_stored_options

@@ -15,7 +15,7 @@ import kg_dist
 from kg_dist.cli import main
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.paths import locate
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.sources.inputs import resolve_input
 from kg_dist.ops.catalogue import EAGER, cpu_kernels
 from kg_dist.store.graph import PreparedGraph
 

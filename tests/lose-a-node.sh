@@ -15,7 +15,7 @@ submit() { # NAME OUT
 
 python - "$shared/dump.tsv" << 'END'
 import sys
-from kg_dist.ingest.builtin import builtin_links
+from kg_dist.ingest.sources.builtin import builtin_links
 with open(sys.argv[1], "w", encoding="utf-8") as dump:
     dump.writelines("\t".join(link[:3]) + "\n" for link in builtin_links())
 END

@@ -19,7 +19,7 @@ from kg_dist.core.errors import CaptureInvalidated
 from kg_dist.core.events import Note, Report
 from kg_dist.core.memory import machine_memory
 from kg_dist.core.paths import AnyPath
-from kg_dist.ingest.inputs import RawInput
+from kg_dist.ingest.sources.inputs import RawInput
 from kg_dist.preparation.tasks import Item, Result, Tasks
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.run import RunFolder

@@ -10,13 +10,13 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
-from kg_dist.ingest.arrays import rows_as_frame
-from kg_dist.ingest.columns import QUERIES, TRIPLES
-from kg_dist.ingest.formats import open_reader
-from kg_dist.ingest.inputs import RawInput, resolve_input
-from kg_dist.ingest.pieces import Tally
+from kg_dist.ingest.sources.arrays import rows_as_frame
+from kg_dist.ingest.columns.names import QUERIES, TRIPLES
+from kg_dist.ingest.formats.choice import open_reader
+from kg_dist.ingest.sources.inputs import RawInput, resolve_input
+from kg_dist.ingest.formats.pieces import Tally
 from kg_dist.ingest.reading import Dump, Findings, count_left_out, kind_of_times, refuse_unread_verdicts, warn_of_doubts
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.sources.files import Source
 from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.graph import COLUMNS
 

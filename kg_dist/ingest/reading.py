@@ -9,14 +9,14 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import EDGES, ENTITIES, quoted
-from kg_dist.ingest.delimited import DelimitedReader
-from kg_dist.ingest.extra_columns import NO, YES, is_negation
-from kg_dist.ingest.formats import open_reader
-from kg_dist.ingest.pieces import Tally
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import Source
-from kg_dist.ingest.suspicions import are_truth_values, marks_truth
+from kg_dist.ingest.columns.names import EDGES, ENTITIES, quoted
+from kg_dist.ingest.formats.delimited import DelimitedReader
+from kg_dist.ingest.columns.extra import NO, YES, is_negation
+from kg_dist.ingest.formats.choice import open_reader
+from kg_dist.ingest.formats.pieces import Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.columns.signs import are_truth_values, marks_truth
 from kg_dist.store.graph import COLUMNS
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ import polars as pl
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import in_bytes
-from kg_dist.ingest.columns import ENTITIES
-from kg_dist.ingest.descriptions import FROM_TABLE, SCHEMA
-from kg_dist.ingest.pieces import Piece, Tally
-from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.columns.names import ENTITIES
+from kg_dist.ingest.formats.descriptions import FROM_TABLE, SCHEMA
+from kg_dist.ingest.formats.pieces import Piece, Tally
+from kg_dist.ingest.formats.reader import Reader
 from kg_dist.ingest.reading import Findings, is_marked
 from kg_dist.preparation.kinds import kind_of
 from kg_dist.preparation.scratch import Scratch

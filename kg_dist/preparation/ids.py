@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from kg_dist.core.labels import normalised_labels
-from kg_dist.ingest.descriptions import FROM_ENDS, FROM_TABLE, SCHEMA
+from kg_dist.ingest.formats.descriptions import FROM_ENDS, FROM_TABLE, SCHEMA
 from kg_dist.preparation.blocks import BLOCKS, Block
 from kg_dist.preparation.look_alikes import send_folded
 from kg_dist.preparation.scratch import Column, Scratch, arrays

@@ -23,8 +23,8 @@ from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath, locate
 from kg_dist.graph.options import lists_needed
-from kg_dist.ingest.benchmarks import warn_unless_published
-from kg_dist.ingest.inputs import RawInput
+from kg_dist.ingest.sources.benchmarks import warn_unless_published
+from kg_dist.ingest.sources.inputs import RawInput
 from kg_dist.ingest.reading import count_left_out, describe_columns, kind_of_times, no_triples, warn_of_doubts
 from kg_dist.preparation import (
     blocks,

@@ -16,8 +16,8 @@ from kg_dist.core.events import EpochEnded, Event, Unsaved
 from kg_dist.core.paths import AnyPath, Location, ObjectPath, locate, remove_folder
 from kg_dist.graph.options import adopt_graph_options
 from kg_dist.graph.scope import refuse_unfit_scope
-from kg_dist.ingest.benchmarks import BENCHMARKS
-from kg_dist.ingest.inputs import BUILTIN, RawInput, resolve_input
+from kg_dist.ingest.sources.benchmarks import BENCHMARKS
+from kg_dist.ingest.sources.inputs import BUILTIN, RawInput, resolve_input
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.preparation.summary import summarise
 from kg_dist.runs import resume

@@ -15,8 +15,8 @@ from kg_dist.graph.search import are_among
 from kg_dist.inference.changes.table import resolved
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ingest import sources
-from kg_dist.ingest.inputs import ENTITY_FRAME, RawInput
+from kg_dist.ingest.sources import files
+from kg_dist.ingest.sources.inputs import ENTITY_FRAME, RawInput
 from kg_dist.store.graph import COLUMNS, SPLITS, Triples
 
 
@@ -40,20 +40,20 @@ class UpdatedInput:
             kept[key] = [label for label in kept[key] if self._still_has(label)] or None
         return kept
 
-    def raw_input(self, config: Config, entity_sources: list[sources.Source]) -> RawInput:
+    def raw_input(self, config: Config, entity_sources: list[files.Source]) -> RawInput:
         """entity_sources: the command's own. Without any, the model's names and types stay."""
         graph, found, name = self._graph, [], Path(f"the graph of {self._model.stored.folder}")
         for split, true, part in product(SPLITS, (True, False), range(graph.partitions)):
             if graph.triple_count(split, true):
                 frame = pl.defer(partial(self._rows, split, part, true), schema=self._schema)
-                found.append(sources.Source(name, self._split_of(split), true, frame=frame))
+                found.append(files.Source(name, self._split_of(split), true, frame=frame))
         for true in (True, False):
             if len(rows := self._changes.filter(pl.col("true") == true)):
-                found.append(sources.Source(name, self._split_of("train"), true, frame=self._completed(rows)))
+                found.append(files.Source(name, self._split_of("train"), true, frame=self._completed(rows)))
         if not entity_sources and any(graph.manifest["entities"][key] for key in ("named", "typed", "unlinked")):
             tables = [*(part.drop_columns("id") for part in graph.entity_parts()), graph.unlinked_entities]
             described = pl.concat(pl.DataFrame(each) for each in tables)
-            entity_sources = [sources.Source(Path(ENTITY_FRAME), frame=described)]
+            entity_sources = [files.Source(Path(ENTITY_FRAME), frame=described)]
         kept = config.input.model_dump(
             include={"trim", "duplicates", "type_separator", "entity_columns", "encoding", "features"}
         )

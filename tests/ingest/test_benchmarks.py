@@ -7,7 +7,7 @@ import pytest
 from helpers import labelled, write_tsv
 
 import kg_dist
-from kg_dist.ingest.benchmarks import BENCHMARKS, Benchmark, Counts
+from kg_dist.ingest.sources.benchmarks import BENCHMARKS, Benchmark, Counts
 from kg_dist.store.graph import SPLITS, PreparedGraph
 
 TOY = {

@@ -10,7 +10,7 @@ from pyoxigraph import parse
 
 import kg_dist
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.sources.inputs import resolve_input
 from kg_dist.store.graph import SPLITS, PreparedGraph
 
 CASES = sorted((Path(__file__).parents[1] / "inputs").iterdir())

@@ -9,8 +9,8 @@ from helpers import triples
 
 from kg_dist import UserError
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest import lines
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.formats import lines
+from kg_dist.ingest.sources.inputs import resolve_input
 
 CLEAN = "owl\teats\tvole\nfox\teats\tvole\nvole\tlives in\tSüd Feld\n"
 TRIPLES = [("owl", "eats", "vole"), ("fox", "eats", "vole"), ("vole", "lives in", "Süd Feld")]

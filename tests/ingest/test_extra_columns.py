@@ -12,7 +12,7 @@ from helpers import labelled, write_tsv
 
 import kg_dist
 from kg_dist import UserError
-from kg_dist.ingest.extra_columns import times
+from kg_dist.ingest.columns.extra import times
 from kg_dist.store.graph import PreparedGraph
 
 ALL = {"input.weight": "w", "input.time": "when", "input.truth": "ok", "split.valid": 0, "split.test": 0}

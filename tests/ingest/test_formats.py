@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import kg_dist
 from kg_dist import UserError
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest import columnar
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.formats import columnar
+from kg_dist.ingest.sources.inputs import resolve_input
 from kg_dist.store.graph import COLUMNS, PreparedGraph
 
 

@@ -14,7 +14,7 @@ from helpers import clustered_triples, labelled, tables, triples, write_tsv
 import kg_dist
 from kg_dist import UserError
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.sources.inputs import resolve_input
 from kg_dist.store.graph import PreparedGraph
 
 ROWS = clustered_triples(4, 4)
@@ -155,9 +155,9 @@ def test_named_fields_are_found_below_many_nodes(read):
 
 
 def test_a_document_may_have_a_longer_line_than_other_files_but_has_a_limit(read, monkeypatch):
-    monkeypatch.setattr("kg_dist.ingest.lines.LONGEST_LINE", 100)
+    monkeypatch.setattr("kg_dist.ingest.formats.lines.LONGEST_LINE", 100)
     assert triples(read(json.dumps(ROWS), "a.json")) == ROWS
-    monkeypatch.setattr("kg_dist.ingest.lines.LONGEST_DOCUMENT", 200)
+    monkeypatch.setattr("kg_dist.ingest.formats.lines.LONGEST_DOCUMENT", 200)
     with pytest.raises(UserError, match=r"limit.*jq"):
         read(json.dumps(ROWS), "a.json")
 

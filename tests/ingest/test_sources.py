@@ -12,7 +12,7 @@ from helpers import labelled, triples, write_tsv
 import kg_dist
 from kg_dist import UserError
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.inputs import resolve_input
+from kg_dist.ingest.sources.inputs import resolve_input
 from kg_dist.store.graph import PreparedGraph
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kg_dist
-from kg_dist.ingest.builtin import ROLES, builtin_links
+from kg_dist.ingest.sources.builtin import ROLES, builtin_links
 from kg_dist.store.graph import PreparedGraph
 
 

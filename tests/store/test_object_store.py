@@ -10,7 +10,7 @@ from helpers import assert_same_model, clustered_triples, contents, tables, writ
 
 import kg_dist
 from kg_dist.core.paths import files_under, locate
-from kg_dist.ingest import lines
+from kg_dist.ingest.formats import lines
 from kg_dist.preparation import blocks, scratch
 from kg_dist.store import locks
 from kg_dist.store.checkpoints import Checkpoints

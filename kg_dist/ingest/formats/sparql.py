@@ -7,12 +7,12 @@ import polars as pl
 from pyoxigraph import Literal, RdfFormat, parse
 
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.columns import Roles
-from kg_dist.ingest.delimited import DelimitedReader
-from kg_dist.ingest.descriptions import NAMING_PREDICATES, described_by_name, naming
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import Piece, Tally
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.columns.names import Roles
+from kg_dist.ingest.formats.delimited import DelimitedReader
+from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import Piece, Tally
+from kg_dist.ingest.sources.files import Source
 
 _HEADER = re.compile(r"\?\w+(\t\?\w+)+")
 _NODE = r"^(<.*>|_:.*)$"

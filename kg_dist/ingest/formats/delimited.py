@@ -9,13 +9,13 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import Roles, has_header_words, quoted
-from kg_dist.ingest.layout import find_layout
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import Source, extension
-from kg_dist.ingest.suspicions import first_row_stands_apart
+from kg_dist.ingest.columns.names import Roles, has_header_words, quoted
+from kg_dist.ingest.formats.layout import find_layout
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import Source, extension
+from kg_dist.ingest.columns.signs import first_row_stands_apart
 
 _FIELDS, _TEXT = pl.col("fields"), pl.col("text")
 _IS_FILLED = _FIELDS.list.eval(pl.element().str.strip_chars() != "")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from kg_dist.ingest import lines as text_lines
+from kg_dist.ingest.formats import lines as text_lines
 
 SPACES = " "
 WIDE_SPACES = "  "

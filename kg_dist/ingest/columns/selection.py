@@ -9,7 +9,7 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import (
+from kg_dist.ingest.columns.names import (
     EDGES,
     TRIPLES,
     Positions,
@@ -21,10 +21,10 @@ from kg_dist.ingest.columns import (
     relation_columns,
     type_of_end,
 )
-from kg_dist.ingest.extra_columns import NO, YES, is_negation
-from kg_dist.ingest.guesses import refuse_unlikely_guess
-from kg_dist.ingest.sources import Source
-from kg_dist.ingest.suspicions import are_a_period, are_truth_values
+from kg_dist.ingest.columns.extra import NO, YES, is_negation
+from kg_dist.ingest.columns.checks import refuse_unlikely_guess
+from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.columns.signs import are_a_period, are_truth_values
 
 SAMPLED_ROWS = 200
 # What libraries call a column that has no name.

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, find_name, quoted
-from kg_dist.ingest.dialects import SPACES, WIDE_SPACES, Dialect
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import WHOLE, Tally
-from kg_dist.ingest.sources import extension
+from kg_dist.ingest.columns.names import EDGES, TRIPLES, Roles, find_name, quoted
+from kg_dist.ingest.formats.dialects import SPACES, WIDE_SPACES, Dialect
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import WHOLE, Tally
+from kg_dist.ingest.sources.files import extension
 
 _SAMPLED_ROWS = 200
 _MOST_COMMENTS = 10_000

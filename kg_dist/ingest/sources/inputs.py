@@ -14,15 +14,15 @@ import xxhash
 from kg_dist.config.schema import InputOptions, flatten
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, ObjectPath, locate
-from kg_dist.ingest.arrays import rows_as_frame
-from kg_dist.ingest.benchmarks import BENCHMARKS
-from kg_dist.ingest.builtin import builtin_links
-from kg_dist.ingest.formats import open_reader
-from kg_dist.ingest.frames import is_frame
-from kg_dist.ingest.pieces import WHOLE, Tally
-from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.sources.arrays import rows_as_frame
+from kg_dist.ingest.sources.benchmarks import BENCHMARKS
+from kg_dist.ingest.sources.builtin import builtin_links
+from kg_dist.ingest.formats.choice import open_reader
+from kg_dist.ingest.sources.frames import is_frame
+from kg_dist.ingest.formats.pieces import WHOLE, Tally
+from kg_dist.ingest.formats.reader import Reader
 from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
-from kg_dist.ingest.sources import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
+from kg_dist.ingest.sources.files import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
 from kg_dist.store.results import ResultsFolder, kind_of_results
 
@@ -151,7 +151,7 @@ def _named_sources(name: str) -> list[Source]:
     if name == BUILTIN:
         frame = pl.DataFrame([link[:3] for link in builtin_links()], schema=COLUMNS, orient="row")
         return [Source(Path("the built-in graph"), frame=frame)]
-    from kg_dist.ingest.download import benchmark_folder
+    from kg_dist.ingest.sources.download import benchmark_folder
 
     return find_sources([benchmark_folder(name)])[0]
 

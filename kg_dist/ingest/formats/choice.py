@@ -2,16 +2,16 @@
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columnar import FrameReader, ParquetReader
-from kg_dist.ingest.columns import EDGES, TRIPLES, Roles
-from kg_dist.ingest.delimited import DelimitedReader
-from kg_dist.ingest.json_document import JsonDocumentReader, is_one_document
-from kg_dist.ingest.json_lines import JsonLinesReader
-from kg_dist.ingest.openke import OpenKeReader
-from kg_dist.ingest.rdf import JsonLdReader, NTriplesReader, RdfReader, RdfXmlReader, TurtleReader
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import FORMATS, Source, extension, openke_tables
-from kg_dist.ingest.sparql import SparqlReader, is_sparql_result
+from kg_dist.ingest.formats.columnar import FrameReader, ParquetReader
+from kg_dist.ingest.columns.names import EDGES, TRIPLES, Roles
+from kg_dist.ingest.formats.delimited import DelimitedReader
+from kg_dist.ingest.formats.json_document import JsonDocumentReader, is_one_document
+from kg_dist.ingest.formats.json_lines import JsonLinesReader
+from kg_dist.ingest.formats.openke import OpenKeReader
+from kg_dist.ingest.formats.rdf import JsonLdReader, NTriplesReader, RdfReader, RdfXmlReader, TurtleReader
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import FORMATS, Source, extension, openke_tables
+from kg_dist.ingest.formats.sparql import SparqlReader, is_sparql_result
 
 _READERS: dict[str, type[Reader]] = {
     "delimited": DelimitedReader,

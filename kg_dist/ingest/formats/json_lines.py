@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.json
 
 from kg_dist.config.schema import InputOptions
-from kg_dist.ingest.columns import Roles, find_name
-from kg_dist.ingest.json_records import JsonReader, cells, field_names, parse
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.ingest.selection import SAMPLED_ROWS
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.columns.names import Roles, find_name
+from kg_dist.ingest.formats.json_records import JsonReader, cells, field_names, parse
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.columns.selection import SAMPLED_ROWS
+from kg_dist.ingest.sources.files import Source
 
 
 class JsonLinesReader(JsonReader):

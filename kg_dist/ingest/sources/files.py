@@ -11,7 +11,7 @@ from typing import Any
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, ObjectPath, full_path, locate, size_of
-from kg_dist.ingest.lines import COMPRESSIONS
+from kg_dist.ingest.formats.lines import COMPRESSIONS
 from kg_dist.store.graph import is_prepared_graph
 from kg_dist.store.run import RunFolder
 

@@ -8,11 +8,11 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
-from kg_dist.ingest.columns import Roles
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import Source, openke_tables
+from kg_dist.ingest.columns.names import Roles
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import Source, openke_tables
 
 _TEXT = pl.col("text")
 _IS_COUNT = (pl.col("line") == 1) & _TEXT.str.contains(r"^\s*\d+\s*$")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, size_of
-from kg_dist.ingest.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 LONGEST_LINE = 16 * 2**20

@@ -8,12 +8,12 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, find_name, quoted
-from kg_dist.ingest.json_records import DECODER, JsonReader, cells, field_names, parse
-from kg_dist.ingest.lines import TextFile
-from kg_dist.ingest.pieces import Piece, Tally
-from kg_dist.ingest.selection import SAMPLED_ROWS
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.columns.names import EDGES, TRIPLES, Roles, find_name, quoted
+from kg_dist.ingest.formats.json_records import DECODER, JsonReader, cells, field_names, parse
+from kg_dist.ingest.formats.lines import TextFile
+from kg_dist.ingest.formats.pieces import Piece, Tally
+from kg_dist.ingest.columns.selection import SAMPLED_ROWS
+from kg_dist.ingest.sources.files import Source
 
 _BATCH = 2**16
 _TO_LINES = "Give each row a line of its own, as `jq -c '.[]'` or `jq -c '.KEY[]'` does"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from kg_dist.config.parsing import spell
-from kg_dist.ingest.extra_columns import NO, YES, numbers
+from kg_dist.ingest.columns.extra import NO, YES, numbers
 
 FEWEST_ROWS = 5
 

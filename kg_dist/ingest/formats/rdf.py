@@ -12,12 +12,12 @@ from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import Roles
-from kg_dist.ingest.descriptions import NAMING_PREDICATES, described_by_name, naming
-from kg_dist.ingest.lines import TextFile, split_lines
-from kg_dist.ingest.pieces import Piece, Tally
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.columns.names import Roles
+from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
+from kg_dist.ingest.formats.lines import TextFile, split_lines
+from kg_dist.ingest.formats.pieces import Piece, Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import Source
 from kg_dist.store.graph import COLUMNS
 
 _BATCH = 2**16

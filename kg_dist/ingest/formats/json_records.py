@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from kg_dist.ingest.reader import Reader
+from kg_dist.ingest.formats.reader import Reader
 
 # Numbers stay as they were typed: 1.0 and 1.00 are two labels. NaN is how pandas writes a missing value.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None, strict=False)

@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, full_path
-from kg_dist.ingest.columns import TRIPLES, Roles
-from kg_dist.ingest.frames import CONVERSION_FAULTS, as_series, frame_batches, frame_columns
-from kg_dist.ingest.pieces import Piece, Tally
-from kg_dist.ingest.reader import Reader
-from kg_dist.ingest.sources import Source
+from kg_dist.ingest.columns.names import TRIPLES, Roles
+from kg_dist.ingest.sources.frames import CONVERSION_FAULTS, as_series, frame_batches, frame_columns
+from kg_dist.ingest.formats.pieces import Piece, Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.sources.files import Source
 
 BATCH_ROWS = 2**17
 PIECE_ROWS = 2**22

@@ -6,9 +6,9 @@ import polars as pl
 
 from kg_dist.config.parsing import spell
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns import EDGES, TRIPLES, Roles, has_header_words, quoted
-from kg_dist.ingest.extra_columns import numbers
-from kg_dist.ingest.suspicions import FEWEST_ROWS, are_a_period, counts_upwards, likeliest_order, overlap
+from kg_dist.ingest.columns.names import EDGES, TRIPLES, Roles, has_header_words, quoted
+from kg_dist.ingest.columns.extra import numbers
+from kg_dist.ingest.columns.signs import FEWEST_ROWS, are_a_period, counts_upwards, likeliest_order, overlap
 
 # A few rows raise a suspicion, and many confirm it: in a large graph, the first few may all have different heads.
 _SAMPLES = 200, 50_000

@@ -8,13 +8,13 @@ import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest import extra_columns as extra_columns
-from kg_dist.ingest.columns import ENTITIES, TRIPLES, Roles, id_space
-from kg_dist.ingest.descriptions import described_by_type
-from kg_dist.ingest.pieces import WHOLE, Piece, Tally
-from kg_dist.ingest.selection import Sampler, Selection, is_header, is_unnamed, select_columns
-from kg_dist.ingest.sources import Source
-from kg_dist.ingest.suspicions import bracket_doubts, row_doubts
+from kg_dist.ingest.columns import extra as extra_columns
+from kg_dist.ingest.columns.names import ENTITIES, TRIPLES, Roles, id_space
+from kg_dist.ingest.formats.descriptions import described_by_type
+from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
+from kg_dist.ingest.columns.selection import Sampler, Selection, is_header, is_unnamed, select_columns
+from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.columns.signs import bracket_doubts, row_doubts
 from kg_dist.store.graph import COLUMNS
 
 _FLAG_VALUES_KEPT = 5

@@ -9,9 +9,9 @@ import pooch
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.benchmarks import BENCHMARKS, count
+from kg_dist.ingest.sources.benchmarks import BENCHMARKS, count
 from kg_dist.ingest.reading import read_whole
-from kg_dist.ingest.sources import Source, find_sources
+from kg_dist.ingest.sources.files import Source, find_sources
 from kg_dist.store.files import renamed_into_place
 
 log = logging.getLogger(__name__)

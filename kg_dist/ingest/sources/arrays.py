@@ -10,8 +10,8 @@ import polars as pl
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.text import require_decoded
-from kg_dist.ingest.columns import EDGES, TRIPLES
-from kg_dist.ingest.frames import frame_columns, index_names
+from kg_dist.ingest.columns.names import EDGES, TRIPLES
+from kg_dist.ingest.sources.frames import frame_columns, index_names
 
 _WIDEST_FOR_FEW_ROWS = 12
 

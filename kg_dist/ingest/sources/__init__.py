@@ -1,0 +1,1 @@
+"""Where rows come from: paths, data frames and benchmarks."""
