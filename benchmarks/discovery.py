@@ -14,9 +14,12 @@ import numpy as np
 import polars as pl
 from common import generated
 from extra_columns import TRIPLE, read
-from rules_cost import SMALL_EMBEDDING
 
 import kg_dist
+
+SMALL_EMBEDDING = {
+    "model.encoder": "plain", "model.dim": 16, "train.epochs": 1, "train.negatives": 64, "eval.max_triples": 2000
+}  # fmt: skip
 
 WRONG_FRACTION, HIDDEN_FRACTION, BAND, BANDS = 0.03, 0.1, 500, 6
 

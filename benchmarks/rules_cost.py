@@ -72,7 +72,7 @@ def dense(folder: Path) -> None:
     ids = random.integers(0, [650, 1000, 650], (5_000_000, 3))
     ids[::100, 0] = random.integers(650, 20_000, 50_000)
     rows = pl.DataFrame(ids, schema=["head", "relation", "tail"]).cast(pl.String)
-    metrics = kg_dist.run(rows, out=folder / "dense", options={"train.epochs": 1}).metrics
+    metrics = kg_dist.run(rows, out=folder / "dense", options={"train.epochs": 1, "eval.max_triples": 20_000}).metrics
     rules, epoch = metrics["rules"]["seconds"], metrics["speed"]["train_seconds"]
     print(f"Mining and fitting take {rules:.0f} s, and an epoch {epoch:.0f} s: {rules / epoch:.2f} epochs.")
 

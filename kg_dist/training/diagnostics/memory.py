@@ -69,7 +69,7 @@ def estimate(graph: PreparedGraph, config: Config) -> Need:
         each += _FILTER_BYTES * graph.triple_count("train")
     each += _FILTER_BYTES * graph.triple_count("train", true=False)
     if config.rules.enabled:
-        fitted = min(graph.triple_count("valid"), most_fitted_triples(config))
+        fitted = min(graph.triple_count("valid"), most_fitted_triples(config, graph))
         candidates = mining_limits(graph.triple_count("train"), config.rules.budget).candidates
         # Mining has ended when the evidence is gathered.
         each += max(_CANDIDATE_RULE_BYTES * candidates, _FEATURE_BYTES * config.rules.shortlist * fitted)

@@ -56,7 +56,7 @@ class RuleStages:
         started, config, graph, draft = time.perf_counter(), self._config, self._graph, self._draft("mine")
         stage = self.second_stage(draft)
         fit = partial(fit_reranker, graph=graph, seed=config.seed, group=self._group, report=self._report)
-        reranker, choice = fit(stage, scope=draft.scope, most=most_fitted_triples(config))
+        reranker, choice = fit(stage, scope=draft.scope, most=most_fitted_triples(config, graph))
         if RERANKER in draft.inherited and not choice["shortlist_mrr"]:
             reranker, for_prior = (Reranker.from_tensors(draft.inherited[part]) for part in (RERANKER, PRIOR_RERANKER))
             choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
