@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import shlex
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -172,3 +174,10 @@ def contents(folder):
 def against_all(scorer, anchors, relation_ids, candidates):
     """[queries, candidates], as training scores shared negatives."""
     return scorer(anchors, relation_ids, candidates, relation_ids.new_empty(len(anchors), 0), candidates).shared
+
+
+def advice_in(refusal):
+    """The words to add to the command, which a refusal has tried."""
+    return shlex.split(
+        re.search(r"Give (?:just )?(.*?), which reads the first triple as", " ".join(str(refusal).split()))[1]
+    )

@@ -1,6 +1,6 @@
 """The scorers and encoders by name: built in, registered by the running program, or installed as entry points.
 
-A class is imported only when its traits are first needed, so that checking a name does not import torch.
+A class is imported only when it is first needed, so that checking the options does not import torch.
 """
 
 import inspect
@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=Traits)
 
 class Registry(Generic[Model]):
     def __init__(self, kind: str, base: type[Model], built_in: Mapping[str, str]) -> None:
-        """built_in: each name's `module:Class` within `kg_dist.models`."""
+        """built_in: each name's `module:Class` within `kg_dist.models`. `config.built_in` has its `ClassTraits`."""
         self.kind, self.base, self.built_in = kind, base, built_in
         self.registered: dict[str, type[Model]] = {}
         self._imported: dict[str, type[Model]] = {}
@@ -39,6 +39,11 @@ class Registry(Generic[Model]):
         if name not in self._imported:
             self._imported[name] = self._import(name, list(self._installed().select(name=name)))
         return self._imported[name]
+
+    def traits(self, name: str) -> type[Model]:
+        if name not in self.built_in:
+            return self[name]
+        return resolve_name(f"kg_dist.config.built_in:{self.built_in[name].partition(':')[2]}Traits")
 
     def add(self, model: type[Model]) -> None:
         """A name that is registered again gets the new class, as when a notebook's cell is run twice."""

@@ -38,9 +38,9 @@ _DELIMITER_WORDS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "p
 class InputOptions(OptionGroup):
     stage, is_inherited = Stage.PREPARATION, False
 
-    format: Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml", "jsonld"] | None = automatic(
-        None, "The files' format; found from each extension if unset. `jsonl` reads JSON documents too."
-    )
+    format: (
+        Literal["delimited", "jsonl", "parquet", "ntriples", "turtle", "rdfxml", "jsonld", "graphml", "xlsx"] | None
+    ) = automatic(None, "The files' format; found from each extension if unset. `jsonl` reads JSON documents too.")
     delimiter: str | None = automatic(
         None, "What stands between fields: itself, or `tab`, `comma`, `semicolon`, `pipe` or `space`.", min_length=1
     )
@@ -52,21 +52,32 @@ class InputOptions(OptionGroup):
     relation: str | None = option(
         None, "The relation of every row, for an edge list. `input.columns` then gives its two ends.", min_length=1
     )
-    typed_ids: bool = option(False, "Ids are unique only within a type, so labels become `Type::id`.")
+    typed_ids: bool | None = automatic(
+        None, "Whether ids are unique only within a type, so that labels become `Type::id`; refused if in doubt."
+    )
+    types: list[str] | None = option(
+        None,
+        "The types of all heads and of all tails, as `[user,film]`. Labels become `user::1`.",
+        min_length=2,
+        max_length=2,
+    )
     truth: Column | None = option(None, "The column that says whether a row is true.")
     weight: Column | None = option(None, "The column that says how much a row counts.")
-    time: Column | None = option(None, "The column that says when a row came about: ISO dates, or numbers.")
-    time_format: str | None = option(None, "How other dates are spelt, such as `%d/%m/%Y`.", min_length=1)
+    decimal: Literal["point", "comma"] | None = automatic(None, "The weights' decimal mark; found from them if unset.")
+    time: Column | None = option(None, "The column that says when a row came about: dates, or numbers.")
+    time_format: str | None = option(
+        None, "How dates are spelt where the column leaves a doubt, such as `%d/%m/%Y`.", min_length=1
+    )
     skip_rows: int = option(0, "Lines to pass over at the top of each file of delimited text or JSON lines.", ge=0)
     encoding: str = option("utf-8", "The files' text encoding.")
     trim: bool = option(
         True, "Remove the padding around labels, and merge those that differ only in spaces or Unicode form."
     )
-    unwrap: bool = option(False, "Remove the brackets around a row, and the quotes or `<>` around a label.")
+    unwrap: bool = option(False, "Remove the quotes or brackets around a row, and the quotes or `<>` around a label.")
     bad_rows: Literal["refuse", "skip"] = option("refuse", "What to do with a row that cannot be read as a triple.")
     literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")
     duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
-    marks: bool = option(True, "Take a fourth column of only 1 and -1 to mark true and false triples.")
+    marks: bool = option(True, "Whether a column that `input.truth` does not name may mark false triples.")
     entities: str | None = option(None, "A table of the entities' display names and types.", min_length=1)
     entity_columns: list[Column] | None = automatic(
         None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
@@ -95,7 +106,7 @@ class InputOptions(OptionGroup):
             raise ValueError("give punctuation other than a quote, or tab, comma, semicolon, pipe or space")
         return delimiter
 
-    @field_validator("columns", "entity_columns", mode="before")
+    @field_validator("columns", "entity_columns", "types", mode="before")
     @classmethod
     def _brackets_are_optional(cls, columns: Any) -> Any:
         if not isinstance(columns, str):
@@ -182,11 +193,11 @@ class ModelOptions(OptionGroup):
 
     @property
     def scorer_traits(self) -> type[ScorerTraits]:
-        return SCORERS[self.scorer]
+        return SCORERS.traits(self.scorer)
 
     @property
     def encoder_traits(self) -> type[EncoderTraits]:
-        return ENCODERS[self.encoder]
+        return ENCODERS.traits(self.encoder)
 
     @property
     def width(self) -> int:

@@ -38,6 +38,10 @@ class ScorerTraits(Traits):
     pretrains_as: ClassVar["type[ScorerTraits] | None"] = None
     """The simpler scorer that it trains as for its first `transparse.warm_epochs`."""
 
+    @classmethod
+    def parameter_count(cls, config: Any, relation_count: int) -> int:
+        return 2 * relation_count * config.model.width * (1 + config.model.query_bias)
+
 
 class EncoderTraits(Traits):
     uses_neighbours: ClassVar[bool] = True

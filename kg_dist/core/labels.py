@@ -14,12 +14,12 @@ _INVISIBLE = r"[\u00ad\u200b\u200e\u200f\u2060\ufeff]"
 
 
 def normalised(labels: "pl.Expr") -> "pl.Expr":
-    """Equal for labels that differ only in Unicode form, or in the kind or number of their spaces.
+    """Equal for labels that differ only in Unicode form, or in the kind of their spaces.
 
     A graph stores one of the spellings that it was given, so apply this to both sides of a comparison. It is NFC,
     because NFKC would make one label of `x²` and `x2`. Lineages store hashes of it, so it must never change.
     """
-    return labels.str.replace_all(_INVISIBLE, "").str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+    return labels.str.replace_all(_INVISIBLE, "").str.normalize("NFC").str.replace_all(r"\s", " ").str.strip_chars()
 
 
 def normalised_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -37,10 +37,10 @@ def folded_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _rewritten(labels: pa.Array | pa.ChunkedArray, rewrite: Callable[["pl.Expr"], "pl.Expr"]) -> pa.Array:
-    """Only those that are more than printable ASCII with single spaces between its words."""
+    """Only those that are more than printable ASCII without padding."""
     labels = (labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels).cast(pa.large_string())
     is_padded = pc.or_(pc.starts_with(labels, " "), pc.ends_with(labels, " "))
-    is_odd = pc.or_(pc.or_(is_padded, pc.match_substring(labels, "  ")), pc.invert(pc.ascii_is_printable(labels)))
+    is_odd = pc.or_(is_padded, pc.invert(pc.ascii_is_printable(labels)))
     if not is_odd.true_count:
         return labels
     import polars as pl

@@ -10,19 +10,34 @@ from kg_dist.config.schema import Config, InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ingest.model_inputs import Trial, are_plain_tuples, try_layout
+from kg_dist.ingest.advice import Misreading
+from kg_dist.ingest.model_inputs import Layout, Trial, are_plain_tuples, try_layout
 
-_OF_COLUMNS = ("format", "delimiter", "quoting", "header", "columns", "relation", "typed_ids", "skip_rows", "unwrap")
-_OF_VALUES = ("truth", "weight", "trim", "literals", "marks")
+_OF_COLUMNS = (
+    "format",
+    "delimiter",
+    "quoting",
+    "header",
+    "columns",
+    "relation",
+    "typed_ids",
+    "types",
+    "skip_rows",
+    "unwrap",
+)
+_OF_VALUES = ("truth", "weight", "decimal", "trim", "literals", "marks")
 """These say what a row means, however its columns are found."""
 
 
 def layout_for(
     model: LoadedModel, given: Any, config: Config, are_queries: bool = False, has_times: bool = False
-) -> InputOptions:
+) -> Layout:
     """The run's layout, unless another reads more of the model's labels. config: the user's, which always holds."""
-    layouts = list(_layouts(model.config.input, config, are_plain_tuples(given), has_times))
-    if len(layouts) == 1 and not layouts[0].extra_columns:
+    relations = model.relations.of(range(model.relations.count))
+    layouts = [
+        Layout(each, relations) for each in _layouts(model.config.input, config, are_plain_tuples(given), has_times)
+    ]
+    if len(layouts) == 1 and not layouts[0].options.extra_columns:
         return layouts[0]
     asked, trials, refusals = config.input.extra_columns, [], []
     for layout in layouts:
@@ -30,13 +45,16 @@ def layout_for(
             trials.append(try_layout(given, layout, asked, are_queries))
         except UserError as refusal:
             refusals.append(refusal)
+    if not trials and isinstance(refusals[-1], Misreading):
+        return layouts[-1]
     if not trials:
         raise (
             refusals[-1]
             if len(set(map(str, refusals))) == 1
             else UserError(f"{refusals[-1]} Read as the run's input was, it fails too: {refusals[0]}")
         )
-    return max(trials, key=lambda trial: (_known_labels(model, trial), trial.names_its_columns)).options
+    best = max(trials, key=lambda trial: (_known_labels(model, trial), trial.names_its_columns))
+    return Layout(best.options, relations)
 
 
 def _layouts(run: InputOptions, config: Config, are_tuples: bool, has_times: bool) -> Iterator[InputOptions]:

@@ -168,7 +168,7 @@ class Model:
         """
         layout = layout_for(self._loaded, triples, only_these(options, "input."))
         self._state_basis()
-        return scoring.score_triples(self._loaded, read_triples(triples, layout.model_copy(update={"marks": False})))
+        return scoring.score_triples(self._loaded, read_triples(triples, layout, has_truth=False))
 
     @public
     def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:

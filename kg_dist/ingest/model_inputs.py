@@ -10,13 +10,14 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
-from kg_dist.ingest.sources.arrays import rows_as_frame
+from kg_dist.ingest.columns.extra import NO, YES, is_negation
 from kg_dist.ingest.columns.names import QUERIES, TRIPLES
 from kg_dist.ingest.formats.choice import open_reader
-from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 from kg_dist.ingest.formats.pieces import Tally
-from kg_dist.ingest.reading import Dump, Findings, count_left_out, kind_of_times, refuse_unread_verdicts, warn_of_doubts
+from kg_dist.ingest.reading import Dump, ignored_flags, kind_of_times
+from kg_dist.ingest.sources.arrays import rows_as_frame
 from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.graph import COLUMNS
 
@@ -24,6 +25,12 @@ log = logging.getLogger(__name__)
 
 _LARGEST_HEADER = 2**14
 _QUERY_FORM = "A query has two of head, relation and tail; leave the third empty, or write `?`."
+
+
+class Layout(NamedTuple):
+    options: InputOptions
+    relations: pl.Series
+    """The model's. A file that has them in the relation's place need not look like a graph."""
 
 
 class Trial(NamedTuple):
@@ -34,13 +41,13 @@ class Trial(NamedTuple):
     """Whether those were found under just these names, which leaves no doubt."""
 
 
-def try_layout(given: Any, options: InputOptions, required: Collection[str], are_queries: bool) -> Trial:
+def try_layout(given: Any, layout: Layout, required: Collection[str], are_queries: bool) -> Trial:
     """Reads without warnings. A column of truths or weights that the files lack is dropped, unless it is `required`."""
+    options = _for_queries(layout.options) if are_queries else layout.options
     # Like a held-out split's files, these need not have the columns that only training needs.
-    sources = [replace(source, given_split="test") for source in _input(given, options).sources]
-    if are_queries:
-        options = _for_queries(options)
-    readers = [open_reader(source, options, QUERIES if are_queries else TRIPLES) for source in sources]
+    sources = [replace(source, given_split="test") for source in _input(given, layout).sources]
+    # A layout is chosen by the labels that it finds. Its faults are for the real reading to show, with advice.
+    readers = [open_reader(each, options, QUERIES if are_queries else TRIPLES, is_checked=False) for each in sources]
     present = {name for reader in readers for name in reader.selection.extra_columns}
     absent = dict.fromkeys(options.extra_columns.keys() - present - set(required))
     absent |= {"time_format": None} if "time" in absent else {}
@@ -61,20 +68,30 @@ def are_plain_tuples(given: Any) -> bool:
     return (frame := rows_as_frame(given)) is not given and list(frame.columns) == ["0", "1", "2"]
 
 
-def read_triples(given: Any, options: InputOptions) -> pl.DataFrame:
-    """`head`, `relation`, `tail` and `true`."""
-    return _read(given, options).rows.drop("split", "weight", "time")
+def read_triples(given: Any, layout: Layout, has_truth: bool = True) -> pl.DataFrame:
+    """`head`, `relation`, `tail` and `true`. has_truth: whether that matters."""
+    options = layout.options if has_truth else layout.options.model_copy(update={"marks": False})
+    return _read(_input(given, layout._replace(options=options))).rows.drop("split", "weight", "time")
 
 
-def read_facts(given: Any, options: InputOptions) -> pl.DataFrame:
+def read_facts(given: Any, layout: Layout) -> pl.DataFrame:
     """As `read_triples`, without the true ones of weight 0. `weight` and `time` follow, null if there are none."""
-    return _as_facts(_read(given, options), options)
+    return _as_facts(_read(_input(given, layout)), layout.options)
 
 
-def read_facts_to_store(given: Any, options: InputOptions) -> tuple[pl.DataFrame, str | None]:
+def read_facts_to_store(given: Any, layout: Layout) -> tuple[pl.DataFrame, str | None]:
     """As `read_facts`, but stricter. Also returns whether their times are `numbers` or `dates`."""
-    refuse_unread_verdicts((dump := _read(given, options)).findings)
-    return _as_facts(dump, options), kind_of_times(dump.findings)
+    dump, against = _read(_input(given, layout)), {*NO, "removed", "rejected", "reject"}
+    for reader, tallies in dump.findings.items() if layout.options.marks else ():
+        for at, values in ignored_flags(reader, tallies).items():
+            words, name = {value.lower() for value in values} - {""}, reader.column_name(at)
+            is_verdict = words & against and words <= {*YES, *against, "added", "accepted", "accept"}
+            if is_verdict or (is_negation(name) and words & {*YES}):
+                raise UserError(
+                    f"{reader.source.name}: column {name} says that some rows are no facts. If it holds true and "
+                    f"false, set input.truth={name}. Give removals with --remove. To add all, set input.marks=false."
+                )
+    return _as_facts(dump, layout.options), kind_of_times(dump.findings)
 
 
 def is_empty(given: Any) -> bool:
@@ -82,9 +99,9 @@ def is_empty(given: Any) -> bool:
     if isinstance(given, list | tuple) and not given:
         return True
     try:
-        sources = _input(given, InputOptions()).sources
+        sources = _input(given, Layout(InputOptions(), pl.Series(dtype=pl.String))).sources
         if all(source.frame is None and source.size <= _LARGEST_HEADER for source in sources):
-            readers = [open_reader(source, InputOptions()) for source in sources]
+            readers = [open_reader(source, InputOptions(), is_checked=False) for source in sources]
             tally = Tally()
             has_rows = any(len(rows) for each in readers for piece in each.pieces() for rows in each.read(piece, tally))
             return not has_rows and not tally.left_out
@@ -98,27 +115,18 @@ def _as_facts(dump: Dump, options: InputOptions) -> pl.DataFrame:
     return rows if options.weight is not None else rows.with_columns(weight=pl.lit(None, pl.Float32))
 
 
-def _read(given: Any, options: InputOptions) -> Dump:
-    dump = _input(given, options).read()
-    _warn_of_skipped(dump.left_out["skipped"])
+def _read(raw: RawInput) -> Dump:
+    if count := (dump := raw.read()).left_out["skipped"]:
+        log.warning("Bad rows skipped: %d.", count)
     return dump
 
 
-def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
+def read_queries(given: Any, layout: Layout) -> pl.DataFrame:
     """`head`, `relation` and `tail`, with one null in each row."""
-    options = _for_queries(options)
-    findings: Findings = {}
-    parts = []
-    for source in _input(given, options).sources:
-        reader = open_reader(source, options, QUERIES)
-        findings[reader] = [tally := Tally()]
-        parts += [rows.select(COLUMNS) for piece in reader.pieces() for rows in reader.read(piece, tally)]
-    if not parts:
-        raise UserError(f"There are no queries in the input. {_QUERY_FORM}")
-    warn_of_doubts(findings)
-    _warn_of_skipped(count_left_out(findings)["skipped"])
+    raw = replace(_input(given, layout._replace(options=_for_queries(layout.options))), roles=QUERIES)
+    asked = _read(raw).rows.select(COLUMNS)
     cells = pl.col(COLUMNS)
-    rows = pl.concat(parts).select(pl.when(cells.str.strip_chars() != "").then(cells))
+    rows = asked.select(pl.when(cells.str.strip_chars() != "").then(cells))
     # Beside an empty cell, `?` is a label.
     rows = rows.select(pl.when(pl.any_horizontal(cells.is_null()) | (cells != "?")).then(cells))
     if len(odd := rows.with_row_index().filter(pl.sum_horizontal(cells.is_null()) != 1)):
@@ -129,7 +137,14 @@ def read_queries(given: Any, options: InputOptions) -> pl.DataFrame:
 
 def _for_queries(options: InputOptions) -> InputOptions:
     """Without what describes the facts that may come with the queries."""
-    only_for_facts = (*options.extra_columns, "relation", "typed_ids", *["columns"] * bool(options.relation))
+    only_for_facts = (
+        *options.extra_columns,
+        "time_format",
+        "relation",
+        "typed_ids",
+        "types",
+        *["columns"] * bool(options.relation),
+    )
     return options.model_copy(update=dict.fromkeys(only_for_facts))
 
 
@@ -144,7 +159,8 @@ def read_labels(file: Location) -> list[str]:
     raise UserError(f"{file} is empty. Give one label on each line.")
 
 
-def _input(given: Any, options: InputOptions) -> RawInput:
+def _input(given: Any, layout: Layout) -> RawInput:
+    options = layout.options
     if isinstance(given, list | tuple) and not given:
         raise UserError("Give at least one triple, as (head, relation, tail).")
     # A few triples that are put to a model need not look like a graph.
@@ -154,14 +170,11 @@ def _input(given: Any, options: InputOptions) -> RawInput:
     if not isinstance(source, RawInput):
         raise UserError(f"{source.folder} is a prepared graph. Give a file of triples by their labels.")
     # The blank nodes of a file are never those of another, or those that the model was trained on.
-    return replace(source, sources=[replace(each, scope=_scope_of(each)) for each in source.sources])
+    return replace(
+        source, sources=[replace(each, scope=_scope_of(each), known=layout.relations) for each in source.sources]
+    )
 
 
 def _scope_of(source: Source) -> str:
     """It follows the content, so that repeating an update changes nothing."""
     return checksum_of_file(source.file) if source.frame is None else "frame"
-
-
-def _warn_of_skipped(count: int) -> None:
-    if count:
-        log.warning("Bad rows skipped: %d.", count)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
+from kg_dist.config.built_in import PlainEncoderTraits
 from kg_dist.config.traits import EncoderTraits
 from kg_dist.graph.blocks import Block
 from kg_dist.models.base import ModelModule
@@ -22,12 +23,8 @@ class Encoder(ModelModule, EncoderTraits, ABC):
         raise NotImplementedError
 
 
-class PlainEncoder(Encoder):
+class PlainEncoder(PlainEncoderTraits, Encoder):
     """An entity's vector is its row."""
-
-    name = "plain"
-    is_identity = True
-    uses_neighbours = uses_relations = False
 
     def forward(self, rows: Tensor, block: Block) -> Tensor:
         """Without neighbours, the rows are just those of the seed nodes."""

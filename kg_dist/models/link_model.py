@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from kg_dist.config.registry import ENCODERS, SCORERS
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.graph.blocks import Block
@@ -30,8 +31,8 @@ class LinkModel(nn.Module):
         # A module may draw its first values from torch's generator. They must follow the seed alone.
         with seeded(derived_seed(context.config.seed, Purpose.MODEL_WEIGHTS), torch.device("cpu")):
             # The scorer comes first, since checkpoints know the optimiser's state by each parameter's position.
-            self.scorer = cast(type[Scorer], options.scorer_traits)(context)
-            self.encoder = cast(type[Encoder], options.encoder_traits)(context)
+            self.scorer = cast(type[Scorer], SCORERS[options.scorer])(context)
+            self.encoder = cast(type[Encoder], ENCODERS[options.encoder])(context)
         for parameter in self.parameters():  # Fused Adam ignores strides, and a checkpoint does not keep them.
             parameter.data = parameter.data.contiguous()
 

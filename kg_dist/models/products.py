@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from kg_dist.config.built_in import ComplExTraits, DistMultTraits, QuatETraits, SimplETraits
 from kg_dist.core.errors import UserError
 from kg_dist.models.base import ModelContext
 from kg_dist.models.hypercomplex import conjugate, with_unit_modulus
@@ -68,47 +69,37 @@ class BilinearScorer(ProductScorer):
         return self.kernels.bilinear_queries(vectors, self.relations_in_use(), self.biases, recipe)
 
 
-class DistMult(BilinearScorer):
+class DistMult(DistMultTraits, BilinearScorer):
     """<h, r, t>"""
 
-    name = "distmult"
     rule = REAL
-    defaults: ClassVar = {"model.scale": 5.0}
 
     def invert(self, relations: Tensor) -> Tensor:
         return relations
 
 
-class SimplE(BilinearScorer):
+class SimplE(SimplETraits, BilinearScorer):
     """(<h1, r1, t2> + <h2, r2, t1>) / 2"""
 
-    name = "simple"
     rule = CROSSED_HALVES
-    parts = 2
-    defaults: ClassVar = {"model.scale": 5.0}
 
     def invert(self, relations: Tensor) -> Tensor:
         return relations.roll(self.dim, dims=1)
 
 
-class ComplEx(BilinearScorer):
+class ComplEx(ComplExTraits, BilinearScorer):
     """Re <h, r, conjugate of t>"""
 
-    name = "complex"
     rule = COMPLEX
-    parts = 2
-    defaults: ClassVar = {"model.scale": 2.5}
 
     def invert(self, relations: Tensor) -> Tensor:
         return conjugate(relations, self.dim)
 
 
-class QuatE(BilinearScorer):
+class QuatE(QuatETraits, BilinearScorer):
     """(h ⊗ r / |r|) · t, with Hamilton's product and each of r's quaternions scaled to length 1."""
 
-    name = "quate"
     rule = HAMILTON
-    parts = 4
 
     def invert(self, relations: Tensor) -> Tensor:
         return conjugate(relations, self.dim)

@@ -1,9 +1,10 @@
 """RotatE (Sun, Deng, Nie and Tang): a relation turns each of an entity's complex numbers by an angle of its own."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
+from kg_dist.config.built_in import RotatETraits
 from kg_dist.models.base import ModelContext
 from kg_dist.models.hypercomplex import conjugate, with_unit_modulus
 from kg_dist.models.scorer import Scorer
@@ -14,13 +15,8 @@ from kg_dist.ops.reference.multiplication import COMPLEX
 _LEAST_SQUARE = 1e-20
 
 
-class RotatE(Scorer):
+class RotatE(RotatETraits, Scorer):
     """−Σ |h ∘ r − t|, over the complex numbers, with each of r's scaled to modulus 1. Norm 2 squares each |…|."""
-
-    name = "rotate"
-    parts = 2
-    is_distance = True
-    defaults: ClassVar = {"train.margin": 3.0}
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)

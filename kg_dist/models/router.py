@@ -2,19 +2,15 @@
 
 from torch import Tensor
 
+from kg_dist.config.built_in import RouterTraits
 from kg_dist.graph.blocks import Block
 from kg_dist.models.base import ModelContext
 from kg_dist.models.encoder import Encoder
 from kg_dist.ops.reference.routing import route_with_weights
 
 
-class Router(Encoder):
+class Router(RouterTraits, Encoder):
     """It has no parameters of its own."""
-
-    name = "router"
-    has_components = True
-    uses_relations = False
-    operations = ("route",)
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from kg_dist.config.schema import Config
 from kg_dist.config.traits import ScorerTraits
 from kg_dist.core.hashing import Purpose, normal_rows
 from kg_dist.models.base import ModelContext, ModelModule
@@ -48,10 +47,6 @@ class Scorer(ModelModule, ScorerTraits, ABC):
         vector_count = self.relation_count * (2 if self._reciprocal else 1)
         initial = normal_rows(context.config.seed, Purpose.RELATION_ROWS, 0, vector_count, self.width)
         self.relations = nn.Parameter(torch.from_numpy(initial) * INITIAL_DEVIATION)
-
-    @classmethod
-    def parameter_count(cls, config: Config, relation_count: int) -> int:
-        return 2 * relation_count * config.model.width * (1 + config.model.query_bias)
 
     @abstractmethod
     def combine(self, anchors: Tensor, relations: Tensor) -> Tensor:

@@ -1,22 +1,19 @@
 """TransE: a relation is a translation."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from kg_dist.config.built_in import TransETraits
 from kg_dist.models.base import ModelContext
 from kg_dist.models.scorer import Scorer
 from kg_dist.ops.reference.comparisons import squared_distances
 from kg_dist.ops.reference.row_update import within_unit_length
 
 
-class TransE(Scorer):
+class TransE(TransETraits, Scorer):
     """−‖h + r − t‖, in L1 or squared L2"""
-
-    name = "transe"
-    is_distance = True
-    operations: ClassVar[tuple[str, ...]] = ("l1_distances",)
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)

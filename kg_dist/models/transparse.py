@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kg_dist.config.schema import Config
+from kg_dist.config.built_in import TranSparseTraits
 from kg_dist.models.base import ModelContext, RelationPairs
 from kg_dist.models.scorer import Scores
 from kg_dist.models.sparse_matrices import SparseMatrices
@@ -16,12 +16,8 @@ from kg_dist.models.transe import TransE
 from kg_dist.ops.sparsity import band_pattern, non_zero_count, scattered_pattern, sparse_degrees
 
 
-class TranSparse(TransE):
+class TranSparse(TranSparseTraits, TransE):
     """−‖Mh h + r − Mt t‖. Matrix `r` is Mh; with separate matrices, `R + r` is Mt."""
-
-    name = "transparse"
-    pretrains_as = TransE
-    operations = (*TransE.operations, "project")
 
     def __init__(self, context: ModelContext) -> None:
         super().__init__(context)
@@ -41,11 +37,6 @@ class TranSparse(TransE):
         self.matrices = SparseMatrices(patterns, self.width)
         self.matrix_count, self._thetas = len(patterns), thetas.tolist()
         self._is_pretraining = False
-
-    @classmethod
-    def parameter_count(cls, config: Config, relation_count: int) -> int:
-        matrices = relation_count * (1 + (config.transparse.matrices == "separate"))
-        return super().parameter_count(config, relation_count) + matrices * config.model.width**2 // 3
 
     def begin_epoch(self, epoch: int) -> None:
         self._is_pretraining = epoch <= self._options.warm_epochs

@@ -23,9 +23,17 @@ from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath, locate
 from kg_dist.graph.options import lists_needed
+from kg_dist.ingest.columns.checks import ids_with_two_types
+from kg_dist.ingest.reading import (
+    count_left_out,
+    describe_columns,
+    kind_of_times,
+    must_be_read_again,
+    no_triples,
+    warn_of_ignored_columns,
+)
 from kg_dist.ingest.sources.benchmarks import warn_unless_published
 from kg_dist.ingest.sources.inputs import RawInput
-from kg_dist.ingest.reading import count_left_out, describe_columns, kind_of_times, no_triples, warn_of_doubts
 from kg_dist.preparation import (
     blocks,
     buckets,
@@ -61,7 +69,7 @@ def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> 
     arranged = _with_own_split(raw, config.split) if raw.split_is_given else raw
     if config.split.by == "time" and config.input.time is None:
         raise UserError("split.by=time needs to know when each row came about. Name that column with input.time.")
-    with staged_folder(out, (SCRATCH, *TABLES)) as stage, tasks:
+    with staged_folder(out, (SCRATCH, *TABLES)) as stage, tasks, arranged.advising():
         tasks.begin(stage)
         (stage / SCRATCH).mkdir(parents=True, exist_ok=True)
         manifest = _Stages(arranged, config, Scratch(stage / SCRATCH), tasks).write(stage)
@@ -149,16 +157,18 @@ class _Stages:
 
     def _read(self) -> tuple[list[blocks.Block], list[blocks.Block]]:
         raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks.for_reading())
-        readers, entity_readers = raw.readers(), raw.entity_readers()
-        _, listed, entity_findings = spill("entities", entity_readers)
+        readers = raw.readers()
+        _, listed, entity_findings = spill("entities", raw.entity_readers(readers))
         triple_blocks, described, findings = spill("triples", readers)
+        if must_be_read_again(findings):
+            triple_blocks, described, findings = spill("triples", readers)
         if not triple_blocks:
             raise no_triples(findings)
         entity_blocks, self._times = listed + described, kind_of_times(findings)
         if not raw.is_benchmark and not raw.is_own:
             for line in describe_columns(findings):
                 log.info("%s", line)
-        warn_of_doubts(entity_findings if raw.is_benchmark else findings | entity_findings)
+            warn_of_ignored_columns(findings)
         self._rows.update(count_left_out(findings), read=sum(block.rows for block in triple_blocks))
         self._rows["skipped"] += count_left_out(entity_findings)["skipped"]
         self._scratch = Scratch(self._scratch.folder, blocks.count_buckets([*triple_blocks, *entity_blocks]))
@@ -200,17 +210,14 @@ class _Stages:
             raise UserError(
                 f"The input has {count:,} entities, and the limit is {ENTITY_LIMIT - 1:,}. Give a part of it."
             )
-        if self._raw.entity_sources and not any(bucket.described for bucket in numbered):
-            log.warning(
-                "%s lists none of the graph's labels. Choose its columns with input.entity_columns.",
-                self._config.input.entities,
+        options = self._config.input
+        if self._raw.entity_sources and not self._raw.is_own and not any(bucket.described for bucket in numbered):
+            raise UserError(
+                f"{self._raw.entity_sources[0].name} lists none of the graph's labels, in any column. "
+                "Check that it belongs to this graph, and input.entity_columns."
             )
-        if count := sum(bucket.two_types for bucket in numbered):
-            log.warning(
-                "Ids that stand beside more than one type: %s. Each was read as one entity. "
-                "If ids are unique only within a type, set input.typed_ids=true.",
-                f"{count:,}",
-            )
+        if (count := sum(bucket.two_types for bucket in numbered)) and options.typed_ids is None:
+            raise ids_with_two_types(f"{count:,} ids of the input stand beside more than one type")
         self._labels["merged"] += sum(bucket.respelt for bucket in numbered)
         return numbered
 

@@ -22,8 +22,8 @@ from kg_dist.core.paths import AnyPath, Location, remove_folder
 from kg_dist.core.process import own_settings
 from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.inference.labels import Labels, labels_of_triples
-from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.reporting.audit import write_audit_report
 from kg_dist.runs import stages

@@ -34,6 +34,8 @@ def refuse_other_input(graph: PreparedGraph, input_digest: str, config: Config) 
     if graph.manifest["input_digest"] != input_digest:
         raise UserError(f"{graph.folder} was prepared from other data. Choose another --out.")
     found = {key: graph.options[key] for key in ("prepare.partitions", "split.fitting")}
+    # Reading with input.typed_ids=false gives what reading without it does, unless that is refused.
+    found |= {} if graph.options["input.typed_ids"] else {"input.typed_ids": graph.options["input.typed_ids"]}
     asked = with_defaults(config, found).flat()
     if changes := describe_changes(graph.options, asked, graph.options):
         raise UserError(f"{graph.folder} was prepared with {changes}. Repeat those options, or choose another --out.")

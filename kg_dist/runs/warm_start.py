@@ -32,7 +32,7 @@ def with_earlier_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], di
     before, merged = origin.config.model, filled | given
     # A scorer has the same vectors as the one that it is pre-trained as.
     old, new = before.scorer_traits, build_config({"model.scorer": merged["model.scorer"]}).model.scorer_traits
-    if before.dim != merged["model.dim"] or (old.pretrains_as or old) is not (new.pretrains_as or new):
+    if before.dim != merged["model.dim"] or (old.pretrains_as or old).name != (new.pretrains_as or new).name:
         raise UserError(
             f"train.init_from has model.scorer={before.scorer} and model.dim={before.dim}, which this run must keep. "
             "To take only its entities' vectors, export it and start from that."

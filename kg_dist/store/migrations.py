@@ -35,7 +35,11 @@ _OPTIONS_ADDED_IN = {
         "train.patience": None,
         "train.tensorboard": False,
     },
-    3: {"input.features": None, "split.fitting": 0.0, "probability.missing": None, "cluster.capture": True},
+    3: {
+        **dict.fromkeys(("input.features", "input.types", "input.decimal", "probability.missing")),
+        "split.fitting": 0.0,
+        "cluster.capture": True,
+    },
 }
 """By version, each with the value that describes a folder from before it."""
 

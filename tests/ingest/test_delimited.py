@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import re
 
 import pyarrow as pa
 import pytest
@@ -77,10 +78,10 @@ def test_quotes_hold_delimiters_quotes_and_line_breaks(read):
     ]
 
 
-def test_quotes_in_a_tab_file_are_text_unless_asked(read, caplog):
+def test_quotes_in_a_tab_file_are_text_unless_asked(read):
     content = '"a b"\tr\t"c"\n'
-    assert triples(read(content)) == [('"a b"', "r", '"c"')]
-    assert "input.quoting=true" in caplog.text
+    assert triples(read(content + CLEAN)) == [('"a b"', "r", '"c"'), *TRIPLES]
+    assert triples(read(content, quoting=False)) == [('"a b"', "r", '"c"')]
     assert triples(read(content, quoting=True)) == [("a b", "r", "c")]
 
 
@@ -149,7 +150,7 @@ def test_a_fourth_column_of_one_and_minus_one_marks_false_triples(read):
         ("big owl,small vole\nred fox,small vole\n", "dump.csv", ["two ends", "input.relation"]),
         ("<a> <b> <c> .\n", "dump.txt", ["input.format=ntriples"]),
         ('{"head": "a", "relation": "r", "tail": "b"}\n', "dump", ["input.format=jsonl"]),
-        (b"PK", "dump.xlsx", ["Save the sheet as CSV"]),
+        (b"PK", "dump.xls", ["Save the sheet"]),
         (gzip.compress(CLEAN.encode(), mtime=0), "dump.tsv", ["extension"]),
         (CLEAN, "dump.tsv.gz", ["packed as its name says"]),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "dump.tsv.gz", ["whole"]),
@@ -204,16 +205,19 @@ CHAIN = [(f"e{index}", "next", f"e{index + 1}") for index in range(12)]
     ("rows", "word"),
     [
         ([("wer", "tut", "was"), *CHAIN], "input.header"),
-        ([(index, *row[:2]) for index, row in enumerate(CHAIN)], "row numbers"),
         ([(h, t, r) for h, r, t in CHAIN], "input.columns=[0,2,1]"),
-        ([(*row, "2024-01-01") for row in CHAIN], "ignored column 3"),
-        ([("head", "relation", "tail", "true"), *((*row, i % 2) for i, row in enumerate(CHAIN))], "read as true"),
-        ([("head", "relation", "tail"), *CHAIN, ("two", "words", "next", "e1")], "more fields than the header"),
+        ([("head", "relation", "tail", "true"), *((*row, i % 2) for i, row in enumerate(CHAIN))], "input.truth=true"),
+        ([("head", "relation", "tail"), *CHAIN, ("two", "words", "next", "e1")], "line 14: 4 fields"),
     ],
 )
-def test_a_doubtful_layout_gets_a_warning(read, caplog, rows, word):
-    read("".join("\t".join(map(str, row)) + "\n" for row in rows))
-    assert word in caplog.text
+def test_a_doubtful_layout_is_refused(read, rows, word):
+    with pytest.raises(UserError, match=re.escape(word)):
+        read("".join("\t".join(map(str, row)) + "\n" for row in rows))
+
+
+def test_ignored_columns_without_names_get_a_warning(read, caplog):
+    assert triples(read(CLEAN.replace("\n", "\t2024\n"))) == TRIPLES
+    assert "ignored column 3" in caplog.text
 
 
 def test_a_clean_file_gets_no_warning(dump, caplog):

@@ -32,6 +32,7 @@ def test_a_prefix_is_a_type_unless_that_is_turned_off(prepare):
             {},
         ),
         ("a.tsv", "Aspirin, plain\t\tDrug::007\nnull\tIllness\tNA\n", {"input.entity_columns": [2, 0, 1]}),
+        ("a.tsv", "Aspirin, plain\tDrug::007\nnull\tNA\tIllness\n", {}),
     ],
 )
 def test_a_table_gives_names_and_types(prepare, tmp_path, name, content, options):
@@ -54,9 +55,7 @@ def test_a_table_beside_the_triples_is_not_read_as_triples_and_stays_with_the_mo
     run = kg_dist.run(table.parent, out=tmp_path / "run", options={"input.entities": table, "train.epochs": 1})
     entities = described(run.folder / "model" / "graph")
     assert (len(entities), entities["NA"]) == (4, ("Flu", "Illness"))
-    assert StoredModel(run.folder).graph.unlinked_entities.to_pylist() == [
-        {"label": "x", "name": "Cold", "type": None}
-    ]
+    assert StoredModel(run.folder).graph.unlinked_entities.to_pylist() == [{"label": "x", "name": "Cold", "type": None}]
 
 
 @pytest.mark.parametrize("form", ["csv", "ndjson", "parquet", "frame", "lazy frame"])
@@ -83,8 +82,8 @@ def test_listed_entities_without_triples_keep_their_names_and_types(prepare, tmp
     assert (old.column_names, len(old)) == (["label", "name", "type"], 0)
 
 
-def test_a_table_that_matches_nothing_or_says_two_things_is_reported(prepare, tmp_path, caplog):
-    prepare(ROWS, {"input.entities": write_tsv(tmp_path / "a.tsv", [("Flu", "NA")])})
-    assert "input.entity_columns" in caplog.text
+def test_a_table_that_matches_nothing_or_says_two_things_is_reported(prepare, tmp_path):
+    with pytest.raises(kg_dist.UserError, match="lists none of the graph's labels"):
+        prepare(ROWS, {"input.entities": write_tsv(tmp_path / "a.tsv", [("Flu", "x")])})
     graph = prepare(ROWS, {"input.entities": write_tsv(tmp_path / "a.tsv", [("NA", "Grippe"), ("NA", "Flu")])})
     assert (described(graph.folder)["NA"], graph.manifest["entities"]["ambiguous"]) == (("Flu", None), 1)

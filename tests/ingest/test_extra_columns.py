@@ -12,7 +12,7 @@ from helpers import labelled, write_tsv
 
 import kg_dist
 from kg_dist import UserError
-from kg_dist.ingest.columns.extra import times
+from kg_dist.ingest.columns.extra import Conventions, times
 from kg_dist.store.graph import PreparedGraph
 
 ALL = {"input.weight": "w", "input.time": "when", "input.truth": "ok", "split.valid": 0, "split.test": 0}
@@ -61,11 +61,13 @@ def test_every_format_gives_the_same_attributes(kind, tmp_path):
         ("02011970", None, None),
         ("02/01/1970 00:00:01.25", "%d/%m/%Y %H:%M:%S.%f", 86_401.25),
         ("19700102", "%Y%m%d", 86_400),
-        *((text, None, None) for text in ("02/01/1970", "70-01-02", "1970-1-2", "1970-02-30", "Jan 2 1970", "nan", "")),
+        *((text, None, None) for text in ("70-01-02", "1970-02-30", "nan", "")),
     ],
 )
 def test_a_date_is_iso_or_has_a_format(text, time_format, seconds):
-    assert times(pl.Series([text]), time_format).to_list() == [None if seconds is None else seconds * 1e6]
+    assert times(pl.Series([text]), time_format, Conventions(), {}).to_list() == [
+        None if seconds is None else seconds * 1e6
+    ]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_a_date_is_iso_or_has_a_format(text, time_format, seconds):
     [
         *(("w", value, "is not a number from 0") for value in ("-1", "nan", "inf", "high", "1e30")),
         ("w", "", "weight is missing"),
-        ("when", "03/08/2014", "input.time_format"),
+        ("when", "03/08/14", "input.time_format"),
         ("ok", "maybe", "is not 1, 0"),
     ],
 )
@@ -90,7 +92,7 @@ def test_a_bad_value_is_a_bad_row(column, value, words, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "options", "words"),
     [
-        ([("a", "r", "b", "2014"), ("b", "r", "c", "2014-08-03")], {"input.time": 3}, "mixes numbers such as '2014'"),
+        ([("a", "r", "b", "14.5"), ("b", "r", "c", "2014-08-03")], {"input.time": 3}, "mixes '2014-08-03'"),
         ([("a", "r", "b", "x")], {"input.time": 3, "input.time_format": "%Q"}, "input.time_format=%Q"),
         ([("a", "r", "b", 0)], {"input.weight": 3}, "Every row has a weight of 0"),
         ([("a", "r", "b", 1)], {"input.weight": 3, "input.columns": [0, 1, 3]}, "one column has two parts"),
@@ -126,16 +128,18 @@ def test_biolinks_negated_column_says_the_opposite(read):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
-def test_false_rows_far_down_a_late_column_get_a_warning(read, caplog, name):
+def test_false_rows_far_down_a_late_column_are_noticed(read, monkeypatch, name):
     frame = pd.DataFrame({"h": range(999), "r": "r", "t": "x", "note": "n", "checked": np.arange(999) < 990})
     lines = "\n".join(map(json.dumps, frame.to_dict("records")))
     frame.to_parquet(stream := io.BytesIO())
-    read({"a.csv": frame.to_csv(index=False), "a.jsonl": lines, "a.parquet": stream.getvalue()}[name], name)
-    assert "input.truth=checked" in caplog.text
+    monkeypatch.setattr("kg_dist.ingest.formats.reader.SAMPLED_ROWS", 100)
+    with pytest.raises(UserError, match=r"input\.truth=checked"):
+        read({"a.csv": frame.to_csv(index=False), "a.jsonl": lines, "a.parquet": stream.getvalue()}[name], name)
 
 
-def test_a_negated_json_line_far_down_gets_a_warning_whose_advice_works(read, caplog):
-    rows = [{"s": f"a{n}", "p": "r", "o": "b"} | ({"negated": True} if n == 300 else {}) for n in range(301)]
-    read(content := "\n".join(map(json.dumps, rows)), "a.jsonl")
-    assert "input.truth=negated" in caplog.text
-    assert read(content, "a.jsonl", truth="negated").rows["true"].to_list() == [True] * 300 + [False]
+def test_a_negated_json_line_far_down_is_false(read):
+    rows = [
+        {"subject": f"a{n}", "predicate": "r", "object": "b"} | ({"negated": True} if n == 3000 else {})
+        for n in range(3001)
+    ]
+    assert read("\n".join(map(json.dumps, rows)), "a.jsonl").rows["true"].to_list() == [True] * 3000 + [False]

@@ -67,7 +67,10 @@ def test_any_labels_come_back_from_a_table(read, name, data):
     # An unfinished row that starts like a comment is taken for one.
     head = label.filter(lambda label: not re.match(r" *#\s", label))
     rows = data.draw(st.lists(st.tuples(head, label, label), min_size=1, max_size=6))
-    assert triples(read(TABLE_WRITERS[name](rows), name, trim=False)) == rows
+    plain = {"columns": [0, 1, 2], "unwrap": False, "quoting": not name.endswith(".tsv")} | {
+        "header": "arrays" not in name
+    }
+    assert triples(read(TABLE_WRITERS[name](rows), name, trim=False, **plain)) == rows
 
 
 IRIS = st.from_regex(r"http://example\.org/([a-zA-Z0-9é東_.~&'(),;=-]|%20){0,6}#[a-z]{1,3}", fullmatch=True)

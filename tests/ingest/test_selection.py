@@ -40,7 +40,7 @@ def test_the_summary_says_what_each_column_became(tmp_path, caplog):
         ("1 2\n2 3\n", {}),
         ("weight,target,source\n0.5,2,1\n1,3,2\n", {"weight": "weight"}),
         ("Source,Target,Type\n1,2,Directed\n2,3,Directed\n", {}),
-        ("user;item;stars\n1;2;5\n2;3;4\n", {"columns": ["user", "item"]}),
+        ("user;item;stars\n1;2;5\n2;3;4\n", {"columns": ["user", "item"], "typed_ids": False}),
         ("x\t2\t1\ny\t3\t2\n", {"columns": [2, 1]}),
     ],
 )
@@ -50,26 +50,11 @@ def test_an_edge_list_takes_its_relation_from_the_option(read, caplog, content, 
 
 
 @pytest.mark.parametrize(
-    ("rows", "words"),
-    [
-        ([(head, tail, 0.5 + n % 7) for n, (head, _, tail) in enumerate(ROWS)], "input.relation=NAME input.weight=2"),
-        ([(relation, head, tail) for head, relation, tail in ROWS], "input.columns=[1,0,2]"),
-        ([("source", "target", "Type"), ("a", "b", "Directed")], "input.relation"),
-        ([*ROWS, ("Thing 0.0", "in", "x")], "'Thing 0.0' and 'thing 0.0'"),
-        ([*ROWS, ("a", "wellbefore", "b")], "different relations"),
-        ([(f"<{head}>", relation, f"<{tail}>") for head, relation, tail in ROWS], "input.unwrap=true"),
-        ([(n % 7, n % 11, 1082040961 + n) for n in range(60)], "input.relation=NAME input.weight=2 (or input.time)"),
-        ([("source", "target", "label"), ("a", "b", 1), ("b", "c", 0)], "input.relation=NAME input.truth=label"),
-        (
-            [("s", "p", "o", "negated"), ("a", "r", "b", ""), ("b", "r", "c", True)],
-            "means false, set input.truth=negated",
-        ),
-        ([(0, 1, 2), (5, 0, 1), (1, 1, 5)], "input.header=true"),
-        ([("My", "own", "graph"), *ROWS], "input.skip_rows=1"),
-    ],
+    ("row", "words"),
+    [(("Thing 0.0", "in", "x"), "'Thing 0.0' and 'thing 0.0'"), (("a", "wellbefore", "b"), "different relations")],
 )
-def test_a_guess_that_may_be_wrong_gets_a_warning(prepare, caplog, rows, words):
-    prepare(rows)
+def test_labels_that_look_alike_get_a_warning(prepare, caplog, row, words):
+    prepare([*ROWS, row])
     assert words in caplog.text
 
 
@@ -82,10 +67,12 @@ def test_heads_that_each_have_one_row_are_no_row_ids(read, head, fourth):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("person,relation,company,start,end\nann,works at,acme,2001,2005\n", "[HEAD,RELATION,TAIL]"),
-        ("person,role,company,from,to\nann,cook,acme,2001-05-01,\n", "[HEAD,RELATION,TAIL]"),
-        (",0,1,2\n7,a,r,b\n3,b,r,c\n7,c,r,a\n", "input.columns=[1,2,3] input.header=true."),
-        (",user,item\n7,a,x\n3,b,y\n", "input.columns=[1,2] input.header=true input.relation=NAME"),
+        ("person,relation,company,start,end\nann,works at,acme,2001,2005\n", "[person,relation,company]"),
+        ("person,role,company,from,to\nann,cook,acme,2001-05-01,\n", "[person,role,company]"),
+        (",user,item\n7,a,x\n3,b,y\n", "input.relation=NAME, which reads the first triple as ('a', 'NAME', 'x')"),
+        ("source,target,Type\na,b,Directed\n", "input.relation=NAME, which"),
+        ("source,target,type,label\na,b,c,d\n", "more than one may hold the relation"),
+        ("0,1,2\n5,0,1\n1,1,5\n", "input.header=true"),
     ],
 )
 def test_a_guess_that_is_nearly_always_wrong_is_refused(read, content, words):
@@ -143,15 +130,11 @@ def test_unwrapping_leaves_a_labels_own_brackets(read):
     assert triples(read(content, "a.txt", unwrap=True)) == [("Paris (city)", "in", "Côte d'Or (x)")]
 
 
-def test_named_fields_are_found_below_many_nodes(read):
+def test_links_are_found_below_many_nodes(read):
     nodes = [{"type": "node", "id": n, "labels": ["N"], "properties": {"name": "x", "age": 1}} for n in range(500)]
     edge = {"type": "relationship", "label": "r", "start": {"id": 1}, "end": {"id": 2}}
     content = "\n".join(map(json.dumps, [*nodes, edge]))
-    with pytest.raises(UserError, match=r"input\.columns"):
-        read(content, "a.json")
-    assert triples(read(content, "a.json", columns=["start.id", "label", "end.id"], bad_rows="skip")) == [
-        ("1", "r", "2")
-    ]
+    assert triples(read(content, "a.json")) == [("1", "r", "2")]
 
 
 def test_a_document_may_have_a_longer_line_than_other_files_but_has_a_limit(read, monkeypatch):
@@ -162,15 +145,16 @@ def test_a_document_may_have_a_longer_line_than_other_files_but_has_a_limit(read
         read(json.dumps(ROWS), "a.json")
 
 
-def test_typed_ids_reach_the_table_of_entities(tmp_path, caplog):
+def test_typed_ids_reach_the_table_of_entities(tmp_path):
     edges = pl.DataFrame({"x_id": [1, 1], "x_type": ["drug", "gene"], "rel": "r", "y_id": 2, "y_type": "gene"})
     nodes = pd.DataFrame({"id": [1, 1], "name": ["aspirin", "TP53"], "type": ["drug", "gene"]})
     options = {"input.columns": ["x_id", "rel", "y_id"]}
-    assert entities(kg_dist.prepare(edges, out=tmp_path / "a", options=options)) == {
+    with pytest.raises(UserError, match=r"input\.typed_ids=true"):
+        kg_dist.prepare(edges, out=tmp_path / "a", options=options)
+    assert entities(kg_dist.prepare(edges, out=tmp_path / "a", options=options | {"input.typed_ids": False})) == {
         "1": (None, "drug"),
         "2": (None, "gene"),
     }
-    assert "input.typed_ids=true" in caplog.text
     options |= {"input.typed_ids": True, "input.entities": nodes}
     expected = {"drug::1": ("aspirin", "drug"), "gene::1": ("TP53", "gene"), "gene::2": (None, "gene")}
     assert entities(kg_dist.prepare(edges, out=tmp_path / "b", options=options)) == expected

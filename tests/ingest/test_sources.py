@@ -89,7 +89,7 @@ def test_data_frames(frame):
     [
         (pd.DataFrame({"h": [1, None], "r": ["r", "r"], "t": [2, 3]}), "'h' holds Float64"),
         (pd.DataFrame({"h": ["a", None], "r": ["r", "r"], "t": [2, 3]}), "row 2: the head is missing"),
-        (pl.DataFrame({"h": ["a"], "t": ["b"]}), "two ends without a relation"),
+        (pl.DataFrame({"h": ["a"], "t": ["b"]}), "two ends, but no relation"),
         ([("a", "r", "b"), ("a", "r")], "row 2: the tail is missing"),
         (np.array([[0.5, 1, 2]]), "holds Float64"),
         (np.arange(3), "shape"),

@@ -20,19 +20,20 @@ FILLER = [(f"thing {n}", "is in", f"box {n % 7}") for n in range(200)]
 
 @given(st.lists(st.text("ae \t\u00a0\u0301\u00e9\u200b\u200d\u00b2", max_size=6), max_size=8))
 def test_the_normalised_form_against_python(labels):
-    expected = [" ".join(unicodedata.normalize("NFC", label.replace("\u200b", "")).split()) for label in labels]
+    expected = [unicodedata.normalize("NFC", label.replace("\u200b", "")) for label in labels]
+    expected = [label.replace("\t", " ").replace("\u00a0", " ").strip() for label in expected]
     assert pl.select(normalised(pl.lit(pl.Series(labels, dtype=pl.String)))).to_series().to_list() == expected
     assert normalised_labels(pa.array(labels, pa.string())).to_pylist() == expected
 
 
 def test_spellings_are_merged_however_far_apart_they_stand(prepare, monkeypatch, caplog):
-    first = [(COMPOSED, "is in", "New York"), ("two  spaces", "is in", "no\u00a0break")]
-    last = [(DECOMPOSED, "is\u00a0in", "New  York\u200b"), ("two   spaces", "is  in", DECOMPOSED)]
+    first = [(COMPOSED, "is in", "New York"), ("two spaces", "is in", "no\u00a0break")]
+    last = [(DECOMPOSED, "is\u00a0in", "New\u2009York\u200b"), ("two\u00a0spaces", "is\u2009in", DECOMPOSED)]
     whole = prepare(first + FILLER + last)
     monkeypatch.setattr(blocks, "BUCKET_ROWS", 30)
     graph = prepare(first + FILLER + last)
     # The normalised spelling is kept if the input has it, and no label gets one that the input lacks.
-    kept = [first[0], ("two   spaces", "is in", "no\u00a0break"), ("two   spaces", "is in", COMPOSED)]
+    kept = [*first, ("two spaces", "is in", COMPOSED)]
     assert labelled(graph) == sorted(kept + FILLER)
     assert graph.manifest["labels"] == {"merged": 5, "look_alike": 0} and "look alike" not in caplog.text
     assert (tables(graph), graph.manifest) == (tables(whole), whole.manifest)
@@ -41,7 +42,7 @@ def test_spellings_are_merged_however_far_apart_they_stand(prepare, monkeypatch,
 def test_other_look_alikes_stay_apart_and_are_counted(prepare, monkeypatch, caplog):
     monkeypatch.setattr(blocks, "BUCKET_ROWS", 30)
     rows = [("Paris", "Is In", "x2"), *FILLER, ("paris", "is in", "x\u00b2"), ("PARIS", "is in", "box1")]
-    graph = prepare(rows)
+    graph = prepare(rows, {"input.header": False})
     assert (labelled(graph), graph.manifest["labels"]) == (sorted(rows), {"merged": 0, "look_alike": 9})
     assert "such as 'Is In' and 'is in', are different relations" in caplog.text
     prepare([("Paris", "is in", "box 0"), *FILLER, ("paris", "is in", "box 1")])

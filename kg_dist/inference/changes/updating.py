@@ -34,7 +34,9 @@ def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl
             raise UserError(f"The times to add are {times}, but the graph's are {own}. Write them as the graph's are.")
         rows.append(table.as_changes(facts))
     if remove is not None and not is_empty(remove):
-        rows.append(table.as_changes(read_triples(remove, layout_for(model, remove, config)).drop("true")))
+        rows.append(
+            table.as_changes(read_triples(remove, layout_for(model, remove, config), has_truth=False).drop("true"))
+        )
     return pl.concat(rows)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kg_dist.core.errors import UserError, nearest
@@ -21,22 +21,21 @@ _FAMILIES = (
 _ENDS = (
     ("head", "tail"), ("subject", "object"), ("node1", "node2"), ("source", "target"), ("src", "dst"), ("from", "to"),
     ("source", "destination"), ("src", "dest"), ("src", "tgt"), ("subj", "obj"), ("sub", "obj"), ("start", "end"),
-    ("entity1", "entity2"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
+    ("entity1", "entity2"), ("outv", "inv"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
 )  # fmt: skip
-_RELATION_WORDS = (
-    "relation", "predicate", "relationship", "rel", "pred", "metaedge", "interaction", "property", "etype", "edge",
-    "link", "type", "label",
-)  # fmt: skip
+_SURE_RELATION_WORDS = ("relation", "predicate", "relationship", "rel", "pred", "metaedge", "etype")
+_RELATION_WORDS = (*_SURE_RELATION_WORDS, "interaction", "property", "edge", "link", "type", "label", "kind")
 _ENDINGS = ("", "id", "type", "uri", "iri", "entity", "node", "label", "name", "nodeid")
 # `source_type` describes an end, while `edge_type` is the relation.
 _END_ENDINGS = tuple(ending for ending in _ENDINGS if ending != "type")
 _ENTITY_WORDS = (
     ("id", "entityid", "nodeid", "entity", "node", "iri", "uri", "curie", "identifier", "label"),
     ("name", "displayname", "entityname", "nodename", "title", "label"),
-    ("neo4jlabel", "type", "entitytype", "nodetype", "kind", "category", "class", "labels"),
+    ("neo4jlabel", "labels", "type", "entitytype", "nodetype", "kind", "category", "class", "group"),
 )
 # Neo4j writes `:START_ID`, `person:START_ID(Person)` or `name:string`.
 _ID_WORDS, _TYPE_WORDS = "nodeid|entityid|index|idx|id|uri|iri|name|key", "type|kind|category|class|table"
+_NOT_OF_NAME = r"\(.*|:string\b|^(data|properties|attributes)\.|^(node|edge)def>| (VARCHAR|DOUBLE|INTEGER)"
 _NEO4J = re.compile(r":(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?\W*$", re.IGNORECASE)
 
 
@@ -93,18 +92,24 @@ def quoted(fields: Sequence[str], most: int = 8) -> str:
     return ", ".join(repr(field[:40]) for field in fields[:most]) + (", ..." if len(fields) > most else "")
 
 
-def relation_columns(row: Sequence[str]) -> list[int]:
-    """Those whose names are in common use for a relation, the likeliest first."""
-    return _places(_plain_names(row), _RELATION_WORDS, _ENDINGS)
+def relation_columns(row: Sequence[str], are_sure: bool = False) -> list[int]:
+    """Those whose names are in common use for a relation, the likeliest first. are_sure: and for nothing else."""
+    return _places(_plain_names(row), _SURE_RELATION_WORDS if are_sure else _RELATION_WORDS, _ENDINGS)
 
 
-def header_doubts(row: Sequence[str], positions: Positions) -> Iterator[str]:
-    """row: a header of triples, whose recognised names gave `positions`."""
-    relation = row[positions[1] or 0]
-    names = _plain_names(row)
-    rivals = [row[place] for place in relation_columns(row) if place not in positions]
-    if rivals and _family(names) is None:
-        yield f"took {relation!r} for the relation, and not {quoted(rivals)}. Choose otherwise with input.columns."
+def is_family(row: Sequence[str]) -> bool:
+    return _family(_plain_names(row)) is not None
+
+
+def thing_named(name: str) -> str:
+    """`user` for `userId`, `user_2` and `src_user`."""
+    words = re.findall(r"[^\W\d_][^\W\dA-Z_]*", re.sub(r"[A-Z]{2,}", lambda run: run[0].title(), name))
+    sides = {*itertools.chain(*_ENDS), *_ID_WORDS.split("|"), "ids", "node", "left", "right"}
+    return "_".join(word for word in map(str.lower, words) if len(word) > 1 and word not in sides)
+
+
+def are_id_names(row: Sequence[str]) -> list[int]:
+    return [at for at, name in enumerate(row) if re.search(r"(\b|_)(?i:id|idx)$|[a-z]I[dD]$", name.strip())]
 
 
 def id_space(name: str) -> str | None:
@@ -130,7 +135,7 @@ def _plain_names(row: Sequence[str]) -> list[str]:
     def plain(field: str) -> str:
         if neo4j := _NEO4J.search(field):
             field = "neo4jlabel" if neo4j[1] == "LABEL" else neo4j[1]
-        return "".join(filter(str.isalnum, re.sub(r"\(.*|:string\b", "", field).casefold()))
+        return "".join(filter(str.isalnum, re.sub(_NOT_OF_NAME, "", field).casefold()))
 
     return [plain(field[:100]) for field in row]
 
@@ -183,7 +188,10 @@ def _recognise_entities(row: Sequence[str]) -> Positions | None:
     names = _plain_names(row)
     positions: list[int | None] = []
     for words in _ENTITY_WORDS:
-        positions.append(next((place for place in _places(names, words) if place not in positions), None))
+        places = _places(names, words)
+        if not positions and len(ids := are_id_names(row)) == 1 and all(names[at] == "label" for at in places):
+            places = ids
+        positions.append(next((place for place in places if place not in positions), None))
     return tuple(positions) if positions[0] is not None and positions.count(None) < 2 else None
 
 

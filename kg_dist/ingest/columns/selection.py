@@ -1,39 +1,35 @@
 """Which column of a table plays which part: from the options, then the header, and as a last resort their order."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
+from kg_dist.ingest.columns import signs
+from kg_dist.ingest.columns.extra import NO, YES, is_negation
 from kg_dist.ingest.columns.names import (
     EDGES,
+    ENTITIES,
     TRIPLES,
     Positions,
     Roles,
+    are_id_names,
     find_name,
-    header_doubts,
+    is_family,
     position_of,
-    quoted,
     relation_columns,
     type_of_end,
 )
-from kg_dist.ingest.columns.extra import NO, YES, is_negation
-from kg_dist.ingest.columns.checks import refuse_unlikely_guess
 from kg_dist.ingest.sources.files import Source
-from kg_dist.ingest.columns.signs import are_a_period, are_truth_values
 
-SAMPLED_ROWS = 200
+SAMPLED_ROWS = 50_000
 # What libraries call a column that has no name.
-_NUMBERED = re.compile(r"(column_?|_c|f)?\d+")
+_NUMBERED = re.compile(r"(column_?|_c|f|V)?\d+|(Unnamed: 0)?")
 # Gephi's and Neo4j's exports have these under `type`, and the relation under `label`.
-_KINDS_OF_ROW = {"directed", "undirected", "mixed", "node", "relationship"}
-
-Sampler = Callable[[int], pl.DataFrame]
-"""Gives at most so many of a table's first rows, with all their columns as text."""
+_KINDS_OF_ROW = {"directed", "undirected", "mixed", "node", "relationship", "edge"}
 
 
 @dataclass
@@ -45,10 +41,11 @@ class Selection:
     """For `head` and `tail`, or for neither: the position of its type, or the type that all have."""
     flags: list[int] = field(default_factory=list)
     """Ignored columns that begin with nothing but truth values."""
+    statement_ids: int | None = None
+    """KGTK's column of ids, by which one row speaks of another."""
     width: int = 0
     is_guessed: bool = False
     """Whether nothing but their order says what the columns are."""
-    doubts: list[str] = field(default_factory=list)
 
     @property
     def used(self) -> set[int]:
@@ -60,125 +57,145 @@ def is_unnamed(header: Sequence[str] | None) -> bool:
     return not header or all(map(_NUMBERED.fullmatch, header))
 
 
-def is_header(row: Sequence[str], options: InputOptions, roles: Roles) -> bool:
-    """row: the first of an array. Single letters may well be a small example's labels."""
+def is_header(rows: pl.DataFrame, options: InputOptions, roles: Roles) -> bool:
+    """Of an array's first row. Single letters may well be a small example's labels."""
     if options.header is not None:
         return options.header
+    row = [cell or "" for cell in rows.row(0)]
     chosen = [name for name in (*(options.columns or ()), *options.extra_columns.values()) if isinstance(name, str)]
-    is_recognised = roles.recognise(row) or (roles == TRIPLES and EDGES.recognise(row))
-    return any(find_name(name, row) is not None for name in chosen if name) or bool(
-        is_recognised and min(map(len, row)) > 1
-    )
-
-
-def select_columns(
-    source: Source, options: InputOptions, roles: Roles, header: Sequence[str] | None, sampler: Sampler
-) -> Selection:
-    return _Selector(source, options, roles, header, cache(sampler)).select()
+    if any(find_name(name, row) is not None for name in chosen if name):
+        return True
+    return max(map(len, row)) > 1 and bool(roles.recognise(row) or signs.starts_with_header(rows))
 
 
 @dataclass
-class _Selector:
+class Table:
+    """The start of a source, from which its columns are chosen."""
+
     source: Source
     options: InputOptions
     roles: Roles
     header: Sequence[str] | None
-    sampler: Sampler
+    rows: pl.DataFrame
+    """The first below the header, as trimmed text."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.header) if self.header else [str(position) for position in range(self.rows.width)]
+
+    def __getitem__(self, position: int) -> pl.Series:
+        return self.rows.to_series(position)
 
     def select(self) -> Selection:
-        roles, header = self.roles, self.header
-        names = list(header) if header else [str(position) for position in range(self.sampler(SAMPLED_ROWS).width)]
-        found = Selection(tuple(range(len(roles.names))), width=len(names))
+        roles, names = self.roles, self.names
+        found = Selection(tuple(range(len(roles.names))), self._extra_columns(), width=len(names))
         if not names:
             return found
-        found.extra_columns = self._extra_columns(names)
-        free = ["" if position in found.extra_columns.values() else name for position, name in enumerate(names)]
         if self.options.columns:
             found.positions = roles.choose(self.source.name, self.options.columns, names)
-        elif header and (recognised := roles.recognise(free)) and not self._are_a_period(names, recognised):
+        elif recognised := self._recognised(self.free(found)):
             found.positions = recognised
-            if roles.are_triples:
-                self._check_relation(found, free)
         else:
-            self._guess(found, names)
-        if len(found.used) < len(found.extra_columns) + len(set(found.positions) - {None}):
+            free = self.free(found)
+            found.positions = (*free, *range(len(names), len(names) + 3))[: len(roles.names)]
+            found.is_guessed = True
+        if roles == ENTITIES and not self.options.columns and self.source.known is not None:
+            self._match_labels(found, self.source.known)
+        # One column may give the truth by its sign, and the weight by its size.
+        is_signed = found.extra_columns.get("truth", -1) == found.extra_columns.get("weight")
+        if len(found.used) < len(found.extra_columns) - is_signed + len(set(found.positions) - {None}):
             keys = ", ".join(f"input.{name}" for name in found.extra_columns)
             raise UserError(f"{self.source.name}: one column has two parts. Check {keys} and input.columns.")
         if roles.are_triples:
-            found.end_types = self._end_types(found)
-            if ignored := set(range(len(names))) - found.used:
-                found.flags = [
-                    at for at in sorted(ignored) if self._holds_only(at, {*YES, *NO}, or_nothing=is_negation(names[at]))
-                ]
+            self._add_what_describes_rows(found)
         return found
 
-    def _are_a_period(self, names: Sequence[str], positions: Positions) -> bool:
-        return self.roles.are_triples and len(names) > 3 and are_a_period(self.sampler(SAMPLED_ROWS), names, positions)
+    def free(self, found: Selection) -> list[int]:
+        """The columns that may hold labels: none that is empty, has another part, or is a library's row numbers."""
+        free = [at for at in range(len(self.names)) if at not in found.extra_columns.values()]
+        filled = [at for at in free if self[at].count() or (self.header and self.header[at])]
+        is_index = self.header and self.header[0] in ("", "Unnamed: 0") and signs.is_numeric(self[0])
+        filled = filled[bool(is_index) :]
+        return filled if self.roles.are_triples and filled else free[bool(is_index) :]
 
-    def _extra_columns(self, names: Sequence[str]) -> dict[str, int]:
+    def named_ends(self, free: Sequence[int]) -> list[int]:
+        ends = [end or 0 for end in EDGES.recognise(self._only(free)) or ()]
+        return [] if not ends or signs.are_a_period(self.rows, self.names, ends) else ends
+
+    def named_relations(self, free: Sequence[int]) -> list[int]:
+        """The columns that are named like a relation's and may hold one, the likeliest first."""
+        return [at for at in relation_columns(self._only(free)) if self.may_be_relation(at)]
+
+    def may_be_relation(self, at: int) -> bool:
+        column, values = self[at], self._values(at)
+        are_ids = at in are_id_names(self.names) and len(values) == len(column) >= signs.FEWEST_IDS
+        is_truth = self.names[at].strip().lower() == "label" and signs.are_truth_values(values)
+        is_other = are_ids or is_truth or signs.are_dates(column) or signs.is_prose(column)
+        return not len(column) or not (is_other or values <= _KINDS_OF_ROW)
+
+    def _recognised(self, free: list[int]) -> Positions | None:
+        positions = self.roles.recognise(self._only(free)) if self.header else None
+        if not positions or not self.roles.are_triples:
+            return positions
+        head, tail = positions[0] or 0, positions[-1] or 0
+        if signs.are_a_period(self.rows, self.names, [head, tail]):
+            return None
+        if self.roles != TRIPLES or (is_family(self._only(free)) and self.may_be_relation(positions[1] or 0)):
+            return positions
+        return next(((head, relation, tail) for relation in self.named_relations(free)), None)
+
+    def _match_labels(self, found: Selection, labels: pl.Series) -> None:
+        """Of a table of entities, the column that holds the graph's labels. In GraphRAG's that is `title`, not `id`."""
+        distinct = [at for at in range(self.rows.width) if self[at].n_unique() > 0.9 * len(self.rows)]
+        label, name, kind = found.positions
+        matched = {at: signs.overlap(labels, self[at]) for at in (label or 0, *distinct)}
+        best = max(matched, key=matched.__getitem__)
+        # A large table's start may match by chance.
+        if best != label and (len(self.rows) < SAMPLED_ROWS // 10 or not matched[label or 0]):
+            takes_its_place = name is None or (found.is_guessed and name == best)
+            found.positions = best, label if takes_its_place else name, None if kind == best else kind
+
+    def _extra_columns(self) -> dict[str, int]:
         """In a given split, only what training needs must be in every file."""
-        positions = {}
-        for extra_column, column in self.options.extra_columns.items():
+        positions, names = {}, self.names
+        for extra_column, column in self.options.extra_columns.items() if names else ():
             is_absent = column >= len(names) if isinstance(column, int) else find_name(column, names) is None
             is_needed = self.source.true and self.source.given_split == "train" and extra_column != "truth"
             if not is_absent or is_needed or self.source.given_split is None:
                 positions[extra_column] = position_of(self.source.name, f"input.{extra_column}", column, names)
         return positions
 
-    def _check_relation(self, found: Selection, names: list[str]) -> None:
-        """names: a header that was recognised."""
-        kind = find_name("kind", names)
-        others = (at for at in (*relation_columns(names), kind) if at is not None and at not in found.positions)
-        telling = (at for at in others if not self._holds_only(at, _KINDS_OF_ROW, or_nothing=True))
-        if self.roles == EDGES:
-            if (rival := next(telling, None)) is not None:
-                found.doubts.append(f"ignored {names[rival]!r}. If it holds the relation, drop input.relation.")
-            return
-        head, relation, tail = found.positions
-        if find_name("label", names) == relation and are_truth_values(self._values(relation or 0)):
-            found.doubts.append(
-                "its relations are truth values. If they are meant so, give input.relation=NAME input.truth=label."
-            )
-        if find_name("type", names) != relation or not self._holds_only(relation or 0, _KINDS_OF_ROW):
-            found.doubts += header_doubts(names, found.positions)
-        elif (rival := next(telling, None)) is not None:
-            found.positions = head, rival, tail
-        else:
-            found.doubts.append("its column of types names no relation. Name one with input.relation=NAME.")
-
-    def _guess(self, found: Selection, names: list[str]) -> None:
-        roles, name = self.roles, self.source.name
-        free = [position for position in range(len(names)) if position not in found.extra_columns.values()]
-        is_named = not is_unnamed(self.header)
-        if roles.are_triples:
-            may_be_header = not self.header and self.options.header is None
-            refuse_unlikely_guess(name, roles, names, free, is_named, may_be_header, self.sampler)
-            found.positions = tuple(free[: len(roles.names)])
-        elif self.header and len(names) < roles.fewest_fields:
-            raise UserError(f"{name} has only the columns {quoted(names)}. It needs {_listed(roles)}.")
-        found.is_guessed = True
-        if is_named and not self.options.header:
-            taken = [names[position] for position in free[: len(roles.names)]]
-            found.doubts.append(f"took {quoted(taken)} for {_listed(roles)}. Choose otherwise with {roles.option}.")
+    def _add_what_describes_rows(self, found: Selection) -> None:
+        found.end_types, names = self._end_types(found), self.names
+        ignored = sorted(set(range(len(names))) - found.used)
+        found.flags = [
+            at
+            for at in ignored
+            if (values := self._values(at)) <= {*YES, *NO} and (values or is_negation(names[at].strip()))
+        ]
+        negated = find_name("negated", self._only(found.flags))
+        if negated is not None and self.options.marks and self.options.truth is None:
+            found.extra_columns["truth"] = negated
+            found.flags.remove(negated)
+        if find_name("node1", names) == found.positions[0]:
+            found.statement_ids = find_name("id", self._only(ignored))
 
     def _end_types(self, found: Selection) -> dict[str, int | str]:
         ends = {"head": found.positions[0] or 0, "tail": found.positions[-1] or 0}
-        types = {end: type_of_end(self.header, position) for end, position in ends.items()} if self.header else {}
+        if self.options.types:
+            return dict(zip(ends, self.options.types, strict=True))
+        types = {end: type_of_end(self.names, at) for end, at in ends.items() if at < len(self.header or ())}
         usable = {end: kind for end, kind in types.items() if kind is not None and kind not in found.used}
         if len(usable) < 2 and self.options.typed_ids:
             raise UserError(
                 f"{self.source.name} gives no types for input.typed_ids. Name each end's type column after it, "
-                f"as source_type for source_id{', and set input.header=true' * (not self.header)}. Or drop the option."
+                "as source_type for source_id. If each end has one type, give input.types=[A,B] instead."
             )
         return usable if len(usable) == 2 else {}
 
-    def _holds_only(self, position: int, words: set[str], or_nothing: bool = False) -> bool:
-        values = self._values(position)
-        return values <= words and (bool(values) or or_nothing)
+    def _only(self, positions: Sequence[int]) -> list[str]:
+        kept = set(positions)
+        return [name if at in kept else "" for at, name in enumerate(self.names)]
 
     def _values(self, position: int) -> set[str]:
-        return set(self.sampler(SAMPLED_ROWS).to_series(position).drop_nulls().str.to_lowercase())
-
-
-def _listed(roles: Roles) -> str:
-    return f"{', '.join(roles.names[:-1])} and {roles.names[-1]}"
+        return set(self[position].drop_nulls().unique().str.to_lowercase())

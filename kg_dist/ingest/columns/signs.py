@@ -1,91 +1,41 @@
-"""Signs that a source was read without error, but not as its owner meant."""
+"""What a column's values say about its part. Each function takes a table's first rows, as text."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
-from kg_dist.config.parsing import spell
 from kg_dist.ingest.columns.extra import NO, YES, numbers
+from kg_dist.ingest.columns.names import EDGES, has_header_words
 
-FEWEST_ROWS = 5
-
-
-def row_doubts(rows: pl.DataFrame, positions: Sequence[int | None]) -> Iterator[str]:
-    """rows: the first of a source whose columns, at those positions, were taken in their order."""
-    if len(rows) < FEWEST_ROWS:
-        return
-    if counts_upwards(rows["head"]):
-        yield "its heads count upwards like row numbers. If they are, choose the columns with input.columns."
-    if len(positions) < 3:
-        return
-    heads, relations, tails = (rows[role].unique() for role in ("head", "relation", "tail"))
-    are_many = len(relations) >= FEWEST_ROWS and 2 * len(relations) > pl.concat([heads, tails]).n_unique()
-    # Numbered relations and numbered entities overlap by chance.
-    are_entities = overlap(relations, heads) > max(0.5, overlap(tails, heads)) and not numbers(relations).count()
-    # In an edge list, the third column is numbers that are no heads.
-    are_measures = numbers(tails).count() >= max(1, len(tails) - 1)
-    may_be_ends = overlap(relations, heads) > 0.1 or 20 * len(relations) > len(rows)
-    is_edge_list = are_measures and may_be_ends and len(relations) >= FEWEST_ROWS and overlap(tails, heads) < 0.1
-    as_edges = f"If they are two ends and a weight or a time, give input.relation=NAME input.weight={positions[2]}"
-    if are_many or are_entities or len(relations) > max(FEWEST_ROWS, 2 * len(tails)):
-        sign = (
-            "its relations are also entities" if are_entities else "it has about as many relations as entities, or more"
-        )
-        order = likeliest_order(rows, [0, 1, 2])
-        example = spell([positions[at] for at in ([0, 2, 1] if order == [0, 1, 2] else order)])
-        advice = f"If its columns are not head, relation and tail in that order, give input.columns={example}."
-        yield f"{sign}. {advice}{f' {as_edges} (or input.time).' * are_measures}"
-    elif is_edge_list:
-        yield f"its three columns were read as triples, but the last holds numbers. {as_edges} (or input.time)."
+FEWEST_ROWS, FEWEST_IDS, _MANY_ROWS = 5, 8, 20_000
+_DATE = r"^\d{4}[-/][\d#]\d?([-/ T]|$)|^\d\d?[./-]\d\d?[./-]\d\d(\d\d)?( |$)"
+_NUMBER = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?%?$"
+_FRACTION_OR_TIMESTAMP = r"^[-+]?\d*[.,]\d|^1\d{9}(\d{3})?$|^-\d"
 
 
-def are_a_period(rows: pl.DataFrame, names: Sequence[str], positions: Sequence[int | None]) -> bool:
-    """Whether the first and the last of those columns are called like an edge's ends, but hold dates or years."""
-    ends = [positions[0] or 0, positions[-1] or 0]
-    if not {names[end].strip().lower() for end in ends} <= {"start", "end", "from", "to"}:
-        return False
-    values = pl.concat([rows.to_series(end) for end in ends]).drop_nulls()
-    return len(values) > 0 and values.str.contains(r"^(1[5-9]|20)\d\d($|[-/]\d)|^\d\d?[./]\d\d?[./]\d\d").all()
+def fraction(column: pl.Series, pattern: str) -> float:
+    """Of its filled cells, those that match."""
+    return int(column.str.contains(pattern).sum()) / max(1, column.count())
 
 
-def bracket_doubts(rows: pl.DataFrame) -> Iterator[str]:
-    """rows: the first of a table."""
-    ends = pl.concat_str(pl.col("head").str.head(1), pl.col("tail").str.tail(1))
-    is_wrapped = ends.is_in(["()", "[]", "{}", "<>", "''"]) | pl.col("head").str.contains(r"^[(\[]('|\d+$)")
-    if rows.head(200).select(is_wrapped.mean()).item() > 0.5:
-        yield "its labels are wrapped in brackets or quotes, which were kept. To take them off, set input.unwrap=true."
+def is_numeric(column: pl.Series) -> bool:
+    return fraction(column, _NUMBER) == 1
 
 
-def likeliest_order(rows: pl.DataFrame, positions: list[int]) -> list[int]:
-    """Of three columns, the relation is the one that shares least with the others, and then has the fewest values."""
-    values = {position: rows.to_series(position).tail(-1).unique() for position in positions}
-
-    def likeness_to_entities(position: int) -> tuple[float, int]:
-        others = pl.concat([column for other, column in values.items() if other != position])
-        is_numbered = numbers(values[position]).count()
-        return 0 if is_numbered else round(overlap(values[position], others), 1), len(values[position])
-
-    relation = min(positions, key=likeness_to_entities)
-    head, tail = (position for position in positions if position != relation)
-    return [head, relation, tail]
+def are_dates(column: pl.Series) -> bool:
+    return fraction(column, _DATE) > 0.9
 
 
-def counts_upwards(column: pl.Series) -> bool:
-    """The first value is passed over, since it may be the header of the numbers."""
-    steps = column.tail(-1).cast(pl.Int64, strict=False).diff().tail(-1)
-    return len(column) >= FEWEST_ROWS and (steps == 1).fill_null(False).all()
+def are_measures(column: pl.Series) -> bool:
+    """Dates, or numbers that are no ids."""
+    return are_dates(column) or (is_numeric(column) and fraction(column, _FRACTION_OR_TIMESTAMP) > 0.3)
 
 
-def first_row_stands_apart(rows: pl.DataFrame, roles: Sequence[str]) -> bool:
-    """Whether no later row has its relation or one of its entities."""
-    head, relation, tail = rows.row(0)[:3]
-    related = pl.any_horizontal(pl.col("head", "tail").is_in([head, tail]))
-    related |= (pl.col("relation") == relation) & ("relation" in roles)
-    return len(rows) >= FEWEST_ROWS and not rows.tail(-1).select(related.any()).item()
-
-
-def marks_truth(fourth_values: set[str]) -> bool:
-    return bool(fourth_values) and fourth_values <= {"1", "+1", "-1", "1.0", "-1.0"}
+def is_prose(column: pl.Series) -> bool:
+    """Sentences or JSON, few of which recur."""
+    return fraction(column, r"(\S+\s+){4}|^\{") > 0.5 and column.n_unique() > max(FEWEST_ROWS, 0.7 * column.count())
 
 
 def are_truth_values(values: set[str]) -> bool:
@@ -94,5 +44,115 @@ def are_truth_values(values: set[str]) -> bool:
     return len(words) <= 3 and not words.isdisjoint(YES) and not words.isdisjoint(NO)
 
 
+def are_a_period(rows: pl.DataFrame, names: Sequence[str], ends: Sequence[int]) -> bool:
+    """Whether columns that are called like an edge's ends hold dates or years."""
+    are_so_named = {names[end].strip().lower() for end in ends} <= {"start", "end", "from", "to"}
+    values = pl.concat([rows.to_series(end) for end in ends])
+    return are_so_named and len(names) > 3 and fraction(values, rf"^(1[5-9]|20)\d\d$|{_DATE}") == 1
+
+
+def starts_with_header(rows: pl.DataFrame) -> bool:
+    """Whether its first row cannot be data. It has words above numbers, words of headers, or numbers above words."""
+    first, below = [name or "" for name in rows.row(0)], rows.tail(-1).get_columns()
+    if not first[0] and all(first[1:]) and len(first) > 2 and below[0].count():
+        return True  # A library has left the corner above its row names empty.
+    if first == list(map(str, range(len(first)))):
+        return any(column.count() and not numbers(column).count() for column in below)
+    if any(name[:1].isdigit() for name in first):
+        return False
+    are_new = not any(name and name in column for name in first for column in below)
+    return (are_new and (has_header_words(first) or bool(EDGES.recognise(first)))) or any(
+        name and column.count() >= FEWEST_ROWS - 1 and (is_numeric(column) or are_dates(column))
+        for name, column in zip(first, below, strict=True)
+        if first[1:2] and (are_new or first[1] not in below[1])
+    )
+
+
+def stand_apart(rows: pl.DataFrame) -> pl.Series:
+    """For each row, whether no other has any of its values."""
+    is_single = pl.concat(rows.get_columns()).is_unique().to_numpy()
+    return pl.Series(values=np.atleast_1d(is_single.reshape(rows.width, -1).all(axis=0)))
+
+
+def are_row_ids(ids: pl.Series, others: list[pl.Series], wanted: int) -> bool:
+    """others: the next columns. wanted: how many columns a row needs."""
+    if len(ids) < 2 or len(others) < 2 or not ids.is_unique().all():
+        return False
+    if len(others) < wanted:
+        is_counted = counts_upwards(ids) or (len(ids) >= FEWEST_IDS and not overlap(ids, pl.concat(others)))
+        return is_counted and likeness(*others[:2]) > 0.3 and 3 * others[0].n_unique() > others[1].n_unique()
+    *labels, last = others[:wanted]
+    if all(pl.select(pl.lit(ids).str.contains(pl.lit(each), literal=True).all()).item() for each in (*labels, last)):
+        return True
+    if counts_upwards(ids):
+        return not are_measures(last) and fraction(last, "^-?1$") < 1
+    # Each head may well have one row. It is the last column that shows whether the triple starts one later.
+    is_apart = len(ids) >= FEWEST_IDS and not overlap(ids, pl.concat(others))
+    is_an_end = overlap(last, pl.concat(labels)) > 0.1 or labels[-1].n_unique() < labels[0].n_unique()
+    return is_apart and is_an_end and not are_measures(last) and (is_numeric(labels[0]) or not is_numeric(last))
+
+
+def counts_upwards(column: pl.Series) -> bool:
+    steps = column.cast(pl.Int64, strict=False).diff().tail(-1)
+    return len(column) >= FEWEST_ROWS and (steps == 1).fill_null(False).all()
+
+
+def is_first_a_relation(first: pl.Series, second: pl.Series, third: pl.Series) -> bool:
+    """A dump that is sorted by head starts with few heads too, but its relations are not its tails."""
+    heads, relations, tails = (column.n_unique() for column in (first, second, third))
+    if is_numeric(first) == is_numeric(second) and likeness(second, third) > max(0.3, 2 * likeness(first, third)):
+        return 2 * heads < min(relations, tails) or not overlap(first, third)
+    return relations >= 50 and relations > 10 * heads and not overlap(first, third) and 5 * relations > tails
+
+
+def is_second_an_end(first: pl.Series, second: pl.Series, third: pl.Series) -> bool:
+    """Whether the column in the relation's place holds entities."""
+    heads, relations, tails = (column.n_unique() for column in (first, second, third))
+    if not is_numeric(second):
+        has_ids = fraction(second, r"\d") > 0.9
+        is_large = 2 * relations > heads and relations >= (FEWEST_IDS if has_ids else 50)
+        between = likeness(first, third)
+        are_entities = overlap(second, first) > 0.5 and between < 0.1 and relations > 2
+        is_lopsided = relations > max(FEWEST_ROWS, 2 * tails)
+        return are_entities or (between < 0.1 and (is_lopsided or (is_large and is_numeric(third))))
+    # Numbered relations and numbered entities overlap by chance, above all at the start of a sorted dump.
+    is_likelier = len(first) < _MANY_ROWS and likeness(first, second) > max(0.5, likeness(first, third))
+    return relations >= FEWEST_ROWS and (
+        are_measures(third) or is_likelier or (relations > tails and likeness(first, third) < 0.9)
+    )
+
+
+def likeliest_ends(rows: pl.DataFrame, among: Sequence[int]) -> list[int]:
+    """The two columns that share the most labels, or else those of the first three that have the most."""
+    columns = {at: rows.to_series(at) for at in among}
+    labels = [at for at, column in columns.items() if not are_measures(column) and not is_prose(column)][:8]
+    labels = labels if len(labels) > 1 else list(among)
+    words = [at for at in labels if not is_numeric(columns[at]) and columns[at].n_unique() > 2]
+    shared = {pair: likeness(*map(columns.__getitem__, pair)) for pair in itertools.combinations(words, 2)}
+    if shared and max(shared.values()) > 0.1:
+        return list(max(shared, key=shared.__getitem__))
+    texts = [at for at in labels if not is_numeric(columns[at])]
+    labels = texts if len(texts) > 1 and labels[0] in texts else labels
+    return sorted(sorted(labels[:3], key=lambda at: (-columns[at].n_unique(), at == labels[1]))[:2])
+
+
+def is_matrix(rows: pl.DataFrame, header: Sequence[str] | None) -> bool:
+    """Numbers, under the rows' own names or else only 0 and 1. Without a header it must be square."""
+    cells = pl.concat([pl.Series(dtype=pl.String), *rows.head(200).get_columns()[bool(header) :]])
+    if rows.width < 4 or len(rows) < 3 or not is_numeric(cells):
+        return False
+    if not header:
+        return rows.width == len(rows) >= FEWEST_ROWS and 2 * (numbers(cells) == 0).sum() > len(cells)
+    names = rows.to_series(0)
+    are_own = overlap(names, pl.Series(header[1:]).str.strip_chars()) == 1 and len(rows) < rows.width
+    return names.is_unique().all() and (are_own or fraction(cells, r"^[01](\.0)?$") == 1)
+
+
 def overlap(values: pl.Series, others: pl.Series) -> float:
+    """Of the distinct values, those that are among the others."""
+    values = values.drop_nulls().unique()
     return int(values.is_in(others.implode()).sum()) / max(1, len(values))
+
+
+def likeness(one: pl.Series, other: pl.Series) -> float:
+    return min(overlap(one, other), overlap(other, one))

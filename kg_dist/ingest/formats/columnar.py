@@ -4,6 +4,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 from urllib.parse import unquote
 
 import polars as pl
@@ -14,10 +15,10 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, full_path
 from kg_dist.ingest.columns.names import TRIPLES, Roles
-from kg_dist.ingest.sources.frames import CONVERSION_FAULTS, as_series, frame_batches, frame_columns
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.formats.reader import Reader
 from kg_dist.ingest.sources.files import Source
+from kg_dist.ingest.sources.frames import CONVERSION_FAULTS, as_series, frame_batches, frame_columns
 
 BATCH_ROWS = 2**17
 PIECE_ROWS = 2**22
@@ -45,18 +46,15 @@ class ColumnarReader(Reader):
                 {name: self._as_text(name, columns[positions.index(at)]) for name, at in wanted.items()}
             )
             is_empty = pl.all_horizontal(pl.col(list(wanted)).fill_null("") == "")
-            rows = self._checked(rows.with_columns(**absent)).with_row_index("row", before + 1)
-            rows = self._below_header(rows)
-            if len(bad := rows.filter(~pl.col("whole"), ~is_empty)):
-                self._report_bad_rows(bad, tally)
-            yield rows.filter("whole")
+            rows = rows.with_columns(**absent).with_row_index("row", before + 1).filter(~is_empty)
+            yield self._whole_rows(self._checked(rows, tally), piece, tally)
 
     def _select_among(self, names: Sequence[str]) -> None:
         self._names = names
         self._unreadable: set[int] = set()
-        self._select(names, self._sample)
+        self._select(names)
 
-    def _sample(self, size: int) -> pl.DataFrame:
+    def sample(self, size: int) -> pl.DataFrame:
         """A column that cannot be made text is null."""
         cells, columns = self._first_cells(size), {}
         for position in range(len(self._names)):
@@ -66,10 +64,6 @@ class ColumnarReader(Reader):
                 self._unreadable.add(position)
         absent = pl.repeat(None, len(pl.DataFrame(columns)), dtype=pl.String, eager=True)
         return pl.DataFrame({str(at): columns.get(str(at), absent) for at in range(len(self._names))})
-
-    def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
-        row = bad.row(0, named=True)
-        self._bad_rows(tally, len(bad), lambda: f"{self.source.name}, row {row['row']}: {self._missing(row)}")
 
     def _as_text(self, role: str, column: pl.Series) -> pl.Series:
         is_label = role in self.roles.names[: self.roles.required] and column.null_count() < len(column)
@@ -132,18 +126,21 @@ class ParquetReader(ColumnarReader):
 
 
 class FrameReader(ColumnarReader):
-    def __init__(self, source: Source, options: InputOptions, roles: Roles = TRIPLES) -> None:
+    def __init__(self, source: Source, options: InputOptions, roles: Roles, frame: Any) -> None:
+        """frame: the source's own, or what a document holds."""
         super().__init__(source, options, roles)
-        self._select_among(frame_columns(source.frame))
+        self._frame = frame
+        self._select_among(frame_columns(frame))
 
     def _first_cells(self, size: int) -> Callable[[int], pl.Series]:
-        frame = self.source.frame
-        first = frame.head(size).collect() if isinstance(frame, pl.LazyFrame) else frame
+        first = self._frame.head(size).collect() if isinstance(self._frame, pl.LazyFrame) else self._frame
         return lambda position: next(frame_batches(first, [position], size), [pl.Series(dtype=pl.String)])[0]
 
     def _batches(self, piece: Piece, tally: Tally, positions: list[int]) -> Iterator[tuple[int, list[pl.Series]]]:
         before = 0
-        for columns in frame_batches(self.source.frame, positions, BATCH_ROWS):
+        for columns in frame_batches(self._frame, positions, BATCH_ROWS):
+            if self.source.size:
+                tally.bytes_read = self.source.size * (before + len(columns[0])) // len(self._frame)
             yield before, columns
             before += len(columns[0])
 

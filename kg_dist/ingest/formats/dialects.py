@@ -1,16 +1,17 @@
 """From lines to records of fields.
 
-The CSV readers of Polars and Arrow give no line numbers and take every row to be as wide as the first, so the grammar
-of RFC 4180 is spelled out here for Polars' regular expressions. As in spreadsheets, a quote inside a field is text.
+Polars splits lines that hold no quote, and `csv` reads the others. The table readers of Polars and Arrow take every
+row to be as wide as the first, and Arrow's lets an unclosed quote swallow the rest of the file.
 """
 
+import csv
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
+import pyarrow as pa
 
-from kg_dist.ingest.formats import lines as text_lines
+from kg_dist.ingest.formats.lines import LONGEST_LINE
 
 SPACES = " "
 WIDE_SPACES = "  "
@@ -18,99 +19,69 @@ WIDE_SPACES = "  "
 NAMES = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "pipe", SPACES: "space", WIDE_SPACES: "'  '"}
 
 _TEXT = pl.col("text")
-_OPENED = r'"(?:[^"]|"")*'
-_QUOTED = f'{_OPENED}"'
+_WORDS = {SPACES: r"[^ \t]+", WIDE_SPACES: r"[^ \t]+(?: [^ \t]+)*"}
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
     quoting: bool
+    is_padded: bool
+    """Whether spaces may stand around a field's quotes."""
 
     @classmethod
-    def of(cls, delimiter: str, quoting: bool | None) -> "Dialect":
-        if len(delimiter) > 1 and delimiter != WIDE_SPACES:
-            return cls(delimiter, quoting=False)
-        return cls(delimiter, delimiter != "\t" if quoting is None else quoting)
+    def of(cls, delimiter: str, quoting: bool | None, trims: bool) -> "Dialect":
+        quoting = len(delimiter) == 1 and (delimiter != "\t" if quoting is None else quoting)
+        return cls(delimiter, quoting, trims or delimiter == SPACES)
 
     @property
     def name(self) -> str:
         """As `input.delimiter` takes it."""
-        return NAMES.get(self.delimiter, repr(self.delimiter))
+        return NAMES.get(self.delimiter, self.delimiter)
 
     def records(self, blocks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Adds `fields`, and `broken` for a quote that is not closed. A record has its first line's number."""
+        """Adds `fields`, `last_line`, and `broken` for a misplaced quote. A record has its first line's text."""
         waiting = pl.DataFrame()
         for lines in blocks:
             lines = pl.concat([waiting, lines]) if len(waiting) else lines
             if self.quoting and lines["text"].str.contains('"', literal=True).any():
-                records, waiting = self._join_quoted_lines(lines, is_last=False)
-                yield records.with_columns(fields=self._quoted_fields())
+                records, waiting = self._quoted(lines, is_last=False)
+                yield records
             else:
-                yield lines.with_columns(broken=False, fields=self._plain_fields())
+                yield lines.with_columns(last_line="line", broken=False, fields=self._plain_fields())
         if len(waiting):
-            yield self._join_quoted_lines(waiting, is_last=True)[0].with_columns(fields=self._quoted_fields())
+            yield self._quoted(waiting, is_last=True)[0]
 
     def _plain_fields(self) -> pl.Expr:
-        if self._is_spaced:
-            return _TEXT.str.extract_all(rf"[^ \t]{self._rest_of_words}")
-        return _TEXT.str.split(self.delimiter)
+        words = _WORDS.get(self.delimiter)
+        return _TEXT.str.extract_all(words) if words else _TEXT.str.split(self.delimiter)
 
-    def _quoted_fields(self) -> pl.Expr:
-        field = pl.element()
-        if self._is_spaced:
-            fields = _TEXT.str.extract_all(self._field)
-        else:
-            fields = (_TEXT + self.delimiter).str.extract_all(self._field + self._gap)
-            field = field.str.strip_suffix(self.delimiter)
-        padless = field.str.strip_chars(" ")
-        unquoted = padless.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-        return fields.list.eval(pl.when(padless.str.starts_with('"')).then(unquoted).otherwise(field))
-
-    def _join_quoted_lines(self, lines: pl.DataFrame, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def _quoted(self, lines: pl.DataFrame, is_last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The finished records, and the lines of one that the next block may finish."""
-        margin = r"[ \t]*" if self._is_spaced else ""
-        leading = f"^{margin}(?:{self._field}{self._gap})*"
-        closed, opened = f"{leading}{self._field}?{margin}$", f"{leading} *{_OPENED}$"
+        csv.field_size_limit(max(LONGEST_LINE, csv.field_size_limit()))
         text = lines["text"]
-        broken = (~text.str.contains(closed)).to_numpy(writable=True)
-        if not broken.any():
-            return lines.with_columns(broken=False), lines.clear()
-        # How each line would read if it went on with a quoted field.
-        continued = '"' + text
-        stops, closes = (~continued.str.contains(opened)).arg_true().to_numpy(), continued.str.contains(closed)
-        record, finished, taken = np.arange(len(lines)), len(lines), -1
-        for start in (text.str.contains(opened) & ~text.str.contains(r"^ *#\s")).arg_true():
-            if start <= taken:
-                continue
-            if len(later := stops[np.searchsorted(stops, start, side="right") :]):
-                if closes[stop := int(later[0])]:
-                    record[start : stop + 1], broken[start], taken = start, False, stop
-            elif not is_last and (text[start:].str.len_bytes() + 1).sum() <= text_lines.LONGEST_LINE:
-                finished = start
-                break
-        records = lines.with_columns(broken=broken, record=record).head(finished)
-        joined = records.group_by("record", maintain_order=True).agg(
-            pl.col("line").first(), _TEXT.str.join("\n"), pl.col("broken").first()
+        if self.delimiter == SPACES:
+            text = text.str.replace_all("\t", " ").str.strip_chars()
+        elif self.is_padded:
+            text = text.str.replace_all(rf'([^"])" +(\x{{{ord(self.delimiter):x}}}|$)', '${1}"${2}')
+        texts, starts = (text + "\n").to_list(), [0]
+        fields: list[list[str] | None] = []
+        while (first := starts[-1]) < len(texts):
+            rest = map(texts.__getitem__, range(first, len(texts)))
+            reader = csv.reader(rest, delimiter=self.delimiter, skipinitialspace=self.is_padded, strict=True)
+            try:
+                for record in reader:
+                    fields.append(record)
+                    starts.append(first + reader.line_num)
+            except csv.Error as error:
+                if not is_last and "end of data" in str(error):
+                    break
+                fields.append(None)
+                starts.append(starts[-1] + 1)
+        found, bounds = pl.Series(pa.array(fields, pa.large_list(pa.large_string()))), pl.Series(starts)
+        records = lines[bounds[:-1]].with_columns(
+            last_line=lines["line"][bounds[1:] - 1],
+            broken=found.is_null(),
+            fields=pl.coalesce(found, self._plain_fields()),
         )
-        return joined.drop("record"), lines.slice(finished)
-
-    @property
-    def _is_spaced(self) -> bool:
-        return self.delimiter in (SPACES, WIDE_SPACES)
-
-    @property
-    def _field(self) -> str:
-        if self._is_spaced:
-            return rf'(?:{_QUOTED}|[^ \t"]{self._rest_of_words})'
-        return f'(?: *{_QUOTED} *| *[^ "{self._gap}][^{self._gap}]*| *)'
-
-    @property
-    def _rest_of_words(self) -> str:
-        return r"[^ \t]*" + (r"(?: [^ \t]+)*" if self.delimiter == WIDE_SPACES else "")
-
-    @property
-    def _gap(self) -> str:
-        if self._is_spaced:
-            return r"[ \t]+" if self.delimiter == SPACES else r"(?:[ \t]{2,}|\t)"
-        return rf"\x{{{ord(self.delimiter):x}}}"
+        return records, lines.slice(starts[-1])

@@ -1,105 +1,128 @@
-"""Reads a JSON document whose rows are its top list, or a list one key down."""
+"""Finds the links and the nodes of a JSON document, at any depth."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections import defaultdict
 from typing import Any
 
 import polars as pl
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
-from kg_dist.ingest.columns.names import EDGES, TRIPLES, Roles, find_name, quoted
-from kg_dist.ingest.formats.json_records import DECODER, JsonReader, cells, field_names, parse
+from kg_dist.ingest.advice import Misreading
+from kg_dist.ingest.columns.names import EDGES, ENTITIES, QUERIES, TRIPLES, Roles, find_name, quoted
+from kg_dist.ingest.formats.json_records import DECODER, as_frame, field_names, parse
 from kg_dist.ingest.formats.lines import TextFile
-from kg_dist.ingest.formats.pieces import Piece, Tally
-from kg_dist.ingest.columns.selection import SAMPLED_ROWS
-from kg_dist.ingest.sources.files import Source
 
-_BATCH = 2**16
 _TO_LINES = "Give each row a line of its own, as `jq -c '.[]'` or `jq -c '.KEY[]'` does"
+_OF_LINKS, _OF_NODES = r"(?i)tripl|edge|link|relation|fact", r"(?i)node|vertices|entities"
+_GAP = re.compile(r"\s*")
 
 
-def is_one_document(source: Source, options: InputOptions) -> bool:
-    """As against JSON lines, some of which may be broken."""
-    lines = TextFile(source.file, options.encoding).start(5, options.skip_rows)
+def is_document(file: TextFile, options: InputOptions) -> bool:
+    """As against JSON lines that are rows themselves, some of which may be broken."""
+    lines = file.start(5, options.skip_rows)
     if not lines or lines[0][0] not in "[{":
         return False
     records = [parse(line) for line in lines]
     if records[0] is None:
         return 2 * sum(isinstance(record, dict | list) for record in records) < len(records)
-    names = field_names(records)
-    is_row = any(roles.recognise(names) for roles in (TRIPLES, EDGES)) or any(
-        map(names.__contains__, options.columns or ())
-    )
-    return (
-        len(records) == 1
-        and not is_row
-        and (not records[0] or bool(_lists_of_rows(records[0])) or '"@context"' in lines[0])
+    if _are_links(records, options):
+        return False
+    lists = _lists_of_rows(records[0] if len(records) == 1 else records, options)
+    if len(records) == 1:
+        return not records[0] or bool(lists) or '"@context"' in lines[0]
+    return any(key and _likelihood(key, rows, options) > 1 for key, rows in lists.items()) or all(
+        isinstance(record, list) and all(isinstance(row, list | dict) for row in record) for record in records
     )
 
 
-class JsonDocumentReader(JsonReader):
-    def __init__(self, source: Source, options: InputOptions, roles: Roles) -> None:
-        super().__init__(source, options, roles)
-        self._file = TextFile(source.file, options.encoding)
-        document = self._document()
-        tops = document[:1] if isinstance(document, list) else [document]
-        if any(isinstance(top, dict) and top.keys() & {"@context", "@graph", "@id"} for top in tops):
-            raise UserError(f"{source.name} is JSON-LD. Read it with input.format=jsonld.")
-        lists = _lists_of_rows(document)
-        fitting = [key for key, rows in lists.items() if self._fits(rows[:SAMPLED_ROWS])] or list(lists)
-        if document and len(fitting) != 1:
-            found = (
-                f"several lists of rows, {quoted(fitting)}" if lists else "no list of rows at its top or one key down"
+def read_json(file: TextFile, options: InputOptions, roles: Roles) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Its links and its nodes."""
+    document = _parsed(file, options.skip_rows)
+    tops = document[:1] if isinstance(document, list) else [document]
+    if any(isinstance(top, dict) and top.keys() & {"@context", "@graph", "@id"} for top in tops):
+        raise Misreading(f"{file.path}: it is JSON-LD", {"format": "jsonld"})
+    lists = _lists_of_rows(document, options)
+    if document and not lists:
+        raise UserError(f"{file.path} has no list of rows. {_TO_LINES}.")
+    nodes = [
+        row
+        for key, rows in lists.items()
+        if re.search(_OF_NODES, key) and not _are_links(rows, options)
+        for row in rows
+    ]
+    if roles == ENTITIES and nodes:
+        return pl.DataFrame(), as_frame(nodes)
+    ranks = {key: _likelihood(key, rows, options) for key, rows in lists.items()}
+    if len(best := [key for key in ranks if ranks[key] == max(ranks.values())]) > 1:
+        raise UserError(f"{file.path} has several lists of rows, {quoted(best)}. {_TO_LINES}.")
+    links = as_frame(lists[best[0]] if best else [])
+    # Cytoscape and Neo4j keep the nodes in one list with the links.
+    if (ends := EDGES.recognise(links.columns)) and not nodes and ENTITIES.recognise(links.columns):
+        is_node = links.select(pl.all_horizontal(pl.nth([end or 0 for end in ends]).is_null())).to_series()
+        return links.filter(~is_node), as_frame(
+            [row for row, kept in zip(lists[best[0]], is_node, strict=True) if kept]
+        )
+    return links, as_frame([row for row in nodes if isinstance(row, dict)])
+
+
+def _parsed(file: TextFile, skip: int) -> Any:
+    """Several values, as on lines of their own, make a list."""
+    # Blank lines in place of those to skip keep the numbers of the others.
+    *skipped, text = file.document(_TO_LINES).decode().split("\n", skip)
+    text, values, at = "\n" * len(skipped) + text, [], 0
+    try:
+        while (at := _GAP.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            value, at = DECODER.raw_decode(text, at)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        fault = f"line {error.lineno}: not valid JSON ({error.msg.lower()}, column {error.colno})"
+        raise UserError(f"{file.path}, {fault}. Check that it is whole, and mend it.") from None
+    except RecursionError:
+        raise UserError(f"{file.path} is nested too deeply. {_TO_LINES}.") from None
+    return values[0] if len(values) == 1 else values
+
+
+def _lists_of_rows(document: Any, options: InputOptions) -> dict[str, list[Any]]:
+    """By their key, without its digits. Those under one key are joined, and the top list has the empty one."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    waiting = [("", document)]
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            # pandas' orient="split" keeps the names apart from the rows.
+            names, rows = value.get("columns"), value.get("data")
+            if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+                found["data"] += [dict(zip(map(str, names), row, strict=False)) for row in rows]
+            else:
+                waiting += [
+                    (re.sub(r"\d+", "", name) or key, each)
+                    for name, each in reversed(value.items())
+                    if isinstance(each, dict | list)
+                ]
+        elif isinstance(value, list) and any(isinstance(row, dict | list) for row in value[: 1 if key else 2]):
+            is_nested = all(
+                isinstance(row, list) and all(isinstance(each, dict | list) for each in row) for row in value
             )
-            raise UserError(f"{source.name} has {found}. {_TO_LINES}.")
-        self._key = fitting[0] if fitting else ""
-        self._select_among(lists.get(self._key, [])[:_BATCH])
-        if others := [key for key in lists if key != self._key and key != "nodes" and roles.are_triples]:
-            self.selection.doubts.append(f"read its list {self._key!r}, and not {quoted(others)}.")
-
-    def _fits(self, rows: list[Any]) -> bool:
-        names = field_names(rows)
-        if chosen := [column for column in self.options.columns or () if isinstance(column, str) and column]:
-            return all(find_name(name, names) is not None for name in chosen)
-        return bool(self.roles.recognise(names) or (self.roles.are_triples and EDGES.recognise(names)))
-
-    def _document(self) -> Any:
-        # Blank lines in place of those to skip keep the numbers of the others.
-        *skipped, text = self._file.document(_TO_LINES).decode().split("\n", self.options.skip_rows)
-        try:
-            return DECODER.decode("\n" * len(skipped) + text)
-        except json.JSONDecodeError as error:
-            fault = f"line {error.lineno}: not valid JSON ({error.msg.lower()}, column {error.colno})"
-            raise UserError(f"{self.source.name}, {fault}. Check that it is whole, and mend it.") from None
-        except RecursionError:
-            raise UserError(f"{self.source.name} is nested too deeply. {_TO_LINES}.") from None
-
-    def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
-        records = _lists_of_rows(self._document()).get(self._key, [])
-        for first in range(0, len(records), _BATCH):
-            rows = self._checked(cells(records[first : first + _BATCH], self._keys)).with_row_index("row", first + 1)
-            rows = self._below_header(rows)
-            if len(bad := rows.filter(~pl.col("whole"))):
-                self._report_bad_rows(bad, tally)
-            tally.bytes_read = self.source.size * (first + len(rows)) // len(records)
-            yield rows.filter("whole")
-
-    def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
-        row = bad.row(0, named=True)
-        fault = f"{self.source.name}, row {row['row']}: {self._missing(row)}"
-        self._bad_rows(tally, len(bad), lambda: fault, self._other_fields_hint)
+            found[key] += [] if is_nested else value
+            # What a link holds, such as its evidence, is no link.
+            if is_nested or not _are_links(value, options):
+                waiting += [(key, row) for row in reversed(value) if is_nested or isinstance(row, dict)]
+    return {key: rows for key, rows in found.items() if rows}
 
 
-def _lists_of_rows(document: Any) -> dict[str, list[Any]]:
-    """By key. The top list has the empty one."""
-    values = document if isinstance(document, dict) else {"": document}
-    # pandas' orient="split" keeps the names apart from the rows.
-    names, rows = values.get("columns"), values.get("data")
-    if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
-        return {"data": [dict(zip(map(str, names), row, strict=False)) for row in rows]}
-    return {
-        key: rows
-        for key, rows in values.items()
-        if isinstance(rows, list) and any(isinstance(row, dict | list) for row in rows[: 1 if key else 2])
-    }
+def _are_links(rows: list[Any], options: InputOptions) -> bool:
+    names = field_names(rows[:100] + rows[100:][-100:])
+    if chosen := [column for column in options.columns or () if isinstance(column, str) and column]:
+        return all(find_name(name, names) is not None for name in chosen)
+    # The `start` and `end` of a mention in a text are no ends.
+    is_span = {"start", "end"} <= set(names) and not set(names).isdisjoint({"text", "word", "mention"})
+    return not is_span and any(roles.recognise(names) for roles in (TRIPLES, EDGES, QUERIES))
+
+
+def _likelihood(key: str, rows: list[Any], options: InputOptions) -> int:
+    """That a list is the one of links."""
+    if re.search(_OF_NODES, key) and not re.search(_OF_LINKS, key):
+        return int(_are_links(rows, options))
+    return 1 + 2 * _are_links(rows, options) + bool(re.search(_OF_LINKS, key)) * 2

@@ -7,34 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from kg_dist.ingest.formats.reader import Reader
-
 # Numbers stay as they were typed: 1.0 and 1.00 are two labels. NaN is how pandas writes a missing value.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda name: None, strict=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_DEEPEST_FIELD = 4
+_DEEPEST_FIELD, _MOST_FIELDS = 4, 200
 
 Key = str | int | None
-
-
-class JsonReader(Reader):
-    def _select_among(self, records: Sequence[Any]) -> None:
-        """records: the first rows."""
-        self._names = names = field_names(records)
-        width = max((len(record) for record in records if isinstance(record, list)), default=0)
-        keys: Sequence[Key] = names if names else range(width)
-        self._select(names or None, lambda size: cells(records[:size], {str(at): key for at, key in enumerate(keys)}))
-
-    @property
-    def _keys(self) -> dict[str, Key]:
-        """Where each wanted column is in a record."""
-        if not (header := self._names):
-            return dict(self._wanted)
-        return {name: header[at] if at is not None and at < len(header) else None for name, at in self._wanted.items()}
-
-    @property
-    def _other_fields_hint(self) -> str:
-        return f" To read other fields, name them with {self.roles.option}; start.id is the id inside start."
 
 
 def parse(text: str) -> Any:
@@ -63,13 +41,21 @@ def cells(records: Sequence[Any], keys: dict[str, Key]) -> pl.DataFrame:
     return pl.DataFrame(columns, schema=dict.fromkeys(keys, pl.String))
 
 
+def as_frame(records: Sequence[Any]) -> pl.DataFrame:
+    """With all their fields. The columns of arrays are numbered."""
+    width = max((len(record) for record in records if isinstance(record, list)), default=0)
+    keys: Sequence[Key] = field_names(records) or range(width)
+    return cells(records, {str(key): key for key in keys[:_MOST_FIELDS]})
+
+
 def _field(record: Any, key: Key) -> Any:
     if isinstance(record, list):
         return record[key] if isinstance(key, int) and key < len(record) else None
     if not isinstance(record, dict) or not isinstance(key, str):
         return None
     if key in record or "." not in key:
-        return record.get(key)
+        # Neo4j gives each node a list of types.
+        return next(iter(value), None) if isinstance(value := record.get(key), list) and key == "labels" else value
     outer = next((name for name in record if key.startswith(f"{name}.")), None)
     return None if outer is None else _field(record[outer], key[len(outer) + 1 :])
 

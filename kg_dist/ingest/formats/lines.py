@@ -30,12 +30,14 @@ class TextFile:
     path: AnyPath
     encoding: str
     unwraps: bool = False
-    """Whether `lines` takes off the brackets around each."""
+    """Whether `lines` takes off the quotes or brackets around each."""
+    content: bytes | None = None
+    """What to read in the file's place, such as a workbook's sheet as CSV."""
 
     def pieces(self, head_lines: int = 0) -> list[Piece]:
         """Byte ranges that end with a line. The first holds at least `head_lines` lines."""
         size = size_of(self.path)
-        if size <= PIECE_BYTES or self._compression or self.encoding != "utf-8":
+        if size <= PIECE_BYTES or self.content is not None or self._compression or self.encoding != "utf-8":
             return [WHOLE]
         cuts = [0]
         with self.path.open("rb") as stream:
@@ -86,8 +88,10 @@ class TextFile:
             if (zero := content.find(b"\0")) >= 0:
                 raise self._undecodable(self.place(piece, first + content.count(b"\n", 0, zero)))
             lines = split_lines(content).to_frame().with_row_index("line", first)
+            if b"```" in content:  # As copied from Markdown.
+                lines = lines.with_columns(pl.col("text").str.replace(r"^```\w*\s*$", ""))
             if self.unwraps:
-                lines = lines.with_columns(pl.col("text").str.replace(r"^\s*[(\[{](.*)[)\]}],?\s*$", "${1}"))
+                lines = lines.with_columns(_unwrapped(pl.col("text")))
             if len(lines := lines.slice(max(0, skip + 1 - first) if piece.start == 0 else 0)):
                 yield lines
 
@@ -100,7 +104,7 @@ class TextFile:
     def _opened(self, piece: Piece) -> Iterator[tuple[IO[str], IO[bytes]]]:
         """Its text, and the stored bytes under that."""
         try:
-            with self.path.open("rb") as raw:
+            with self.path.open("rb") if self.content is None else io.BytesIO(self.content) as raw:
                 binary = pa.PythonFile(raw, "r")
                 if piece.stop is not None:
                     binary = binary.get_stream(piece.start, piece.stop - piece.start)
@@ -123,13 +127,22 @@ class TextFile:
 
     @property
     def _compression(self) -> str | None:
-        return COMPRESSIONS.get(self.path.suffix.lower())
+        return COMPRESSIONS.get(self.path.suffix.lower()) if self.content is None else None
 
     def _undecodable(self, place: str) -> UserError:
         return UserError(
             f"{place}: not {self.encoding} text. Name its encoding with input.encoding, such as utf-16 or "
             "windows-1252. A compressed or Parquet file needs its extension."
         )
+
+
+def _unwrapped(text: pl.Expr) -> pl.Expr:
+    """Python's single quotes become CSV's. The brackets of Neo4j's `(:Type ...)` belong to a label, and stay."""
+    in_quotes = text.str.extract(r'^"((?:[^"]|"")*)"[,;\s]*$').str.replace_all('""', '"', literal=True)
+    in_brackets = pl.when(~text.str.contains(r"^\(\w*:\w+.*[})]\)?,\s*\[")).then(
+        text.str.extract(r"^\s*\[?[(\[{](.*?)[)\]}]\]?,?\s*$")
+    )
+    return pl.coalesce(in_quotes, in_brackets, text).str.replace_all(r"""(^|,\s*)'([^'"]*)'""", '${1}"${2}"')
 
 
 def split_lines(content: bytes) -> pl.Series:

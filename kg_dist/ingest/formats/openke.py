@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
@@ -40,20 +41,19 @@ class OpenKeReader(Reader):
             )
             found += len(rows)
             rows = rows.with_columns(**{role: _look_up(rows[role], read_table(f)) for role, f in self._tables.items()})
-            rows = self._checked(rows)
-            if len(bad := rows.filter(~pl.col("whole"))):
-                self._report_bad_rows(bad, tally)
-            yield rows.filter("whole")
-        if announced not in (None, found):
-            tally.doubts.add(f"its first line announces {announced:,} rows, but it has {found:,}. Is it whole?")
+            yield self._whole_rows(self._checked(rows, tally), piece, tally)
+        if found < (announced or 0):
+            raise UserError(
+                f"{self.source.name} announces {announced:,} rows in its first line, but has {found:,}. "
+                "If it is whole, mend that line."
+            )
 
-    def _report_bad_rows(self, bad: pl.DataFrame, tally: Tally) -> None:
-        row = bad.row(0, named=True)
+    def _fault(self, row: dict[str, Any], piece: Piece) -> str:
         fault = f"{row['text'][:60]!r} is not three ids"
         if len(row["fields"]) >= 3:
             role = next(role for role in _ORDER if not row[role])
             fault = f"{self._tables[role].name} has no id {row['fields'][_ORDER.index(role)]}"
-        self._bad_rows(tally, len(bad), lambda: f"{self._file.place(WHOLE, row['line'])}: {fault}")
+        return f"{self._file.place(WHOLE, row['line'])}: {fault}"
 
 
 def _read_table(path: AnyPath, encoding: str) -> pl.DataFrame:

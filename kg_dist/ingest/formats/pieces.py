@@ -23,15 +23,20 @@ class Tally:
     bytes_read: int = 0
     """Of the source as it is stored."""
     left_out: Counter[str] = field(default_factory=Counter)
-    """Rows by cause: `skipped`, `literals`, `comments`."""
+    """Rows by cause: `skipped`, `literals`, `comments`, `triple_terms`."""
     flag_values: dict[int, set[str]] = field(default_factory=dict)
     """By position, enough of an ignored column's values to tell whether it marks true and false."""
-    time_examples: dict[str, str] = field(default_factory=dict)
-    """One of the `numbers` and one of the `dates`, of those that occur as times."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """An example of each way in which weights and times are spelt."""
+    weighted: set[str] = field(default_factory=set)
+    unweighted: set[str] = field(default_factory=set)
+    """The relations of the rows with a weight, and of those without one."""
+    statement_parts: list[tuple[str, str, str | None]] = field(default_factory=list)
+    """An RDF node that may stand for a statement, a part such as `head`, and its value."""
+    statement_hashes: list[pl.Series] = field(default_factory=list)
+    """Of the ids of rows."""
     first_triple: tuple[str, ...] | None = None
     descriptions: list[pl.DataFrame] = field(default_factory=list)
     """Of entities. They pile up until whoever reads takes them out."""
     widest_row: int = 0
     """Its fields up to the last filled one."""
-    doubts: set[str] = field(default_factory=set)
-    """Signs that the rows were read without error, but not as their owner meant."""

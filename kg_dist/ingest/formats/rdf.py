@@ -4,7 +4,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import IO, cast
+from typing import IO, Any, cast
 from xml.parsers import expat
 
 import polars as pl
@@ -12,11 +12,14 @@ from pyoxigraph import BlankNode, Literal, NamedNode, Quad, RdfFormat, parse
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
+from kg_dist.ingest.advice import Misreading
 from kg_dist.ingest.columns.names import Roles
 from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
 from kg_dist.ingest.formats.lines import TextFile, split_lines
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.formats.statements import PARTS
+from kg_dist.ingest.formats.xml import checked_xml
 from kg_dist.ingest.sources.files import Source
 from kg_dist.store.graph import COLUMNS
 
@@ -24,7 +27,7 @@ _BATCH = 2**16
 _BYTE_ORDER_MARK = "\ufeff".encode()
 # The parser gives `[]` a random 128-bit number in hexadecimal.
 _RANDOM_ID = re.compile("[0-9a-f]{24,32}")
-_DECLARED_ENCODING = re.compile(rb"""^(\s*<\?xml[^>]*?)\s+encoding\s*=\s*["'][^"']*["']""")
+_LONGEST_XML_ENTITY = 500
 
 
 class RdfReader(Reader):
@@ -39,24 +42,29 @@ class RdfReader(Reader):
         heads, relations, tails, namings = [], [], [], []
         keeps_literals = self.options.literals == "keep"
         for quad in quads:
-            head, tail = quad.subject, quad.object
-            is_naming = isinstance(tail, Literal) and quad.predicate.value in NAMING_PREDICATES
-            if is_naming and isinstance(head, NamedNode | BlankNode) and isinstance(tail, Literal):
-                label = self._blank_label(head, unnamed) if isinstance(head, BlankNode) else head.value
-                namings.append(naming(label, quad.predicate.value, tail.value, tail.language))
-            if isinstance(tail, Literal) and not (keeps_literals and tail.value.strip()):
+            head, predicate, tail = self._label(quad.subject, unnamed), quad.predicate.value, quad.object
+            is_dropped = isinstance(tail, Literal) and not (keeps_literals and tail.value.strip())
+            if head and isinstance(tail, Literal) and predicate in NAMING_PREDICATES:
+                namings.append(naming(head, predicate, tail.value, tail.language))
+            label = self._label(tail, unnamed)
+            if head and (part := PARTS.get(predicate)):
+                tally.statement_parts.append((head, part, None if is_dropped and part == "tail" else label))
+            if is_dropped:
                 tally.left_out["literals"] += 1
-            elif isinstance(head, NamedNode | BlankNode) and isinstance(tail, NamedNode | BlankNode | Literal):
-                heads.append(self._blank_label(head, unnamed) if isinstance(head, BlankNode) else head.value or "<>")
-                relations.append(quad.predicate.value or "<>")
-                tails.append(self._blank_label(tail, unnamed) if isinstance(tail, BlankNode) else tail.value or "<>")
+            elif head and label:
+                heads.append(head)
+                relations.append(predicate or "<>")
+                tails.append(label)
             else:
                 tally.left_out["triple_terms"] += 1
         if namings:
             tally.descriptions.append(described_by_name(namings))
         return pl.DataFrame([heads, relations, tails], schema=dict.fromkeys(COLUMNS, pl.String), orient="col")
 
-    def _blank_label(self, node: BlankNode, unnamed: dict[int, int] | None) -> str:
+    def _label(self, node: object, unnamed: dict[int, int] | None) -> str | None:
+        """None for a triple."""
+        if not isinstance(node, BlankNode):
+            return node.value or "<>" if isinstance(node, NamedNode | Literal) else None
         name = node.value
         if unnamed is not None and _RANDOM_ID.fullmatch(name):
             name = f"[{unnamed.setdefault(int(name, 16), len(unnamed))}]"
@@ -73,9 +81,12 @@ class NTriplesReader(RdfReader):
         for first, content in self._file.blocks(piece, tally):
             lines = split_lines(content).to_frame().with_row_index("line", first)
             lines = lines.filter(pl.col("text").str.contains(r"^\s*[^\s#]"))
-            yield self._triples(self._statements(lines, piece, tally), tally)
+            bad: list[tuple[int, str, str]] = []
+            quads = self._statements(lines, bad)
+            self._leave_out(pl.DataFrame(bad, ["line", "text", "reason"], orient="row"), len(lines), piece, tally)
+            yield self._triples(quads, tally)
 
-    def _statements(self, lines: pl.DataFrame, piece: Piece, tally: Tally) -> list[Quad]:
+    def _statements(self, lines: pl.DataFrame, bad: list[tuple[int, str, str]]) -> list[Quad]:
         try:
             quads = list(parse(lines["text"].str.join("\n").item(), RdfFormat.N_QUADS, lenient=True))
             # A lenient parser lets an unclosed quote swallow the lines below it.
@@ -85,12 +96,17 @@ class NTriplesReader(RdfReader):
         except (SyntaxError, MemoryError) as error:
             reason = _reason(error)
         if len(lines) > 1:
-            parts = lines.iter_slices(-(-len(lines) // 16))
-            return [quad for part in parts for quad in self._statements(part, piece, tally)]
+            return [quad for part in lines.iter_slices(-(-len(lines) // 16)) for quad in self._statements(part, bad)]
         line, text = lines.row(0)
-        hint = " If the file is Turtle, use input.format=turtle." if re.match(r"@|PREFIX", text) else ""
-        self._bad_rows(tally, 1, lambda: f"{self._file.place(piece, line)}: {reason} in {text[:80]!r}", hint)
+        if re.match(r"@|PREFIX", text) and self.options.bad_rows == "refuse":
+            raise Misreading(
+                f"{self.source.name}, line {line}: this is Turtle, and not N-Triples", {"format": "turtle"}
+            )
+        bad.append((line, text, reason))
         return []
+
+    def _fault(self, row: dict[str, Any], piece: Piece) -> str:
+        return f"{self._file.place(piece, row['line'])}: {row['reason']} in {row['text'][:80]!r}"
 
 
 class TurtleReader(RdfReader):
@@ -119,13 +135,7 @@ class RdfXmlReader(TurtleReader):
     _FIX = "Check that it is whole, and RDF/XML. If it is another format, set input.format."
 
     def _content(self, piece: Piece, tally: Tally) -> Iterator[bytes]:
-        # pyoxigraph takes a file that was cut short for a whole one, and names no lines.
-        checker = expat.ParserCreate()
-        for content in super()._content(piece, tally):
-            content = _DECLARED_ENCODING.sub(rb"\1", content, count=1)  # It is UTF-8 by now.
-            checker.Parse(content if checker.CurrentByteIndex > 0 else content.lstrip(), False)
-            yield content
-        checker.Parse(b"", True)
+        return checked_xml(super()._content(piece, tally), self.source.name, _LONGEST_XML_ENTITY)
 
 
 class JsonLdReader(TurtleReader):

@@ -1,6 +1,5 @@
 """Reads the results of a SPARQL query as TSV: a table whose header names variables, and whose cells are RDF terms."""
 
-import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -10,17 +9,10 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.ingest.columns.names import Roles
 from kg_dist.ingest.formats.delimited import DelimitedReader
 from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
-from kg_dist.ingest.formats.lines import TextFile
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.sources.files import Source
 
-_HEADER = re.compile(r"\?\w+(\t\?\w+)+")
 _NODE = r"^(<.*>|_:.*)$"
-
-
-def is_sparql_result(source: Source, options: InputOptions) -> bool:
-    first = TextFile(source.file, options.encoding).start(1, options.skip_rows)
-    return options.header is not False and any(map(_HEADER.fullmatch, first))
 
 
 class SparqlReader(DelimitedReader):
@@ -28,8 +20,8 @@ class SparqlReader(DelimitedReader):
         layout = {"header": True, "delimiter": "\t", "quoting": False}
         super().__init__(source, options.model_copy(update=layout), roles)
 
-    def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return super()._checked(rows.with_columns(_texts(rows[name]) for name in self.selection.extra_columns))
+    def _checked(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
+        return super()._checked(rows.with_columns(_texts(rows[name]) for name in self.selection.extra_columns), tally)
 
     def _rows(self, piece: Piece, tally: Tally) -> Iterator[pl.DataFrame]:
         for rows in super()._rows(piece, tally):

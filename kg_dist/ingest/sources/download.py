@@ -9,8 +9,8 @@ import pooch
 
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
+from kg_dist.ingest.reading import open_readers, read_whole
 from kg_dist.ingest.sources.benchmarks import BENCHMARKS, count
-from kg_dist.ingest.reading import read_whole
 from kg_dist.ingest.sources.files import Source, find_sources
 from kg_dist.store.files import renamed_into_place
 
@@ -56,7 +56,7 @@ def _checked_sources(name: str, folder: Path) -> list[Source]:
     expected = BENCHMARKS[name].counts
     try:
         sources, _ = find_sources([folder])
-        found = count(read_whole(sources, InputOptions(), trusted=True).rows)
+        found = count(read_whole(open_readers(sources, InputOptions(), is_checked=False)).rows)
     except UserError:
         raise UserError(f"The download of {name} does not hold its triples. {_by_hand(name)}") from None
     if found != expected:

@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import polars as pl
+
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, ObjectPath, full_path, locate, size_of
 from kg_dist.ingest.formats.lines import COMPRESSIONS
@@ -19,6 +21,8 @@ FORMATS = {
     **dict.fromkeys((".tsv", ".csv", ".txt", ".sif", ".tab", ".psv"), "delimited"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     ".jsonld": "jsonld",
+    ".graphml": "graphml",
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
     **dict.fromkeys((".parquet", ".pq", ".parq"), "parquet"),
     **dict.fromkeys((".nt", ".nq", ".ntriples", ".nquads"), "ntriples"),
     **dict.fromkeys((".ttl", ".turtle", ".trig", ".n3"), "turtle"),
@@ -48,6 +52,8 @@ class Source:
     """A data frame to read instead; `file` is then only what messages call it."""
     is_pooled: bool = False
     """Whether it is trained on, whatever its `given_split`."""
+    known: pl.Series | None = None
+    """Labels that it is expected to hold: a model's relations, or for a table of entities, some of the graph's."""
 
     @property
     def split(self) -> str | None:

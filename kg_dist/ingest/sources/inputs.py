@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,15 +15,25 @@ import xxhash
 from kg_dist.config.schema import InputOptions, flatten
 from kg_dist.core.errors import UserError, nearest
 from kg_dist.core.paths import AnyPath, ObjectPath, locate
+from kg_dist.ingest.advice import Fix, Misreading, with_tried_advice
+from kg_dist.ingest.columns.names import TRIPLES, Roles
+from kg_dist.ingest.formats.choice import open_reader
+from kg_dist.ingest.formats.pieces import WHOLE, Tally
+from kg_dist.ingest.formats.reader import Reader
+from kg_dist.ingest.reading import (
+    Dump,
+    must_be_read_again,
+    no_triples,
+    open_entity_readers,
+    open_readers,
+    read_whole,
+    warn_of_ignored_columns,
+)
 from kg_dist.ingest.sources.arrays import rows_as_frame
 from kg_dist.ingest.sources.benchmarks import BENCHMARKS
 from kg_dist.ingest.sources.builtin import builtin_links
-from kg_dist.ingest.formats.choice import open_reader
-from kg_dist.ingest.sources.frames import is_frame
-from kg_dist.ingest.formats.pieces import WHOLE, Tally
-from kg_dist.ingest.formats.reader import Reader
-from kg_dist.ingest.reading import Dump, open_entity_readers, open_readers, read_whole
 from kg_dist.ingest.sources.files import SPLIT_WORDS, Source, expand, find_sources, openke_tables, with_scopes
+from kg_dist.ingest.sources.frames import is_frame
 from kg_dist.store.graph import COLUMNS, PreparedGraph, is_prepared_graph
 from kg_dist.store.results import ResultsFolder, kind_of_results
 
@@ -32,6 +43,7 @@ BUILTIN = "builtin"
 FRAME = "<data frame>"
 """What the options of a run say for `input.entities` if that was a frame."""
 ENTITY_FRAME = "the frame of entities"
+_TRIED_SOURCES = 10
 _NAMES = (str, os.PathLike, ObjectPath)
 
 
@@ -44,20 +56,53 @@ class RawInput:
     is_benchmark: bool = False
     is_own: bool = False
     """Whether kg-dist made it, so that nothing needs to be said about how it was read."""
+    roles: Roles = TRIPLES
 
     @property
     def split_is_given(self) -> bool:
         return self.sources[0].split is not None
 
     def readers(self) -> list[Reader]:
-        return open_readers(self.sources, self.options)
+        return open_readers(self.sources, self.options, self.roles, not (self.is_benchmark or self.is_own))
 
-    def entity_readers(self) -> list[Reader]:
-        return open_entity_readers(self.entity_sources, self.options)
+    def entity_readers(self, readers: Sequence[Reader]) -> list[Reader]:
+        """readers: of the triples. Without a table of the user's, documents give their own nodes."""
+        if not self.entity_sources:
+            return [reader.nodes for reader in readers if reader.nodes]
+        first = _first_rows(readers[0], Tally())
+        labels = pl.concat([first["head"], first["tail"]]) if len(first) and not self.is_own else None
+        return open_entity_readers([replace(each, known=labels) for each in self.entity_sources], self.options)
 
     def read(self) -> Dump:
         """All of it, in memory."""
-        return read_whole(self.sources, self.options, trusted=self.is_benchmark)
+        with self.advising():
+            dump = read_whole(self.readers())
+        if not self.is_benchmark:
+            warn_of_ignored_columns(dump.findings)
+        return dump
+
+    @contextmanager
+    def advising(self) -> Iterator[None]:
+        """Turns a `Misreading` into a refusal with all the options that the input's start needs."""
+        try:
+            yield
+        except Misreading as first:
+            raise with_tried_advice(first, self._first_triple) from None
+
+    def _first_triple(self, fix: Fix) -> Sequence[str]:
+        given = self.options.model_dump(exclude_unset=True) | {key: fix[key] for key in fix if key != "files"}
+        tables = [source for source in self.sources if source.name == fix.get("entities")]
+        kept = [each for each in self.sources if each.name in fix.get("files", [each.name]) and each not in tables]
+        options = InputOptions.model_validate(given)
+        tried = replace(self, sources=kept, options=options, entity_sources=tables or self.entity_sources)
+        findings = {reader: [Tally()] for reader in tried.readers()[:_TRIED_SOURCES]}
+        tried.entity_readers(list(findings))
+        firsts = [_first_rows(reader, tally) for reader, (tally,) in findings.items()]
+        if must_be_read_again(findings):
+            firsts = [_first_rows(reader, Tally()) for reader in findings]
+        if not any(map(len, firsts)):
+            raise no_triples(findings)
+        return next(filter(len, firsts)).row(0)[:3]
 
     def digest(self, mapper: Callable[[Callable[[Source], bytes], list[Source]], Iterable[bytes]] = map) -> str:
         """Changes with the files' bytes and the frames' labels, but not with where the files are."""
@@ -75,11 +120,17 @@ class RawInput:
         return replace(self, sources=sources, entity_sources=entity_sources, options=options)
 
 
+def _first_rows(reader: Reader, tally: Tally) -> pl.DataFrame:
+    return next((rows for piece in reader.pieces() for rows in reader.read(piece, tally) if len(rows)), pl.DataFrame())
+
+
 def _digest(options: InputOptions, source: Source) -> bytes:
     digest = xxhash.xxh3_128(f"{source.split} {source.true}".encode())
     if source.frame is not None:
         is_table = source.name == ENTITY_FRAME
-        reader = open_entity_readers([source], options)[0] if is_table else open_reader(source, options)
+        reader = (
+            open_entity_readers([source], options)[0] if is_table else open_reader(source, options, is_checked=False)
+        )
         for rows in reader.read(WHOLE, tally := Tally()):
             tally.descriptions.clear()
             digest.update(rows.write_ndjson().encode())
