@@ -143,6 +143,24 @@ READ = {
     "Markdown": ("a.txt", spelt("| {0} | {1} | {2} |", above="| source | type | target |\n|---|---|---|\n"), ROWS),
     "psql": ("a.txt", spelt(" {0} | {1} | {2}", above=" s | p | o\n---+---+---\n") + "(30 rows)\n", ROWS),
     "a Markdown fence": ("a.csv", f"```csv\n{table(ROWS)}```\n", ROWS),
+    "a header in a comment": ("a.tsv", table(ROWS, "#Haven Verb Doel", "\t"), ROWS),
+    "a source that is no end": (
+        "a.csv",
+        spelt("{0},{2},{1},c1", above="source_entity,target_entity,rel,source_id\n"),
+        ROWS,
+    ),
+    "labels that are types": (
+        "a.csv",
+        spelt("P,{0},{1},P,{2}", above="src_label,src_name,type,dst_label,dst_name\n"),
+        ROWS,
+    ),
+    "arrows": ("a.txt", spelt("{0} -> {1} -> {2}"), ROWS),
+    "parents and children": ("a.csv", table(BY_NUMBER, "parent_id kind child_id"), BY_NUMBER),
+    "nodes that list their links": (
+        "a.json",
+        json.dumps([{"id": p, "out": [{"type": r, "target": t} for h, r, t in ROWS if h == p]} for p in PORTS]),
+        ROWS,
+    ),
     "padded quotes": ("a.csv", spelt('"{0}" , "{1}" , "{2}" '), ROWS),
     "an empty first column": ("a.csv", spelt(",{0},{1},{2}"), ROWS),
     "KGTK's qualifiers, first": (
@@ -258,6 +276,9 @@ REFUSED = {
         table(broken := [("Kiel", "rivals", "Oslo\nVest"), *ROWS], None, "\t"),
         broken,
     ),
+    "a source that may be no end": ("a.csv", spelt("{0},{1},{2},book", above="port,relation,target,source\n"), ROWS),
+    "a numbered list": ("a.txt", spelt("{n}. ({0}, {1}, {2})"), ROWS),
+    "networkx's attributes": ("a.txt", spelt("{0} {2} {{'weight': 1}}"), EDGES),
     "names with a space": ("a.txt", spelt("Old {0},{2} Bay"), [(f"Old {a}", r, f"{b} Bay") for a, r, b in EDGES]),
     "N-Triples as text": ("a.txt", spelt("<{0}> <{1}> <{2}> .", IRIS), IRIS),
     "Turtle as N-Triples": ("a.nt", spelt("{0} {1} {2} .", IRIS, "@prefix x: <x:> .\n"), IRIS),
@@ -420,6 +441,8 @@ def test_a_column_that_has_two_meanings_is_refused(read, texts, key, delimiter, 
         ("a.txt", "MERGE (a:Port {name: 'Oslo'})\nMERGE (a)-[:R]->(a)\n", "Cypher script.*CSV"),
         ("a.cql.gz", gzip.compress(b"CREATE (a)"), "Cypher script.*CSV"),
         ("a.csv", "id,name,type\n1,Oslo,port\n", "table of entities"),
+        ("a.json", json.dumps({"edges": RECORDS, "inferred": RECORDS}), "'edges', 'inferred'"),
+        ("a.json", json.dumps([{"nodes": [{"name": p}], "links": [{"from": 0, "to": 0}]} for p in PORTS]), "anew"),
         ("a.xlsx", b"PK", "no workbook"),
         ("a.xlsx", xlsx(one=ROWS, two=ROWS), "'one', 'two'"),
         (
@@ -433,7 +456,7 @@ def test_a_column_that_has_two_meanings_is_refused(read, texts, key, delimiter, 
         ("a.rdf", f'<!DOCTYPE a [<!ENTITY a "{"x" * 99}"><!ENTITY b "{"&a;" * 9}">]><a/>', "entity 'b'"),
         ("a.csv", 's,p,o\na,r,"b\nb,r,c\nc,r,d"\n', "line 2: a quote is not closed"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_what_cannot_be_read_is_refused(read, name, content, words):
     with pytest.raises(UserError, match=words):

@@ -16,6 +16,7 @@ from kg_dist.ingest.columns.names import (
     TRIPLES,
     are_id_names,
     is_family,
+    name_one_kind,
     quoted,
     relation_columns,
     thing_named,
@@ -43,7 +44,7 @@ class _Checked:
 
     def wrapped_rows(self) -> None:
         head, tail = self.table[0], self.table[max(self.free)]
-        is_open = head.str.contains(r"""^(\([^)]*|\[[^\]]*|\{[^}]*|"[^"]*|'.*')$|^\(\w*:.*\)$""")
+        is_open = head.str.contains(r"""^(\d+[.)] |[-*] )?(\([^)]*|\[[^\]]*|\{[^}]*|"[^"]*|'.*')$|^\(\w*:.*\)$""")
         is_one_cell = len(self.free) == 1 and signs.fraction(head, r"\S[,;\t|]\s*\S") > 0.5
         is_wrapped = is_one_cell or 2 * (is_open & tail.str.contains(r"""[)\]}"'],?$""")).sum() > len(head)
         if is_wrapped and "unwrap" not in self.options.model_fields_set:
@@ -97,7 +98,8 @@ class _Checked:
                 self._refuse_as_edges(self.named_ends or self.free, "two ends, but no relation")
 
     def unknown_names(self) -> None:
-        if self.is_named and len(self.free) > self.wanted:
+        is_misplaced = self.wanted == 3 and self.table.named_relations(self.free)[:1] not in ([], self.free[1:2])
+        if self.is_named and (len(self.free) > self.wanted or is_misplaced):
             fix = self._likeliest(self.free)
             if self.wanted == 3 or fix["columns"] != list(map(self._called, self.taken)):
                 self._refuse(f"{self._listing}, and their names do not say which hold the triple", fix)
@@ -108,6 +110,8 @@ class _Checked:
             return
         if signs.is_prose(columns[1]):
             self._refuse_as_edges(self.taken[::2], "two ends, and free text in place of a relation")
+        if signs.fraction(columns[2], r"^\{") == 1:
+            self._refuse_as_edges(self.taken[:2], "two ends and their attributes, but no relation")
         is_first = signs.is_first_a_relation(*columns)
         if is_first or signs.is_second_an_end(*columns):
             if not is_first and (signs.is_numeric(columns[2]) or signs.are_dates(columns[2])):
@@ -121,9 +125,24 @@ class _Checked:
             cause = f"{self.table.source.name}: its column {self.table.names[rivals[0]]!r} may hold the relation"
             fix = {"columns": list(map(self._called, self.taken))}
             raise Misreading(cause, fix, "If it does, drop input.relation instead")
-        if rivals and not is_family(self.table.names) and self.taken[1] not in relation_columns(self.table.names, True):
+        if rivals and not is_family(self.table.names):
+            taken, rival = self.table[self.taken[1]], self.table[rivals[0]]
             other = {"columns": list(map(self._called, (self.taken[0], rivals[0], self.taken[2])))}
-            self._refuse(f"{self._listing}, and more than one may hold the relation", self._kept, other)
+            cause = f"{self._listing}, and more than one may hold the relation"
+            if taken.null_count() > rival.null_count() or taken.n_unique() > max(3 * rival.n_unique(), len(taken) / 2):
+                self._refuse(cause, other, self._kept)
+            if self.taken[1] not in relation_columns(self.table.names, are_sure=True):
+                self._refuse(cause, self._kept, other)
+
+    def rival_ends(self) -> None:
+        """A column such as `source` may say where a fact was found."""
+        table, (head, tail) = self.table, self._ends
+        if is_family(table.names) or signs.likeness(table[head], table[tail]) > 0.05:
+            return
+        for at in (at for at in self.free if at not in self.selection.used and not signs.is_numeric(table[at])):
+            if head > tail and at < tail and table[at].n_unique() > max(2, table[head].n_unique()):
+                fix = {"columns": list(map(self._called, (at, *self.taken[1:])))}
+                self._refuse(f"{self._listing}, and more than one may hold the head", fix, self._kept)
 
     def ids_with_two_types(self) -> None:
         types = [self.table[at] if isinstance(at, int) else pl.lit(at) for at in self.selection.end_types.values()]
@@ -134,7 +153,7 @@ class _Checked:
     def ends_that_share_ids(self) -> None:
         names = [self.table.names[at] for at in self._ends]
         things, (heads, tails) = list(map(thing_named, names)), (self.table[at] for at in self._ends)
-        are_different = self.is_named and all(things) and things[0] != things[1] and not self.selection.end_types
+        are_different = self.is_named and not name_one_kind(things) and not self.selection.end_types
         if are_different and signs.fraction(heads.filter(heads.is_in(tails.implode())), r"^\d+$") > 0.5:
             cause = f"{names[0]!r} and {names[1]!r} share ids, so that different things would become one entity"
             self._refuse(cause, {"types": things}, {"typed_ids": False})
@@ -178,8 +197,12 @@ class _Checked:
         sure = relation_columns(table.names, are_sure=True)[: len(among) - 2]
         ends = ends or signs.likeliest_ends(table.rows, [at for at in among if at not in sure])
         # The columns that are named after an end describe it.
-        of_ends = {things[among.index(end)] for end in ends if end in among} - {""}
-        others = [at for at, thing in zip(among, things, strict=True) if at not in ends and thing not in of_ends]
+        of_ends = {things[among.index(end)].partition("_")[0] for end in ends if end in among} - {""}
+        others = [
+            at
+            for at, thing in zip(among, things, strict=True)
+            if at not in ends and not thing.startswith(tuple(of_ends))
+        ]
         unnamed = [at for at in others if not signs.is_numeric(table[at]) or (ends[0] < at < ends[1] == ends[0] + 2)]
         relations = table.named_relations(others) or list(filter(self._may_be_relation, unnamed))
         if self.wanted == 2 or not relations:
@@ -200,10 +223,9 @@ class _Checked:
         raise Misreading(f"{self.table.source.name}: {self._listing}: {finding}", fix, ". ".join(notes))
 
     def _refuse(self, cause: str, fix: dict[str, Any], instead: dict[str, Any] | None = None) -> None:
-        otherwise = (
-            f"If that is wrong, give input.{key}={spell(value)} instead" for key, value in (instead or {}).items()
-        )
-        raise Misreading(f"{self.table.source.name}: {cause}", fix, next(otherwise, ""))
+        others = " ".join(f"input.{key}={spell(value)}" for key, value in (instead or {}).items())
+        otherwise = f"If that is wrong, replace {' and '.join(f'input.{key}' for key in fix)} by {others}"
+        raise Misreading(f"{self.table.source.name}: {cause}", fix, otherwise if instead else "")
 
 
 def _always(checked: _Checked) -> bool:
@@ -240,6 +262,7 @@ CHECKS: tuple[tuple[Callable[[_Checked], None], Callable[[_Checked], bool]], ...
     (_Checked.unknown_names, _if_guessed),  # x_id,x_name,y_id,y_name
     (_Checked.entities_as_relations, _if_guessed),  # a,b,r or a,b,0.5
     (_Checked.rival_relations, _if_recognised),  # source,target,type,label
+    (_Checked.rival_ends, _if_recognised),  # drug,relation,target,source
     (_Checked.ids_with_two_types, _if_ids_are_open),  # 7,gene,r,7,disease
     (_Checked.ends_that_share_ids, _if_ids_are_open),  # userId,movieId
     (_Checked.ignored_truth, _if_truth_is_open),  # a,r,b,no

@@ -124,7 +124,10 @@ def conventions_of(seen: Mapping[str, str], options: InputOptions, has_semicolon
         raise Misreading(cause, {"time_format": "%Y.%m"}, "If they are fractions of years, write them with 3 decimals")
     if "either first" in seen and seen.keys().isdisjoint({"day first", "month first"}):
         text = seen["either first"]
-        day_first = ("%d/%m/%Y" if "/" in text[:4] else "%d-%m-%Y") + _HOURS[min(2, text.split("'")[1].count(":"))]
+        spelling = text.split("'")[1].upper()
+        day_first = ("%d/%m/%Y" if "/" in text[:4] else "%d-%m-%Y") + _HOURS[
+            min(2, spelling.count(":")) + 2 * spelling.endswith("M")
+        ]
         cause = f"No date shows whether the day or the month comes first in {text}"
         raise Misreading(cause, {"time_format": day_first}, "If it is the month, swap %d and %m")
     return Conventions(

@@ -23,19 +23,20 @@ _ENDS = (
     ("source", "destination"), ("src", "dest"), ("src", "tgt"), ("subj", "obj"), ("sub", "obj"), ("start", "end"),
     ("entity1", "entity2"), ("outv", "inv"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
 )  # fmt: skip
-_SURE_RELATION_WORDS = ("relation", "predicate", "relationship", "rel", "pred", "metaedge", "etype")
+_SURE_RELATION_WORDS = ("relation", "predicate", "relationship", "rel", "pred", "metaedge", "etype", "verb", "labele")
 _RELATION_WORDS = (*_SURE_RELATION_WORDS, "interaction", "property", "edge", "link", "type", "label", "kind")
-_ENDINGS = ("", "id", "type", "uri", "iri", "entity", "node", "label", "name", "nodeid")
+_ENDINGS = ("", "type", "id", "uri", "iri", "entity", "node", "nodeid", "name", "label")
 # `source_type` describes an end, while `edge_type` is the relation.
 _END_ENDINGS = tuple(ending for ending in _ENDINGS if ending != "type")
 _ENTITY_WORDS = (
     ("id", "entityid", "nodeid", "entity", "node", "iri", "uri", "curie", "identifier", "label"),
     ("name", "displayname", "entityname", "nodename", "title", "label"),
-    ("neo4jlabel", "labels", "type", "entitytype", "nodetype", "kind", "category", "class", "group"),
+    ("neo4jlabel", "labelv", "labels", "type", "entitytype", "nodetype", "kind", "category", "class", "group"),
 )
 # Neo4j writes `:START_ID`, `person:START_ID(Person)` or `name:string`.
 _ID_WORDS, _TYPE_WORDS = "nodeid|entityid|index|idx|id|uri|iri|name|key", "type|kind|category|class|table"
-_NOT_OF_NAME = r"\(.*|:string\b|^(data|properties|attributes)\.|^(node|edge)def>| (VARCHAR|DOUBLE|INTEGER)"
+_NOT_OF_NAME = r"\(.*|:[sS]tring\b|\.value$|^(data|properties|attributes)\.|^(node|edge)def>| (VARCHAR|DOUBLE|INTEGER)"
+_OF_ONE_KIND = "parent|child|follow|friend|manager|sender|receiver|recipient|calle[er]|cit(ed|ing)|other|related"
 _NEO4J = re.compile(r":(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?\W*$", re.IGNORECASE)
 
 
@@ -108,6 +109,11 @@ def thing_named(name: str) -> str:
     return "_".join(word for word in map(str.lower, words) if len(word) > 1 and word not in sides)
 
 
+def name_one_kind(things: Sequence[str]) -> bool:
+    """things: from `thing_named`. A child is of its parent's kind."""
+    return not all(things) or things[0] == things[1] or any(re.search(_OF_ONE_KIND, thing) for thing in things)
+
+
 def are_id_names(row: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(row) if re.search(r"(\b|_)(?i:id|idx)$|[a-z]I[dD]$", name.strip())]
 
@@ -135,6 +141,7 @@ def _plain_names(row: Sequence[str]) -> list[str]:
     def plain(field: str) -> str:
         if neo4j := _NEO4J.search(field):
             field = "neo4jlabel" if neo4j[1] == "LABEL" else neo4j[1]
+        field = "neo4jlabel" if field == "~label" and "~from" not in row else field  # Neptune's type of a node.
         return "".join(filter(str.isalnum, re.sub(_NOT_OF_NAME, "", field).casefold()))
 
     return [plain(field[:100]) for field in row]
@@ -167,11 +174,11 @@ def _recognise_ends(row: Sequence[str]) -> Positions | None:
 
 def _ends(names: list[str]) -> tuple[int, int] | None:
     # Ends that belong together come first: beside `from` and `to`, `source` says where a fact was found.
-    for head_words, tail_words in (*(((head,), (tail,)) for head, tail in _ENDS), zip(*_ENDS, strict=True)):
-        heads, tails = (_places(names, words, _END_ENDINGS) for words in (head_words, tail_words))
-        if heads and tails:
-            return heads[0], tails[0]
-    return None
+    for (head, tail), ending in itertools.product(_ENDS, _END_ENDINGS):
+        if head + ending in names and tail + ending in names:
+            return names.index(head + ending), names.index(tail + ending)
+    heads, tails = (_places(names, words, _END_ENDINGS) for words in zip(*_ENDS, strict=True))
+    return (heads[0], tails[0]) if heads and tails else None
 
 
 def _recognise_queries(row: Sequence[str]) -> Positions | None:

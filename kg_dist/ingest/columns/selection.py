@@ -101,6 +101,8 @@ class Table:
             found.is_guessed = True
         if roles == ENTITIES and not self.options.columns and self.source.known is not None:
             self._match_labels(found, self.source.known)
+        if roles == ENTITIES and found.is_guessed and self.header and len(names) > 3:
+            found.positions = *found.positions[:2], None  # Nothing says which of the others is a type.
         # One column may give the truth by its sign, and the weight by its size.
         is_signed = found.extra_columns.get("truth", -1) == found.extra_columns.get("weight")
         if len(found.used) < len(found.extra_columns) - is_signed + len(set(found.positions) - {None}):
@@ -111,9 +113,10 @@ class Table:
         return found
 
     def free(self, found: Selection) -> list[int]:
-        """The columns that may hold labels: none that is empty, has another part, or is a library's row numbers."""
+        """The columns that may hold labels: none that is empty or arrows, has another part, or numbers the rows."""
         free = [at for at in range(len(self.names)) if at not in found.extra_columns.values()]
         filled = [at for at in free if self[at].count() or (self.header and self.header[at])]
+        filled = [at for at in filled if signs.fraction(self[at].head(200), r"^<?[-=]+>$") < 1]
         is_index = self.header and self.header[0] in ("", "Unnamed: 0") and signs.is_numeric(self[0])
         filled = filled[bool(is_index) :]
         return filled if self.roles.are_triples and filled else free[bool(is_index) :]
@@ -128,7 +131,9 @@ class Table:
 
     def may_be_relation(self, at: int) -> bool:
         column, values = self[at], self._values(at)
-        are_ids = at in are_id_names(self.names) and len(values) == len(column) >= signs.FEWEST_IDS
+        is_sure = at in relation_columns(self.names, are_sure=True) and at not in are_id_names(self.names)
+        are_ids = not is_sure and len(values) > max(signs.FEWEST_ROWS, 0.8 * len(column))
+        are_ids &= len(self.names) > 3 or signs.fraction(column, r"\d") > 0.9
         is_truth = self.names[at].strip().lower() == "label" and signs.are_truth_values(values)
         is_other = are_ids or is_truth or signs.are_dates(column) or signs.is_prose(column)
         return not len(column) or not (is_other or values <= _KINDS_OF_ROW)
@@ -151,7 +156,9 @@ class Table:
         matched = {at: signs.overlap(labels, self[at]) for at in (label or 0, *distinct)}
         best = max(matched, key=matched.__getitem__)
         # A large table's start may match by chance.
-        if best != label and (len(self.rows) < SAMPLED_ROWS // 10 or not matched[label or 0]):
+        if matched[best] > 1.5 * matched[label or 0] and (
+            len(self.rows) < SAMPLED_ROWS // 10 or not matched[label or 0]
+        ):
             takes_its_place = name is None or (found.is_guessed and name == best)
             found.positions = best, label if takes_its_place else name, None if kind == best else kind
 

@@ -45,10 +45,13 @@ def are_truth_values(values: set[str]) -> bool:
 
 
 def are_a_period(rows: pl.DataFrame, names: Sequence[str], ends: Sequence[int]) -> bool:
-    """Whether columns that are called like an edge's ends hold dates or years."""
-    are_so_named = {names[end].strip().lower() for end in ends} <= {"start", "end", "from", "to"}
-    values = pl.concat([rows.to_series(end) for end in ends])
-    return are_so_named and len(names) > 3 and fraction(values, rf"^(1[5-9]|20)\d\d$|{_DATE}") == 1
+    """Whether columns that are called like an edge's ends hold dates, years or a range."""
+    if len(names) < 4 or not {names[end].strip().lower() for end in ends} <= {"start", "end", "from", "to"}:
+        return False
+    first, last = map(rows.to_series, ends)
+    is_range = len(rows) >= FEWEST_IDS and (numbers(first) < numbers(last)).fill_null(False).all()
+    are_times = fraction(pl.concat([first, last]), rf"^(1[5-9]|20)\d\d$|{_DATE}") > 0.6
+    return are_times or (is_range and not overlap(first, last))
 
 
 def starts_with_header(rows: pl.DataFrame) -> bool:
@@ -114,6 +117,7 @@ def is_second_an_end(first: pl.Series, second: pl.Series, third: pl.Series) -> b
         between = likeness(first, third)
         are_entities = overlap(second, first) > 0.5 and between < 0.1 and relations > 2
         is_lopsided = relations > max(FEWEST_ROWS, 2 * tails)
+        are_entities |= is_numeric(third) and max(overlap(second, first), overlap(first, second)) > 0.1
         return are_entities or (between < 0.1 and (is_lopsided or (is_large and is_numeric(third))))
     # Numbered relations and numbered entities overlap by chance, above all at the start of a sorted dump.
     is_likelier = len(first) < _MANY_ROWS and likeness(first, second) > max(0.5, likeness(first, third))

@@ -54,7 +54,8 @@ class DelimitedReader(Reader):
         if not width:
             widths = records.head(1000).select(_filled_width(_FIELDS.list.len())).to_series()
             # A title must not turn an edge list into a table of three columns, nor a bad row the other way round.
-            width = 2 if (widths == 2).sum() > max(1, len(widths) / 2) else max(3, int(widths.max()))  # type: ignore[arg-type]
+            widest = max(len(self.roles.names), *widths)
+            width = 2 if (widths == 2).sum() > max(1, len(widths) / 2) else widest
             records = records.filter(pl.col("line") >= self._layout.first_line)
         return records.select(_FIELDS.list.get(at, null_on_oob=True).alias(str(at)) for at in range(width))
 

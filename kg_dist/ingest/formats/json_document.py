@@ -15,7 +15,7 @@ from kg_dist.ingest.formats.json_records import DECODER, as_frame, field_names, 
 from kg_dist.ingest.formats.lines import TextFile
 
 _TO_LINES = "Give each row a line of its own, as `jq -c '.[]'` or `jq -c '.KEY[]'` does"
-_OF_LINKS, _OF_NODES = r"(?i)tripl|edge|link|relation|fact", r"(?i)node|vertices|entities"
+_OF_LINKS, _OF_NODES = r"(?i)tripl|edge|link|relation|fact", r"(?i)node|vert(ices|ex)|entities"
 _GAP = re.compile(r"\s*")
 
 
@@ -57,7 +57,8 @@ def read_json(file: TextFile, options: InputOptions, roles: Roles) -> tuple[pl.D
     ranks = {key: _likelihood(key, rows, options) for key, rows in lists.items()}
     if len(best := [key for key in ranks if ranks[key] == max(ranks.values())]) > 1:
         raise UserError(f"{file.path} has several lists of rows, {quoted(best)}. {_TO_LINES}.")
-    links = as_frame(lists[best[0]] if best else [])
+    links = as_frame(lists[best[0]] if best and (ranks[best[0]] or roles == ENTITIES) else [])
+    _refuse_ids_by_part(file, links, nodes, document)
     # Cytoscape and Neo4j keep the nodes in one list with the links.
     if (ends := EDGES.recognise(links.columns)) and not nodes and ENTITIES.recognise(links.columns):
         is_node = links.select(pl.all_horizontal(pl.nth([end or 0 for end in ends]).is_null())).to_series()
@@ -65,6 +66,15 @@ def read_json(file: TextFile, options: InputOptions, roles: Roles) -> tuple[pl.D
             [row for row, kept in zip(lists[best[0]], is_node, strict=True) if kept]
         )
     return links, as_frame([row for row in nodes if isinstance(row, dict)])
+
+
+def _refuse_ids_by_part(file: TextFile, links: pl.DataFrame, nodes: list[Any], document: Any) -> None:
+    """As in a corpus, each of whose texts numbers its own nodes."""
+    parts = document if isinstance(document, list) else []
+    if sum(isinstance(part, dict) and any(re.search(_OF_NODES, key) for key in part) for part in parts) > 1:
+        ends, ids = EDGES.recognise(links.columns), [str(node.get("id")) for node in nodes if isinstance(node, dict)]
+        if ends and links.to_series(ends[0] or 0).str.contains(r"^\D?\d+$").all() and len(set(ids)) < max(1, len(ids)):
+            raise UserError(f"{file.path} numbers its nodes anew in each part. Give the links the nodes' names.")
 
 
 def _parsed(file: TextFile, skip: int) -> Any:
@@ -96,6 +106,7 @@ def _lists_of_rows(document: Any, options: InputOptions) -> dict[str, list[Any]]
             if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
                 found["data"] += [dict(zip(map(str, names), row, strict=False)) for row in rows]
             else:
+                value = _with_own_links(value)
                 waiting += [
                     (re.sub(r"\d+", "", name) or key, each)
                     for name, each in reversed(value.items())
@@ -112,6 +123,16 @@ def _lists_of_rows(document: Any, options: InputOptions) -> dict[str, list[Any]]
     return {key: rows for key, rows in found.items() if rows}
 
 
+def _with_own_links(node: dict[str, Any]) -> dict[str, Any]:
+    """A node may list its links, which then name only their tail."""
+    label = node.get("id", node.get("name"))
+    for key, rows in node.items() if isinstance(label, str) else ():
+        names = field_names(rows[:100]) if isinstance(rows, list) else []
+        if names and not EDGES.recognise(names) and EDGES.recognise(["source", *names]):
+            node = node | {key: [{"source": label} | row if isinstance(row, dict) else row for row in rows]}
+    return node
+
+
 def _are_links(rows: list[Any], options: InputOptions) -> bool:
     names = field_names(rows[:100] + rows[100:][-100:])
     if chosen := [column for column in options.columns or () if isinstance(column, str) and column]:
@@ -125,4 +146,6 @@ def _likelihood(key: str, rows: list[Any], options: InputOptions) -> int:
     """That a list is the one of links."""
     if re.search(_OF_NODES, key) and not re.search(_OF_LINKS, key):
         return int(_are_links(rows, options))
-    return 1 + 2 * _are_links(rows, options) + bool(re.search(_OF_LINKS, key)) * 2
+    names = field_names(rows[:100])
+    is_whole = bool(names) and _are_links(rows, options) and bool(TRIPLES.recognise(names) or options.columns)
+    return 5 if is_whole else 1 + 2 * _are_links(rows, options) + bool(re.search(_OF_LINKS, key))

@@ -186,6 +186,13 @@ class _Survey:
     def _other_header(self, delimiter: str) -> Row | None:
         """The first full row, if the options say so or it cannot be data. Shorter ones above it are titles."""
         content, options = self._content(delimiter), self._options
+        # One full line of comment on top, none of whose words recur, is no row of hashtags.
+        full = [row for row in self._rows(delimiter) if content and len(row.fields) == len(content[0].fields) > 1]
+        remarks, others = ([row for row in full if row.is_hash_line == kind] for kind in (True, False))
+        if len(remarks) == 1 and others and remarks[0].line < others[0].line and options.header is not False:
+            is_new = {field for row in others for field in row.fields}.isdisjoint(remarks[0].fields)
+            if is_new and len(others) > 2 and (not delimiter.isspace() or delimiter == "\t"):
+                return remarks[0]
         usual = Counter(row.filled for row in content).most_common(1)
         fewest = max(2, min(usual[0][0] - 1, 4), min(usual[0][0], self._roles.fewest_fields)) if usual else 0
         rows = next(

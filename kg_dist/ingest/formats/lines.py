@@ -140,7 +140,7 @@ def _unwrapped(text: pl.Expr) -> pl.Expr:
     """Python's single quotes become CSV's. The brackets of Neo4j's `(:Type ...)` belong to a label, and stay."""
     in_quotes = text.str.extract(r'^"((?:[^"]|"")*)"[,;\s]*$').str.replace_all('""', '"', literal=True)
     in_brackets = pl.when(~text.str.contains(r"^\(\w*:\w+.*[})]\)?,\s*\[")).then(
-        text.str.extract(r"^\s*\[?[(\[{](.*?)[)\]}]\]?,?\s*$")
+        text.str.extract(r"^\s*(?:\d+[.)] |[-*] )?\[?[(\[{](.*?)[)\]}]\]?,?\s*$")
     )
     return pl.coalesce(in_quotes, in_brackets, text).str.replace_all(r"""(^|,\s*)'([^'"]*)'""", '${1}"${2}"')
 

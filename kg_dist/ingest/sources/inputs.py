@@ -87,7 +87,9 @@ class RawInput:
         try:
             yield
         except Misreading as first:
-            raise with_tried_advice(first, self._first_triple) from None
+            refusal = with_tried_advice(first, self._first_triple)
+            is_shared = "relation" in first.fix and len(self.sources) > 1 and not self.split_is_given
+            raise UserError(f"{refusal}{' All the files then get that one relation.' * is_shared}") from None
 
     def _first_triple(self, fix: Fix) -> Sequence[str]:
         given = self.options.model_dump(exclude_unset=True) | {key: fix[key] for key in fix if key != "files"}
