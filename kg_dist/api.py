@@ -182,6 +182,7 @@ def evaluate(
     ranks: Location | None = None,
     links: Inputs | None = None,
     graph: Inputs | None = None,
+    entities: Inputs | None = None,
 ) -> dict[str, Any]:
     """A run's figures on its test split, or on the triples in other files, laid out like `test` in `metrics.json`.
 
@@ -189,6 +190,7 @@ def evaluate(
     options: `eval.max_triples`, another evaluation scope, and the `input.` options for reading triples and facts.
     ranks: a Parquet file to write each triple's ranks to.
     links: facts to add to the graph first. graph: facts to take its place, whose entities are then the candidates.
+    entities: a table of new ones, with their texts.
     """
     from kg_dist.core.events import stage_progress
     from kg_dist.inference.model import Model
@@ -197,6 +199,8 @@ def evaluate(
 
     ranks_file = None if ranks is None else output_file(ranks)
     loaded = run if isinstance(run, Model) else load(run)
+    if entities is not None:
+        loaded = loaded.with_entities(entities)
     model = loaded._for_its_test() if triples is None else loaded._loaded
     with shown_progress() as progress:
         return evaluate_model(
@@ -241,20 +245,29 @@ def audit(
 
 @public
 def update(
-    run: Location, *, add: Inputs | None = None, remove: Inputs | None = None, options: Options | None = None
+    run: Location,
+    *,
+    add: Inputs | None = None,
+    remove: Inputs | None = None,
+    entities: Inputs | None = None,
+    options: Options | None = None,
 ) -> pl.DataFrame:
     """Store changes to the graph with a model, without training. A model that is loaded afterwards has them.
 
-    add: facts, and triples that are marked false. remove: triples that become unknown. options: `input.` options.
-    Returns a row of counts: added, removed, marked_false, unchanged, not_found, and since_training.
+    add: facts, and triples that are marked false. remove: triples that become unknown. entities: a table of new
+    ones, with their texts. options: `input.` options.
+    Returns a row of counts: added, removed, marked_false, unchanged, not_found, since_training, and any new entities.
     """
     from kg_dist.inference.changes.updating import read_update, store_update
+    from kg_dist.inference.layouts import described_for
     from kg_dist.inference.loaded import LoadedModel
 
-    if add is None and remove is None:
-        raise UserError("Give the facts to add, those to remove, or both.")
+    if add is None and remove is None and entities is None:
+        raise UserError("Give facts to add, facts to remove, or new entities.")
     model = LoadedModel(locate(run))
-    return store_update(model, read_update(model, add, remove, only_these(options, "input.")))
+    config = only_these(options, "input.")
+    described = None if entities is None else described_for(model, entities, config)
+    return store_update(model, read_update(model, add, remove, config), entities=described)
 
 
 @public

@@ -21,6 +21,7 @@ OutOption = Annotated[
 ]
 ConfigOption = Annotated[str | None, typer.Option(metavar="NAME|FILE", help="A recipe, or a YAML file of options.")]
 LinksOption = Annotated[str | None, typer.Option(metavar="FILE", help="Facts to add, of new entities or known ones.")]
+EntitiesOption = Annotated[str | None, typer.Option(metavar="FILE", help="A table of new entities, with their texts.")]
 GraphOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="Facts to answer on, in place of the run's graph.")
 ]

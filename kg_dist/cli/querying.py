@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import kg_dist
-from kg_dist.cli.arguments import FormatOption, GraphOption, LinksOption, RunArgument, split_arguments
+from kg_dist.cli.arguments import EntitiesOption, FormatOption, GraphOption, LinksOption, RunArgument, split_arguments
 from kg_dist.cli.tables import (
     Format,
     TripleFormat,
@@ -65,6 +65,7 @@ def predict(
     candidates: Candidates = None,
     why: Annotated[bool, typer.Option("--why", help="Add each answer's best path, and the embedding's score.")] = False,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     graph: GraphOption = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Write the answers to this Parquet file.")] = None,
     form: TripleFormatOption = TripleFormat.TABLE,
@@ -77,13 +78,13 @@ def predict(
     options = parse_assignments(arguments or [])
     if queries is not None and (head, relation, tail) != (None, None, None):
         raise UserError("Give either --queries, or two of --head, --relation and --tail.")
-    if (queries, links, graph) == (None, None, None) and options:
+    if (queries, links, graph, entities) == (None,) * 4 and options:
         raise UserError(f"{next(iter(options))} has no effect without --queries, --links or --graph. Drop it.")
     import polars as pl
 
     from kg_dist.runs.destinations import output_file
 
-    file, model = None if out is None else output_file(out), _model(run, links, options, graph)
+    file, model = None if out is None else output_file(out), _model(run, links, entities, options, graph)
     wanted = {"k": k, "include_known": include_known, "why": why, **_limits(candidate_type, candidates)}
     if queries is None:
         answers = iter([model.predict(head=head, relation=relation, tail=tail, **wanted)])
@@ -104,14 +105,29 @@ def discover(
     relation: Relation = None,
     k: Annotated[int, typer.Option("-k", help="How many triples.")] = 100,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     form: TripleFormatOption = TripleFormat.TABLE,
     base: Base = None,
 ) -> None:
     """List the likeliest missing triples of a relation, or of the whole graph."""
     check_triple_format(form, base)
     on_cluster = [word for word in arguments or [] if word.startswith("cluster.")]
-    model = _model(run, links, _layout([word for word in arguments or [] if word not in on_cluster], links))
+    model = _model(
+        run, links, entities, _layout([word for word in arguments or [] if word not in on_cluster], links or entities)
+    )
     print_triples(model.discover(relation, k, options=parse_assignments(on_cluster)), form, base)
+
+
+@app.command()
+def duplicates(
+    run: RunArgument,
+    k: Annotated[int, typer.Option("-k", help="How many pairs.")] = 100,
+    candidate_type: CandidateType = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the pairs that are likeliest to be one entity."""
+    refuse_binary_on_terminal(form)
+    print_frame(kg_dist.load(run).duplicates(k, candidate_type=candidate_type), form)
 
 
 @app.command()
@@ -119,6 +135,7 @@ def score(
     run: RunArgument,
     arguments: Annotated[list[str], typer.Argument(metavar="FILE KEY=VALUE...", help="Triples, and input. options.")],
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Score the triples in FILE, and say how likely each is."""
@@ -126,7 +143,7 @@ def score(
     files, options = split_arguments(arguments, None)
     if not files:
         raise UserError("Name a file of triples to score.")
-    print_frame(_model(run, links, options).score(files, options=options), form)
+    print_frame(_model(run, links, entities, options).score(files, options=options), form)
 
 
 @app.command()
@@ -138,12 +155,13 @@ def paths(
     arguments: Layout = None,
     k: Annotated[int, typer.Option("-k", help="How many paths.")] = 10,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     graph: GraphOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the chains of known facts that support a triple."""
     refuse_binary_on_terminal(form)
-    model = _model(run, links, _layout(arguments, links or graph), graph)
+    model = _model(run, links, entities, _layout(arguments, links or graph or entities), graph)
     found = model._paths_in_words(head, relation, tail, k) if form == Format.TABLE else None
     if found is None:
         found = model.paths(head=head, relation=relation, tail=tail, k=k)
@@ -172,12 +190,16 @@ def similar(
     candidate_type: CandidateType = None,
     candidates: Candidates = None,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the entities whose vectors are most like this one's."""
     refuse_binary_on_terminal(form)
     print_frame(
-        _model(run, links, _layout(arguments, links)).similar(entity, k, **_limits(candidate_type, candidates)), form
+        _model(run, links, entities, _layout(arguments, links or entities)).similar(
+            entity, k, **_limits(candidate_type, candidates)
+        ),
+        form,
     )
 
 
@@ -190,6 +212,7 @@ def explain(
     relation: Relation = None,
     tail: Tail = None,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show how an entity's neighbours were routed, or the paths that support a triple and the parts of its score."""
@@ -197,7 +220,7 @@ def explain(
     if entity is not None and head is not None and entity.startswith("input."):
         arguments = [entity, *(arguments or [])]
         entity = None
-    model = _model(run, links, _layout(arguments, links))
+    model = _model(run, links, entities, _layout(arguments, links or entities))
     explanation = model.explain(entity, head=head, relation=relation, tail=tail)
     if form != Format.TABLE:
         return print_frame(explanation, form)
@@ -221,10 +244,14 @@ def export(
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder.")],
     arguments: Layout = None,
     links: LinksOption = None,
+    entities: EntitiesOption = None,
     form: Annotated[ExportFormat, typer.Option("--format", help="For which program.")] = ExportFormat.PARQUET,
 ) -> None:
     """Write the vectors by label, with all that scoring needs."""
-    log.info("The vectors are in %s", _model(run, links, _layout(arguments, links)).export(out, format=form.value))
+    log.info(
+        "The vectors are in %s",
+        _model(run, links, entities, _layout(arguments, links or entities)).export(out, format=form.value),
+    )
 
 
 @app.command()
@@ -233,13 +260,19 @@ def update(
     arguments: Layout = None,
     add: Annotated[str | None, typer.Option(metavar="FILE", help="Facts to add, and triples marked false.")] = None,
     remove: Annotated[str | None, typer.Option(metavar="FILE", help="Triples that become unknown again.")] = None,
+    entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Store changes to the graph with the model, without training."""
     refuse_binary_on_terminal(form)
-    if add is None and remove is None:
-        raise UserError("Give --add FILE, --remove FILE, or both.")
-    print_frame(kg_dist.update(run, add=add, remove=remove, options=_layout(arguments, add or remove)), form)
+    if add is None and remove is None and entities is None:
+        raise UserError("Give --add FILE, --remove FILE or --entities FILE.")
+    print_frame(
+        kg_dist.update(
+            run, add=add, remove=remove, entities=entities, options=_layout(arguments, add or remove or entities)
+        ),
+        form,
+    )
 
 
 @app.command()
@@ -274,9 +307,12 @@ def serve(
     run_server(run, host, port, token, edits)
 
 
-def _model(run: str, links: str | None, options: dict[str, Any], graph: str | None = None) -> "Model":
+def _model(
+    run: str, links: str | None, entities: str | None, options: dict[str, Any], graph: str | None = None
+) -> "Model":
     layout = {key: value for key, value in options.items() if not key.startswith("cluster.")}
     model = kg_dist.load(run) if graph is None else kg_dist.load(run).on_graph(graph, options=layout)
+    model = model if entities is None else model.with_entities(entities, options=layout)
     return model if links is None else model.with_links(links, options=layout)
 
 

@@ -9,6 +9,7 @@ import kg_dist
 from kg_dist.cli.arguments import (
     OPTIONS_HELP,
     ConfigOption,
+    EntitiesOption,
     FormatOption,
     GraphOption,
     InputArguments,
@@ -110,12 +111,15 @@ def evaluate(
     ] = None,
     links: LinksOption = None,
     graph: GraphOption = None,
+    entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Rank the run's test split, or the triples in FILE."""
     refuse_binary_on_terminal(form)
     files, options = split_arguments(arguments, None)
-    figures = kg_dist.evaluate(run, files or None, options=options, ranks=ranks, links=links, graph=graph)
+    figures = kg_dist.evaluate(
+        run, files or None, options=options, ranks=ranks, links=links, graph=graph, entities=entities
+    )
     _print_metrics({"file" if files else "test": figures}, form, True)
 
 

@@ -78,10 +78,14 @@ class InputOptions(OptionGroup):
     literals: Literal["drop", "keep"] = option("drop", "What to do with an RDF triple whose object is a literal.")
     duplicates: Literal["merge", "keep"] = option("merge", "What to do with repeated triples.")
     marks: bool = option(True, "Whether a column that `input.truth` does not name may mark false triples.")
-    entities: str | None = option(None, "A table of the entities' display names and types.", min_length=1)
+    entities: str | None = option(
+        None, "A table of the entities' names, types, descriptions and numbers.", min_length=1
+    )
     entity_columns: list[Column] | None = automatic(
         None, "Its label, name and type, as `[a,b,c]`, `[a,b]` or `[a,,c]`.", min_length=2, max_length=3
     )
+    relations: str | None = option(None, "A table of the relations' labels and display names.", min_length=1)
+    same_as: str | None = option(None, "A table of pairs of labels that are one entity.", min_length=1)
     features: str | None = option(
         None, "Parquet with `label` and `vector`: numbers about the entities, for an encoder of your own.", min_length=1
     )
@@ -138,7 +142,11 @@ class InputOptions(OptionGroup):
         require_decoded(label or "")
         return label
 
-    _paths = field_validator("entities", "features", mode="before")(_path_as_text)
+    _paths = field_validator("entities", "relations", "same_as", "features", mode="before")(_path_as_text)
+
+    @property
+    def other_files(self) -> dict[str, str]:
+        return {key: file for key in ("relations", "same_as", "features") if (file := getattr(self, key))}
 
     @property
     def extra_columns(self) -> dict[str, int | str]:
@@ -288,6 +296,21 @@ class RulesOptions(OptionGroup):
     direct_links: bool = option(True, "Take it as evidence that two entities are already linked by another triple.")
 
 
+class TextOptions(OptionGroup):
+    stage = Stage.FITTING
+
+    enabled: bool = automatic(
+        False, "Try names, descriptions and numbers as evidence. They are used if validation shows a gain."
+    )
+    model: str | None = option(
+        None, "A sentence-transformers model, by its name or folder. Without one, TF-IDF is used.", min_length=1
+    )
+    vectors: str | None = option(None, "Your own text vectors: Parquet with `label` and `vector`.", min_length=1)
+    steps: int = automatic(600, "Training steps of the text retriever: 600, or 3,000 with a model or vectors.", ge=1)
+
+    _paths = field_validator("model", "vectors", mode="before")(_path_as_text)
+
+
 class ProbabilityOptions(OptionGroup):
     stage = Stage.FITTING
 
@@ -383,6 +406,7 @@ class Config(OptionGroup):
     transparse: TranSparseOptions = TranSparseOptions()
     train: TrainOptions = TrainOptions()
     rules: RulesOptions = RulesOptions()
+    text: TextOptions = TextOptions()
     probability: ProbabilityOptions = ProbabilityOptions()
     eval: EvalOptions = EvalOptions()
     tune: TuneOptions = TuneOptions()
@@ -429,7 +453,6 @@ class Config(OptionGroup):
         return self
 
     def _conflicts(self) -> Iterator[str]:
-        # Reading a trait imports torch, so each check does that last.
         model = self.model
         yield from self._input_conflicts()
         dim, components, neighbours = model.dim, self.router.components, self.router.neighbours
@@ -473,6 +496,8 @@ class Config(OptionGroup):
             yield "Typed negatives are drawn uniformly. Use train.popular_negatives=0, or drop train.typed_negatives."
         if self.train.question_weight != 1 and not self.eval.relations:
             yield "train.question_weight applies to the relations in eval.relations. Name them there, or drop it."
+        if self.text.model and self.text.vectors:
+            yield "text.vectors takes the place of text.model. Drop one of them."
         if self.tune.trials_per_gpu > 1 and self.cluster.workers > 1:
             yield "Only trials of one worker can share a GPU. Drop tune.trials_per_gpu or cluster.workers."
         if self.cluster.engine == "local" and (self.cluster.workers > 1 or self.cluster.address):

@@ -31,6 +31,8 @@ class Purpose(IntEnum):
     FALSE_ANSWERS = 17
     AUDIT = 18
     STARS = 19
+    TEXT = 20
+    DUPLICATES = 21
     PROBABILITY = 30
 
 

@@ -22,6 +22,21 @@ def normalised(labels: "pl.Expr") -> "pl.Expr":
     return labels.str.replace_all(_INVISIBLE, "").str.normalize("NFC").str.replace_all(r"\s", " ").str.strip_chars()
 
 
+def words_in(labels: "pl.Expr") -> "pl.Expr":
+    """`New York` for `http://x/New_York` and `City::NewYork`. Null for an id, such as `Q42` or `02226429-n`."""
+    import polars as pl
+
+    last = labels.str.replace(r"^(.*::|\w+://\S*[/#]|(/\w+)+/|[\w.-]+:(\S))", "${3}")
+    words = (
+        last.str.replace_all(r"(\p{Ll}{2})(\p{Lu}\p{Ll})", "${1} ${2}")
+        .str.replace_all(r"_+|%20", " ")
+        .str.strip_chars()
+    )
+    letters = words.str.replace_all(r"[\p{L}\p{M}]*\d[\p{L}\p{M}\d]*", "").str.count_matches(r"[\p{L}\p{M}]")
+    is_word = (letters >= 2) | words.str.contains(r"^[\p{Han}\p{Hangul}]$")
+    return pl.when(is_word & (2 * letters >= words.str.len_chars()) & ~labels.str.contains(r"^(_:|/[mg]/)")).then(words)
+
+
 def normalised_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:
     """`normalised`, at next to no cost for the labels that it leaves as they are."""
     return _rewritten(labels, normalised)

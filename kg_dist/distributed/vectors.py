@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from kg_dist.core import memory
@@ -56,3 +56,34 @@ class Vectors(ABC):
         rows = self.block_rows
         for offset in range(0, -(-self.count // self.group.size), rows):
             yield min(self.start + offset, self.stop), min(self.start + offset + rows, self.stop)
+
+
+class PatchedVectors(Vectors):
+    """Other vectors for some ids, which are rising. Those beyond the old ones follow them without a gap."""
+
+    def __init__(self, old: Vectors, ids: NDArray[np.int64], vectors: Tensor) -> None:
+        super().__init__(old.group, max(old.count, int(ids[-1]) + 1), old.width)
+        self._old, self._ids, self._vectors = old, ids, vectors
+
+    @classmethod
+    def of(cls, old: Vectors, ids: NDArray[np.int64], vectors: Tensor) -> Vectors:
+        return cls(old, ids, vectors) if len(ids) else old
+
+    def take(self, ids: Tensor) -> Tensor:
+        found = self._old.take(ids.clamp(max=self._old.count - 1))
+        places = ids.numpy().searchsorted(self._ids)
+        is_asked = ids.numpy().take(places, mode="clip") == self._ids if len(ids) else np.zeros(len(places), bool)
+        found.numpy()[places[is_asked]] = self._vectors.numpy()[is_asked]
+        return found
+
+    def blocks(self) -> Iterator[tuple[int, Tensor]]:
+        for first, block in self._old.blocks():
+            own = slice(*self._ids.searchsorted([first, first + len(block)]))
+            yield (
+                first,
+                block.index_copy(0, torch.from_numpy(self._ids[own] - first), self._vectors[own])
+                if own.stop > own.start
+                else block,
+            )
+        if self.count > self._old.count:
+            yield self._old.count, self._vectors[self._old.count - self.count :]

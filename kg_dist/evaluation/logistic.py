@@ -76,6 +76,18 @@ def fit_logistic(
     return LogisticModel(weights)
 
 
+def positive_fraction(known_above: Floats, least_passing: float = 0.1) -> float:
+    """Of unlabelled examples. known_above: for each, the likeliest first, the fraction of known positives above it.
+
+    A cut that half of the known positives pass is passed by half of the hidden ones too, and by few negatives. So the
+    lowest ratio of the two fractions that pass a cut estimates how many are positive (Blanchard, Lee and Scott 2010).
+    """
+    passing = np.arange(1, len(known_above) + 1)
+    # A standard deviation is added, or the lowest of many ratios would be too low by luck.
+    ratios = (passing + np.sqrt(passing)) / max(1, len(passing)) / known_above.clip(min=1e-9)
+    return float(ratios[known_above >= least_passing].min(initial=0.5))
+
+
 def logistic(logits: Floats) -> Floats:
     """NaN stays NaN."""
     with np.errstate(invalid="ignore"):

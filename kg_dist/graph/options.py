@@ -3,7 +3,7 @@
 import numpy as np
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import describe_changes, with_defaults
+from kg_dist.config.parsing import describe_changes, with_defaults, with_values
 from kg_dist.config.schema import Config, Source
 from kg_dist.core.errors import UserError
 from kg_dist.graph.known import BitmapFilter
@@ -12,6 +12,8 @@ from kg_dist.graph.search import find
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.store.stars import Lists
 
+_FEWEST_FOR_LABELS, _MOST_WITH_TEXT = 1000, 250_000
+"""Training triples, and entities. Each query scans the text vectors."""
 _STAND_INS = 2000
 
 
@@ -31,8 +33,29 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
 
 def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
-    config = with_rule_length(config, graph)
+    config = _with_text(with_rule_length(config, graph), graph)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
+
+
+def _with_text(config: Config, graph: PreparedGraph) -> Config:
+    """Labels alone do not turn text on for a benchmark, whose published figures use none, or for a tiny graph."""
+    counts, options = graph.manifest["entities"], config.text
+    has_encoder = bool(options.model or options.vectors)
+    from_labels = counts["worded"] * (
+        not graph.manifest["is_benchmark"] and graph.triple_count("train") >= _FEWEST_FOR_LABELS
+    )
+    has_texts = (
+        10 * max(from_labels, counts["named"], counts["described"], counts["with_numbers"]) >= graph.entity_count
+    )
+    is_on = config.rules.enabled and (has_encoder or (has_texts and graph.entity_count <= _MOST_WITH_TEXT))
+    config = with_defaults(config, {"text.enabled": is_on, **({"text.steps": 3000} if has_encoder else {})})
+    if config.text.enabled and not config.rules.enabled:
+        if config.given().get("text.enabled"):
+            raise UserError(
+                "Text is evidence for the re-ranker, which rules.enabled=false turns off. Drop one of them."
+            )
+        config = with_values(config, {"text.enabled": False})
+    return config
 
 
 def _leakage(config: Config, graph: PreparedGraph) -> float:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from kg_dist.core.errors import UserError, nearest
@@ -24,8 +25,11 @@ _FEW_ASKED = 200
 
 
 class Labels:
-    def __init__(self, kind: str, tables: Sequence[LabelTable], merges_spellings: bool) -> None:
+    def __init__(
+        self, kind: str, tables: Sequence[LabelTable], merges_spellings: bool, aliases: pa.Table | None = None
+    ) -> None:
         """merges_spellings: whether labels that differ only in spacing or Unicode form are one, as in `prepare`."""
+        self._aliases = aliases
         self._kind, self._tables, self._merges_spellings = kind, tables, merges_spellings
         self._batches = [batch for table in tables for batch in table.batches if len(batch)]
         self._columns = {name: [batch[name] for batch in self._batches] for name in ("label", "name")}
@@ -35,11 +39,15 @@ class Labels:
     @classmethod
     def of_entities(cls, graph: PreparedGraph, table: LabelTable | None = None) -> Self:
         """table: its labels, if they are stored."""
-        return cls("entity", [table or LabelTable.built(graph.entity_parts())], graph.options["input.trim"])
+        return cls(
+            "entity", [table or LabelTable.built(graph.entity_parts())], graph.options["input.trim"], graph.aliases
+        )
 
     @classmethod
     def of_relations(cls, graph: PreparedGraph) -> Self:
-        return cls("relation", [LabelTable.of(graph.relations["label"])], graph.options["input.trim"])
+        labels, named = graph.relations["label"], graph.relation_names
+        names = named["name"].take(pc.index_in(labels, named["label"].combine_chunks())).combine_chunks()
+        return cls("relation", [LabelTable.of(labels, names)], graph.options["input.trim"])
 
     def replaced_by(self, labels: pl.Series) -> Self:
         return type(self)(self._kind, [LabelTable.of(labels.to_arrow())], self._merges_spellings)
@@ -47,10 +55,19 @@ class Labels:
     def followed_by(self, added: pl.DataFrame) -> Self:
         """added: `label` and `name`."""
         table = LabelTable.of(added["label"].to_arrow(), added["name"].to_arrow())
-        return type(self)(self._kind, [*self._tables, table], self._merges_spellings)
+        return type(self)(self._kind, [*self._tables, table], self._merges_spellings, self._aliases)
 
     def keys(self, labels: pl.Series) -> pl.Series:
-        """Equal for the spellings of one label."""
+        """Equal for the spellings of one label, and for its aliases."""
+        return self._spelling(self._resolved(labels))
+
+    def _resolved(self, labels: pl.Series) -> pl.Series:
+        if not self._aliases:
+            return labels
+        aliases, own = self._spelling(pl.Series(self._aliases["alias"])), pl.Series(self._aliases["label"])
+        return self._spelling(labels).replace_strict(aliases, own, default=None).fill_null(labels)
+
+    def _spelling(self, labels: pl.Series) -> pl.Series:
         return pl.Series(labels.name, normalised_labels(labels.to_arrow())) if self._merges_spellings else labels
 
     def distinct(self, labels: pl.Series) -> pl.Series:
@@ -70,9 +87,7 @@ class Labels:
         if len(named) == 1:
             return named[0]
         if named:
-            raise UserError(
-                f"{len(named)} entities are named {label!r}. Give a label, such as {self._spelt(named[:5])}."
-            )
+            raise UserError(f"{len(named)} labels have the name {label!r}. Give one, such as {self._spelt(named[:5])}.")
         raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self.spelt_near(label)}.")
 
     def search(self, text: str, k: int) -> list[int]:
@@ -95,6 +110,7 @@ class Labels:
 
     def ids_of(self, labels: pl.Series) -> pl.Series:
         """Null for a label that the model lacks."""
+        labels = self._resolved(labels)
         present = labels.is_not_null().arg_true().to_numpy()
         asking, candidates = self._candidates(labels.drop_nulls().to_arrow(), "label")
         asked, stored, ids = labels.gather(present[asking]), self.of(candidates), np.full(len(labels), -1)

@@ -11,6 +11,7 @@ from kg_dist.core.errors import UserError
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.advice import Misreading
+from kg_dist.ingest.entity_tables import read_entities
 from kg_dist.ingest.model_inputs import Layout, Trial, are_plain_tuples, try_layout
 
 _OF_COLUMNS = (
@@ -55,6 +56,12 @@ def layout_for(
         )
     best = max(trials, key=lambda trial: (_known_labels(model, trial), trial.names_its_columns))
     return Layout(best.options, relations)
+
+
+def described_for(model: LoadedModel, given: Any, config: Config) -> pl.DataFrame:
+    """A table of new entities."""
+    own = model.config.input.model_dump(include={"trim", "typed_ids", "types", "type_separator"}, exclude_defaults=True)
+    return read_entities(given, InputOptions(**own | config.input.model_dump(exclude_unset=True)))
 
 
 def _layouts(run: InputOptions, config: Config, are_tuples: bool, has_times: bool) -> Iterator[InputOptions]:

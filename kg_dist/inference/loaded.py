@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import Config
@@ -26,7 +27,7 @@ from kg_dist.inference.parts import ModelParts
 from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.probability.model import Context, Probability
-from kg_dist.ranking.predictor import Predictor
+from kg_dist.ranking.predictor import Predictor, Unlinked
 from kg_dist.ranking.retrievers.embedding import EmbeddingRanker
 from kg_dist.ranking.top import ignore_progress
 from kg_dist.store.graph import SPLITS, PreparedGraph, Triples
@@ -37,11 +38,13 @@ from kg_dist.store.model import (
     RERANKER,
     RULES_CALIBRATION,
     THRESHOLDS,
+    UNLINKED_RERANKER,
     StoredModel,
 )
 
 if TYPE_CHECKING:
     from kg_dist.ranking.features.rule_features import RuleFeatures
+    from kg_dist.text.evidence import TextEvidence
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +103,35 @@ class LoadedModel:
         return IndexUnion(self.facts.false, self.facts.false_test)
 
     @cached_property
-    def trained(self) -> NDArray[np.bool_] | None:
+    def embedded(self) -> NDArray[np.bool_] | None:
         """[entities]: whether each has a vector that means something. None if all have."""
         return self.parts.index.trained
+
+    @cached_property
+    def trained(self) -> NDArray[np.bool_] | None:
+        """[entities]: whether the model knows enough about each to answer, from links or a text. None if of all."""
+        if self.embedded is None or self.unlinked is None:
+            return self.embedded
+        return None if (trained := self.embedded | self.unlinked).all() else trained
+
+    @cached_property
+    def texts(self) -> pl.DataFrame:
+        return self.parts.texts
+
+    @cached_property
+    def text(self) -> "TextEvidence | None":
+        return self.parts.text if self.has_vectors else None
+
+    @property
+    def answers_from_text(self) -> bool:
+        return self.has_vectors and self.stored.has_part(UNLINKED_RERANKER)
+
+    @cached_property
+    def unlinked(self) -> NDArray[np.bool_] | None:
+        """[entities]: whether each is answered from its text, as training never saw it. None if none is."""
+        if self.embedded is None or not self.answers_from_text or self.text is None:
+            return None
+        return self.text.has_text & ~self.embedded
 
     @cached_property
     def trained_relations(self) -> NDArray[np.bool_]:
@@ -244,7 +273,17 @@ class LoadedModel:
         first = self.embedding(kernels) if self.has_vectors else TypePrior(self.rule_features)
         is_typed = self.has_vectors and self.config.eval.candidate_type is not None
         scope = EvaluationScope(self.graph_in_use, self.config.eval) if is_typed else None
-        return Predictor(first, second_stage(first, self.rule_features, reranker, self.parts.twins, scope))
+        stage, unlinked = (
+            partial(
+                second_stage, rule_features=self.rule_features, twins=self.parts.twins, scope=scope, text=self.text
+            ),
+            None,
+        )
+        if self.unlinked is not None:
+            unlinked = Unlinked(
+                stage(None, reranker=Reranker.from_tensors(self.stored.part(UNLINKED_RERANKER))), self.unlinked
+            )
+        return Predictor(first, stage(first, reranker=reranker), unlinked=unlinked)
 
     def _require_vectors(self) -> None:
         if not self.has_vectors:

@@ -18,10 +18,17 @@ from kg_dist.core.process import public, public_steps
 from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import predictions, scoring
 from kg_dist.inference.changes import table
-from kg_dist.inference.changes.changed import base_of, changes_of, with_changes, with_links
+from kg_dist.inference.changes.changed import (
+    base_of,
+    changes_of,
+    entities_of,
+    followed_by_entities,
+    with_changes,
+    with_links,
+)
 from kg_dist.inference.changes.other_graph import on_other_graph
 from kg_dist.inference.explain import explanations
-from kg_dist.inference.layouts import layout_for
+from kg_dist.inference.layouts import described_for, layout_for
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.outputs.exporting import export_model
 from kg_dist.inference.source import ModelSource
@@ -160,6 +167,14 @@ class Model:
         return discover(model, asked, int(k), partial(self._host.map_batches, cluster))
 
     @public
+    def duplicates(self, k: int = 100, *, candidate_type: str | None = None) -> pl.DataFrame:
+        """The `k` pairs that are likeliest to be one entity. Columns: entity, other, probability, reason."""
+        from kg_dist.inference.curation.duplicates import duplicates_table
+
+        predictions.require_answers(k)
+        return duplicates_table(self._loaded, int(k), candidate_type)
+
+    @public
     def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
         """triples: a file, a frame or a list of triples. options: `input.` options.
 
@@ -218,7 +233,7 @@ class Model:
             return explanations.explain_triple(model, *ids)
         if entity is None or (head, relation, tail) != (None, None, None):
             raise UserError("Give either an entity, or all of head, relation and tail.")
-        predictions.require_trained(model, found := model.entities.id_of(entity))
+        predictions.require_embedded(model, found := model.entities.id_of(entity))
         weights = explanations.routing_weights(model, found)
         for level, remark in zip(
             (logging.INFO, logging.WARNING), explanations.remarks(model, found, weights), strict=False
@@ -234,7 +249,7 @@ class Model:
         """
         model, ids = self._loaded, self._loaded.entities.known_ids(labels)
         vectors = model.vectors.gather(ids).numpy()
-        return vectors if model.trained is None else np.where(model.trained[ids, None], vectors, np.float32("nan"))
+        return vectors if model.embedded is None else np.where(model.embedded[ids, None], vectors, np.float32("nan"))
 
     @public
     def export(self, out: Location, *, format: str = "parquet") -> AnyPath:
@@ -252,6 +267,13 @@ class Model:
             self._base, table.as_changes(self._source.links), table.each_once(self._base, triples)
         )
         return self._changed(with_links(self._loaded, triples), given)
+
+    @public
+    def with_entities(self, entities: Any, *, options: Options | None = None) -> Self:
+        """A model that also knows the entities in this table, from their names, descriptions and numbers alone."""
+        given = described_for(self._loaded, entities, only_these(options, "input."))
+        described = followed_by_entities(self._base, entities_of(self._loaded), given)
+        return self._changed(with_changes(self._base, changes_of(self._loaded), described), self._source.links)
 
     @public
     def on_graph(self, facts: Any, *, options: Options | None = None) -> Self:

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.graph.model_index import ModelIndex, written_index
@@ -13,12 +15,14 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.probability.model import Probability
 from kg_dist.store.migrations import upgraded_rules
-from kg_dist.store.model import INDEX, MINED_RULES, ROWS, VECTOR_INDEX, VECTORS, StoredModel
+from kg_dist.store.model import INDEX, MINED_RULES, ROWS, TEXT, VECTOR_INDEX, VECTORS, StoredModel
 from kg_dist.store.tensors import mapped_arrays
+from kg_dist.text.texts import stored_texts
 
 if TYPE_CHECKING:
     from kg_dist.ranking.retrievers.vector_index import VectorIndex
     from kg_dist.rules.table import Rules
+    from kg_dist.text.evidence import TextEvidence
 
 
 class ModelParts:
@@ -71,12 +75,22 @@ class ModelParts:
         return Rules.from_tensors(upgraded_rules(self.stored.part(MINED_RULES), self.graph.relation_counts()))
 
     @cached_property
-    def link_model(self) -> LinkModel:
+    def texts(self) -> pl.DataFrame:
+        return stored_texts(self.graph)
 
+    @cached_property
+    def text(self) -> "TextEvidence | None":
+        if not self.stored.has_part(TEXT):
+            return None
+        from kg_dist.text.evidence import TextEvidence
+
+        return TextEvidence.from_tensors(self.stored.part(TEXT), self.texts)
+
+    @cached_property
+    def link_model(self) -> LinkModel:
         return self.link_model_with(EAGER)
 
     def link_model_with(self, kernels: Kernels) -> LinkModel:
-
         model = LinkModel(ModelContext.of(self.config, self.graph, kernels, will_load=True))
         model.load_weights(self.stored.weights())
         return model.eval().requires_grad_(False)

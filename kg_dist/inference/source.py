@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import polars as pl
 import pyarrow as pa
 
-from kg_dist.inference.changes.changed import base_of, changes_of, with_changes
+from kg_dist.inference.changes.changed import base_of, changes_of, entities_of, with_changes
 from kg_dist.inference.changes.other_graph import OtherGraphModel
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.parts import ModelParts
@@ -15,6 +15,7 @@ from kg_dist.store.model import StoredModel
 class ModelSource(NamedTuple):
     stored: StoredModel
     changes: pa.Table
+    entities: pa.Table
     update: str | None = None
     """The name of the stored update, if the changes are just that."""
     other_graph: pl.DataFrame | None = None
@@ -23,17 +24,17 @@ class ModelSource(NamedTuple):
 
     @classmethod
     def with_updates(cls, stored: StoredModel) -> Self:
-        name, changes = stored.updates().read()
-        return cls(stored, changes, name)
+        name, changes, entities = stored.updates().read_whole()
+        return cls(stored, changes, entities, name)
 
     @classmethod
     def of(cls, model: LoadedModel) -> Self:
         other_graph = base.rows_given if isinstance(base := base_of(model), OtherGraphModel) else None
-        return cls(model.stored, changes_of(model).to_arrow(), None, other_graph)
+        return cls(model.stored, changes_of(model).to_arrow(), entities_of(model).to_arrow(), None, other_graph)
 
     def base(self) -> LoadedModel:
         parts = ModelParts(self.stored)
         return LoadedModel(parts) if self.other_graph is None else OtherGraphModel(parts, self.other_graph)
 
     def changed(self, base: LoadedModel) -> LoadedModel:
-        return with_changes(base, pl.DataFrame(self.changes)) if len(self.changes) else base
+        return with_changes(base, pl.DataFrame(self.changes), pl.DataFrame(self.entities))

@@ -10,7 +10,7 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import Location, locate
-from kg_dist.ingest.columns.extra import NO, YES, is_negation
+from kg_dist.ingest.columns.extra import ACCEPTED, NO, REJECTED, YES, is_negation
 from kg_dist.ingest.columns.names import QUERIES, TRIPLES
 from kg_dist.ingest.formats.choice import open_reader
 from kg_dist.ingest.formats.pieces import Tally
@@ -81,11 +81,11 @@ def read_facts(given: Any, layout: Layout) -> pl.DataFrame:
 
 def read_facts_to_store(given: Any, layout: Layout) -> tuple[pl.DataFrame, str | None]:
     """As `read_facts`, but stricter. Also returns whether their times are `numbers` or `dates`."""
-    dump, against = _read(_input(given, layout)), {*NO, "removed", "rejected", "reject"}
+    dump, against = _read(_input(given, layout)), {*NO, *REJECTED}
     for reader, tallies in dump.findings.items() if layout.options.marks else ():
         for at, values in ignored_flags(reader, tallies).items():
             words, name = {value.lower() for value in values} - {""}, reader.column_name(at)
-            is_verdict = words & against and words <= {*YES, *against, "added", "accepted", "accept"}
+            is_verdict = words & against and words <= {*YES, *against, *ACCEPTED}
             if is_verdict or (is_negation(name) and words & {*YES}):
                 raise UserError(
                     f"{reader.source.name}: column {name} says that some rows are no facts. If it holds true and "

@@ -11,16 +11,18 @@ from typing import NamedTuple
 import polars as pl
 
 from kg_dist.core.errors import UserError
+from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath
 from kg_dist.core.text import in_bytes
 from kg_dist.ingest.columns.names import ENTITIES
-from kg_dist.ingest.formats.descriptions import FROM_TABLE, SCHEMA
+from kg_dist.ingest.formats.descriptions import FROM_ALIAS, FROM_ENDS, FROM_TABLE, as_descriptions
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.formats.reader import Reader
 from kg_dist.ingest.reading import Findings, is_marked
 from kg_dist.preparation.kinds import kind_of
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.tasks import Tasks
+from kg_dist.store.graph import ALIAS_LINKS
 
 BUCKET_ROWS = 2**21
 BUCKET_BYTES = 2**28
@@ -54,7 +56,9 @@ class Spilled(NamedTuple):
     """What its rows will need."""
 
 
-def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None, work: Work) -> Spilled:
+def spill_piece(
+    scratch: Scratch, aliases: pl.DataFrame, watch: Callable[[Work, int, int], None] | None, work: Work
+) -> Spilled:
     """watch: is told the bytes read so far, and the disk that their rows will need."""
     blocks: list[Block] = []
     descriptions: list[Block] = []
@@ -62,6 +66,12 @@ def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None
 
     def spill(frame: pl.DataFrame, to: list[Block]) -> None:
         nonlocal disk
+        if len(aliases) and "head" in frame.columns:
+            merged = pl.concat(aliases.get_columns()).implode()
+            for own, other in (("head", "tail"), ("tail", "head")):
+                links = frame.select(alias=own, relation="relation", other=other, outgoing=own == "head")
+                tally.links_of_merged.append(links.filter(pl.col("alias").is_in(merged)))
+        frame = _with_aliases_replaced(frame, aliases, work.reader.options.trim)
         for rows in frame.iter_slices(min(_BLOCK_ROWS, BUCKET_ROWS)):
             table = rows.to_arrow()
             to.append(Block(f"{work.name}-{len(blocks) + len(descriptions)}", len(table), table.nbytes))
@@ -69,7 +79,7 @@ def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None
 
     for frame in work.reader.read(work.piece, tally):
         if work.reader.roles == ENTITIES:
-            spill(frame.with_columns(rank=pl.lit(FROM_TABLE, pl.UInt8)).select(SCHEMA.names()), descriptions)
+            spill(as_descriptions(frame, FROM_TABLE), descriptions)
         elif "weight" in frame.columns and source.true and source.split in (None, "train"):
             counts = (frame["weight"] > 0) | frame["minus"]
             tally.left_out["weightless"] += int((~counts).sum())
@@ -83,15 +93,42 @@ def spill_piece(scratch: Scratch, watch: Callable[[Work, int, int], None] | None
     return Spilled(blocks, descriptions, tally, disk)
 
 
+def _with_aliases_replaced(rows: pl.DataFrame, aliases: pl.DataFrame, merges_spellings: bool) -> pl.DataFrame:
+    """What is said of an alias stays, so that it keeps its name. It is also said of its entity, at a worse rank."""
+
+    def replaced(labels: pl.Series) -> pl.Series:
+        own, old = (
+            pl.Series(normalised_labels(each.to_arrow())) if merges_spellings else each
+            for each in (labels, aliases["alias"])
+        )
+        return own.replace_strict(old, aliases["label"], default=None).fill_null(labels).alias(labels.name)
+
+    if aliases.is_empty():
+        return rows
+    if "label" not in rows.columns:
+        return rows.with_columns(replaced(rows["head"]), replaced(rows["tail"]))
+    of_entities = rows.with_columns(replaced(rows["label"]), pl.col("rank").clip(FROM_ALIAS, FROM_ENDS))
+    return pl.concat([rows, of_entities.filter(of_entities["label"] != rows["label"])])
+
+
+def links_of_aliases(findings: Findings, aliases: pl.DataFrame) -> pl.DataFrame:
+    """As `Tally.links_of_merged`, of the aliases alone. `is_shared` says whether its entity's own label had it too."""
+    found = [links for tallies in findings.values() for tally in tallies for links in tally.links_of_merged]
+    links = pl.concat([pl.DataFrame(ALIAS_LINKS.empty_table()).drop("is_shared"), *found]).unique()
+    as_merged = pl.struct(pl.col("alias", "other").replace(aliases["alias"], aliases["label"]), "relation", "outgoing")
+    links = links.with_columns(is_shared=as_merged.is_duplicated())
+    return links.filter(pl.col("alias").is_in(aliases["alias"].implode())).sort(pl.all())
+
+
 def spill_input(
-    scratch: Scratch, tasks: Tasks, title: str, readers: Sequence[Reader]
+    scratch: Scratch, tasks: Tasks, aliases: pl.DataFrame, title: str, readers: Sequence[Reader]
 ) -> tuple[list[Block], list[Block], Findings]:
     """Returns the blocks of triples first, and then those that describe entities."""
     pieces = [(reader, piece) for reader in readers for piece in reader.pieces()]
     works = [Work(f"{title}-{number}", *pair) for number, pair in enumerate(pieces)]
     watch = _Watch(scratch.folder, readers, partial(tasks.report, f"Reading {title}"))
     results = []
-    task = partial(spill_piece, scratch, watch if tasks.is_local else None)
+    task = partial(spill_piece, scratch, aliases, watch if tasks.is_local else None)
     for work, result in zip(works, tasks.each(None, task, works), strict=True):
         watch(work, result.tally.bytes_read, result.disk)
         results.append(result)

@@ -32,7 +32,7 @@ def write_features(file: AnyPath, entities: Iterable[pa.Table], naming: Naming, 
     order, is_given, table = np.argsort(hashes), np.zeros(len(hashes), bool), None
     hashes = hashes[order]
     with tempfile.TemporaryDirectory(prefix="kg-dist-features-") as scratch:
-        for labels, vectors in _batches(file):
+        for labels, vectors in vector_batches(file, "input.features"):
             if table is None:
                 with writing_to(scratch):
                     table = reserved_array(Path(scratch, FEATURES), len(hashes) * vectors.shape[1], np.float32)
@@ -52,17 +52,18 @@ def write_features(file: AnyPath, entities: Iterable[pa.Table], naming: Naming, 
         return checksum_of_file(Path(scratch, FEATURES))
 
 
-def _batches(file: AnyPath) -> Iterator[tuple[pa.Array, NDArray[np.float32]]]:
+def vector_batches(file: AnyPath, option: str) -> Iterator[tuple[pa.Array, NDArray[np.float32]]]:
     """Labels [n] and their vectors [n, width]."""
+    form = _FORM.replace("input.features", option)
     try:
         with open_native(file, "r") as stream:
             for batch in pq.ParquetFile(stream).iter_batches(_ROWS_AT_ONCE):
                 labels, lengths = batch["label"], pc.list_value_length(batch["vector"]).fill_null(0).to_numpy()
                 if labels.null_count or pa.types.is_floating(labels.type) or not lengths.min() == lengths.max() > 0:
-                    raise UserError(f"{file} has a missing label, or vectors of several lengths. {_FORM}")
+                    raise UserError(f"{file} has a missing label, or vectors of several lengths. {form}")
                 values = pc.list_flatten(batch["vector"]).cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
                 if not np.isfinite(values).all():
                     raise UserError(f"{file} has a number that is missing or not finite. Fill it in, or drop that row.")
                 yield labels.cast(pa.large_string()), values.reshape(len(labels), -1)
     except (pa.ArrowException, KeyError):
-        raise UserError(f"{file} is not a table of vectors. {_FORM}") from None
+        raise UserError(f"{file} is not a table of vectors. {form}") from None

@@ -14,17 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from kg_dist.core.labels import normalised_labels
-from kg_dist.ingest.formats.descriptions import FROM_ENDS, FROM_TABLE, SCHEMA
+from kg_dist.core.labels import normalised_labels, words_in
+from kg_dist.ingest.formats.descriptions import FROM_ALIAS, FROM_ENDS, FROM_TABLE, SCHEMA
 from kg_dist.preparation.blocks import BLOCKS, Block
 from kg_dist.preparation.look_alikes import send_folded
 from kg_dist.preparation.scratch import Column, Scratch, arrays
+from kg_dist.store.graph import DESCRIBED
 from kg_dist.store.lineage import LabelKeys, hash_labels, label_keys
 
 CODES, LABELS, DESCRIPTIONS, ENTITIES = "codes", "labels", "descriptions", "entities"
 UNLINKED, RELATION_SPELLINGS = "unlinked", "relation spellings"
+RELATION_NAMES = "relation names"
 RELATIONS, LOCAL_RELATIONS, TAGS, KEYS = "relations", "local relations", "tags", "keys"
 EXTRA_COLUMNS = {"weight": pa.float32(), "time": pa.float64()}
+_SAMPLED_LABELS = 10_000
 _TEXT = pa.large_string()
 _BEST_SPELLING_FIRST = (pl.col("label") != pl.col("key"), pl.col("label"))
 """The normalised one if the input has it, and otherwise the first in order."""
@@ -55,6 +58,10 @@ class Numbered(NamedTuple):
     named: int
     typed: int
     described: int
+    with_numbers: int
+    worded: int
+    """Those whose label is made of words."""
+    listed: int
     """Those that the table of entities lists."""
     ambiguous: int
     """Those to which it gives more than one name or type."""
@@ -133,10 +140,20 @@ def number_labels(scratch: Scratch, naming: Naming, is_described: bool, is_warm:
         scratch, naming, bucket, descriptions.filter("is_listed").join(entities, on="key", how="anti")
     )
     entities = _typed(entities.join(descriptions.drop("label"), on="key", how="left", maintain_order="left"), naming)
-    scratch.save_rows(ENTITIES, bucket, entities.select("label", "name", "type").to_arrow())
+    scratch.save_rows(ENTITIES, bucket, entities.select(DESCRIBED).to_arrow())
+    relations = pl.Series(scratch.load(RELATIONS, 0)["label"]).implode()
+    scratch.save(
+        RELATION_NAMES, bucket, descriptions.filter(pl.col("label").is_in(relations)).select("label", "name").to_arrow()
+    )
     counts = entities.select(
-        pl.col("name", "type").count(),
-        described=pl.col("is_listed").sum(),
+        pl.col("name", "type", "description", "numbers").count(),
+        worded=words_in(pl.col("label").head(_SAMPLED_LABELS))
+        .is_not_null()
+        .mean()
+        .fill_null(0)
+        .mul(len(entities))
+        .cast(pl.Int64),
+        listed=pl.col("is_in_table").sum(),
         ambiguous=(pl.col("versions") > 1).sum(),
         two_types=(pl.col("end_types") > 1).sum(),
     )
@@ -145,9 +162,9 @@ def number_labels(scratch: Scratch, naming: Naming, is_described: bool, is_warm:
 
 def _save_unlinked(scratch: Scratch, naming: Naming, bucket: int, listed: pl.DataFrame) -> int:
     """In the order of the hashes, like all that buckets hold. Returns how many there are."""
-    listed = listed.filter(pl.any_horizontal(pl.col("name", "type").is_not_null()))
+    listed = listed.filter(pl.any_horizontal(pl.col(DESCRIBED[1:]).is_not_null()))
     listed = _typed(listed, naming).with_columns(hash=naming.hashes(listed["label"].to_arrow())).sort("hash", "label")
-    scratch.save_rows(UNLINKED, bucket, listed.select("label", "name", "type").to_arrow())
+    scratch.save_rows(UNLINKED, bucket, listed.select(DESCRIBED).to_arrow())
     return len(listed)
 
 
@@ -191,17 +208,23 @@ def _encode(chunks: list[pa.Array]) -> tuple[NDArray[np.int32], pa.Array]:
 
 def _summarised(descriptions: pl.DataFrame) -> pl.DataFrame:
     """A row for each key. Of equal ranks the first in sorted order is taken, so the order of rows plays no part."""
-    details, rank = pl.col("name", "type"), pl.col("rank")
-    rows = descriptions.with_columns(pl.when(details.str.strip_chars() != "").then(details))
+    details, texts, rank = pl.col("name", "type"), pl.col("name", "type", "description"), pl.col("rank")
+    rows = descriptions.with_columns(pl.when(texts.str.strip_chars() != "").then(texts))
     listed, from_ends = rank == FROM_TABLE, pl.when(rank == FROM_ENDS).then("type")
     rows = rows.with_columns(pl.when(listed).then(details).name.prefix("listed_"), end_type=from_ends, is_listed=listed)
-    names = rows.drop_nulls("name").sort("rank", "name").unique("key", keep="first").select("key", "name")
+    names, descriptions = (
+        rows.drop_nulls(text).sort("rank", text).unique("key", keep="first").select("key", text)
+        for text in ("name", "description")
+    )
+    values = rows.drop_nulls("attribute").group_by("key", "attribute").agg(pl.col("value").median()).sort("attribute")
+    numbers = values.group_by("key").agg(numbers=pl.struct("attribute", "value"))
     others = rows.group_by("key").agg(
         pl.col("label").min(),
         pl.col("end_type").min(),
         pl.col("is_listed").any(),
+        is_in_table=rank.is_in([FROM_TABLE, FROM_ALIAS]).any(),
         type=pl.col("listed_type").min(),
         versions=pl.max_horizontal(pl.col("listed_name", "listed_type").drop_nulls().n_unique()),
         end_types=pl.col("end_type").drop_nulls().n_unique(),
     )
-    return others.join(names, on="key", how="left")
+    return others.join(names, "key", "left").join(descriptions, "key", "left").join(numbers, "key", "left")

@@ -38,6 +38,7 @@ class Sizes(NamedTuple):
     neighbours: Sequence[int]
     triples: Sequence[Sequence[int]]
     """For each kind."""
+    has_details: bool
 
 
 def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
@@ -73,6 +74,8 @@ def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partiti
             yield table.append_column(number, pa.array(np.arange(start, stop))) if number else table
 
     writer.entities(part, row_groups(ENTITIES, sizes.entities, "id"))
+    if sizes.has_details:
+        writer.details(part, row_groups(ENTITIES, sizes.entities, "id"))
     if any(sizes.unlinked):
         writer.unlinked_entities(part, row_groups(UNLINKED, sizes.unlinked))
     writer.neighbours(part, row_groups(NEIGHBOURS, sizes.neighbours, "entity"))

@@ -24,6 +24,7 @@ from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath, locate
 from kg_dist.graph.options import lists_needed
 from kg_dist.ingest.columns.checks import ids_with_two_types
+from kg_dist.ingest.entity_tables import read_entities, read_same_as
 from kg_dist.ingest.reading import (
     count_left_out,
     describe_columns,
@@ -60,7 +61,9 @@ from kg_dist.store.graph import SCRATCH, STARS, TABLES, GraphWriter, PreparedGra
 
 log = logging.getLogger(__name__)
 
+ALIASES = dict.fromkeys(("alias", "label"), pl.String)
 ENTITY_LIMIT = 2**31
+_OF_ENTITIES = ("named", "typed", "described", "with_numbers", "worded", "ambiguous", "unlinked")
 _LEFT_OUT = ("skipped", "comments", "literals", "triple_terms", "contradicted", "weightless")
 
 
@@ -110,6 +113,9 @@ class _Stages:
         self._rows: Counter[str] = Counter()
         self._leaks: leaks.Leaks = Counter()
         self._times: str | None = None
+        self._aliases = raw.aliases if raw.aliases is not None else pl.DataFrame(schema=ALIASES)
+        if file := raw.options.same_as:
+            self._aliases = read_same_as(file, raw.options)
         self._ancestry = Ancestry.of_run(config)
 
     def write(self, folder: AnyPath) -> dict[str, Any]:
@@ -131,6 +137,7 @@ class _Stages:
 
         relation_counts = np.column_stack([relation_pairs, linked.ends])
         writer.relations(relation_table(relations, relation_counts, self._config.transparse.theta_min).to_arrow())
+        writer.names(self._relation_names(relations).to_arrow(), self._aliases.to_arrow(), self._alias_links.to_arrow())
         ranges = (self._scratch.id_range(bucket, settings.entity_count) for bucket in self._buckets)
         triple_sizes = list(zip(*(bucket.sizes for bucket in stored), strict=True))
         sizes = partitions.Sizes(
@@ -138,6 +145,7 @@ class _Stages:
             [bucket.unlinked for bucket in numbered],
             [stop - start for start, stop in ranges],
             triple_sizes,
+            any(bucket.described or bucket.with_numbers for bucket in numbered),
         )
         self._partition(writer, sizes)
 
@@ -156,7 +164,7 @@ class _Stages:
         return range(self._scratch.buckets)
 
     def _read(self) -> tuple[list[blocks.Block], list[blocks.Block]]:
-        raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks.for_reading())
+        raw, spill = self._raw, partial(blocks.spill_input, self._scratch, self._tasks.for_reading(), self._aliases)
         readers = raw.readers()
         _, listed, entity_findings = spill("entities", raw.entity_readers(readers))
         triple_blocks, described, findings = spill("triples", readers)
@@ -164,6 +172,7 @@ class _Stages:
             triple_blocks, described, findings = spill("triples", readers)
         if not triple_blocks:
             raise no_triples(findings)
+        self._alias_links = blocks.links_of_aliases(findings, self._aliases)
         entity_blocks, self._times = listed + described, kind_of_times(findings)
         if not raw.is_benchmark and not raw.is_own:
             for line in describe_columns(findings):
@@ -190,6 +199,21 @@ class _Stages:
         scratch.discard(blocks.BLOCKS)
         return relations
 
+    def _relation_names(self, relations: pl.Series) -> pl.DataFrame:
+        """`label` and `name`. The user's table comes before RDF's names."""
+        found = [pl.DataFrame(self._scratch.load(ids.RELATION_NAMES, bucket)) for bucket in self._buckets]
+        if file := self._raw.options.relations:
+            table = read_entities(
+                file, self._raw.options.model_copy(update={"entity_columns": None, "types": None, "typed_ids": None})
+            )
+            if not table["label"].is_in(relations.implode()).any():
+                raise UserError(f"{file} lists none of the graph's relations. Give it a label and a name in each row.")
+            found.insert(0, table.select("label", "name"))
+        if self._raw.relation_names is not None:
+            found.append(self._raw.relation_names)
+        names = pl.concat(found).drop_nulls()
+        return names.filter(pl.col("label").is_in(relations.implode())).unique("label", keep="first").sort("label")
+
     def _named_relations(self, relations: pl.Series) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Whether each may be held out, and whether it is symmetric."""
         options = self._config.split
@@ -211,7 +235,7 @@ class _Stages:
                 f"The input has {count:,} entities, and the limit is {ENTITY_LIMIT - 1:,}. Give a part of it."
             )
         options = self._config.input
-        if self._raw.entity_sources and not self._raw.is_own and not any(bucket.described for bucket in numbered):
+        if self._raw.entity_sources and not self._raw.is_own and not any(bucket.listed for bucket in numbered):
             raise UserError(
                 f"{self._raw.entity_sources[0].name} lists none of the graph's labels, in any column. "
                 "Check that it belongs to this graph, and input.entity_columns."
@@ -302,10 +326,11 @@ class _Stages:
         merged = rows["read"] - rows["contradicted"] - sum(triples.values())
         return {
             "name": self._raw.name,
+            "is_benchmark": self._raw.is_benchmark,
             "counts": {"entities": entities.entities, "relations": len(settings.is_symmetric), **triples},
             "rows": {"read": rows["read"], "merged": merged, **{cause: rows[cause] for cause in _LEFT_OUT}},
             "labels": dict(self._labels),
-            "entities": {key: getattr(entities, key) for key in ("named", "typed", "ambiguous", "unlinked")},
+            "entities": {key: getattr(entities, key) for key in _OF_ENTITIES},
             "degrees": degree_statistics(linked.degrees) | {"hub": self._label_of(linked.hub[1], sizes.entities)},
             "neighbour_lists": sorted(linked.list_lengths.items()),
             "split": "given" if settings.split_is_given else "seeded" if settings.is_drawn else "time",

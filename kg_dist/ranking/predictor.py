@@ -25,6 +25,14 @@ MOST_RELATIONS = 256
 _NO_TRIPLES = join_triples([])
 
 
+class Unlinked(NamedTuple):
+    """Answers for the anchors that training never saw, from their texts and any few links."""
+
+    stage: "SecondStage"
+    anchors: NDArray[np.bool_]
+    """[entities]"""
+
+
 class Ranked(NamedTuple):
     """Ranks are [queries]. Ties share their mean rank."""
 
@@ -51,6 +59,7 @@ class Predictor:
     workers: Group = field(default_factory=Group)
     """Those that divide the queries."""
     is_held_out: bool = False
+    unlinked: Unlinked | None = None
 
     def held_out(self) -> Self:
         """For validation triples, on which the re-ranker was fitted: each is scored by the fold that left it out."""
@@ -58,7 +67,16 @@ class Predictor:
 
     def on(self, paths: GraphIndex) -> Self:
         """The same model, with paths through other facts."""
-        return replace(self, second=self.second and self.second.on(paths))
+        unlinked = self.unlinked and self.unlinked._replace(stage=self.unlinked.stage.on(paths))
+        return replace(self, second=self.second and self.second.on(paths), unlinked=unlinked)
+
+    def by_stage(self, queries: Queries) -> "list[tuple[SecondStage, Ids]]":
+        """Each second stage that answers some of them, and their positions."""
+        assert self.second is not None
+        if self.unlinked is None or not (is_unlinked := self.unlinked.anchors[queries.anchors]).any():
+            return [(self.second, np.arange(len(queries.anchors)))]
+        stages = (self.second, np.flatnonzero(~is_unlinked)), (self.unlinked.stage, np.flatnonzero(is_unlinked))
+        return [(stage, these) for stage, these in stages if len(these)]
 
     def score_triples(self, triples: Triples) -> Floats:
         """The mean of the tail's score and the head's."""
@@ -102,7 +120,12 @@ class Predictor:
             return self.first.top_answers(queries, k, excluded, allowed)
         from kg_dist.ranking.merging import merged_top
 
-        return merged_top(self.second, queries, k, excluded, allowed)
+        tops = []
+        for stage, these in self.by_stage(queries):
+            top = merged_top(stage, queries.take(these), k, excluded and excluded.take(these), allowed)
+            tops.append(top._replace(queries=these[top.queries]))
+        order = np.argsort(np.concatenate([top.queries for top in tops]), kind="stable")
+        return Top(*(np.concatenate(column)[order] for column in zip(*tops, strict=True)))
 
     def top_relations(
         self, heads: Ids, tails: Ids, k: int, excluded: KnownAnswers | None, allowed: Allowed = None
@@ -126,20 +149,23 @@ class Predictor:
         other_filter: KnownAnswers | None = None,
     ) -> Floats:
         """As `RankComputation.run`. known: of the first queries, which are the ones to rank."""
-        from kg_dist.ranking.rank_computation import ROWS, RankComputation, Ranking
+        from kg_dist.ranking.rank_computation import BY_FIRST_STAGE, ROWS, RankComputation, Ranking
 
-        assert self.second is not None
         mine = np.flatnonzero(queries.anchors % self.workers.size == self.workers.rank)
-        ranking = None
-        if known is not None:
-            ranked = mine[mine < len(known.lists)]
-            ranking = Ranking(known.take(ranked), allowed, None if other_filter is None else other_filter.take(ranked))
-        own = (
-            RankComputation(self.second, queries.take(mine), ranking, self.is_held_out).run(on_progress)
-            if len(mine)
-            else np.empty((len(ROWS), 0))
-        )
+        own: list[tuple[Ids, Floats]] = []
+        for stage, positions in self.by_stage(queries.take(mine)) if len(mine) else ():
+            these, ranking = mine[positions], None
+            if known is not None:
+                ranked = these[these < len(known.lists)]
+                ranking = Ranking(
+                    known.take(ranked), allowed, None if other_filter is None else other_filter.take(ranked)
+                )
+            computation = RankComputation(stage, queries.take(these), ranking, self.is_held_out)
+            own.append((these, computation.run(ignore_progress if own else on_progress)))
+            if ranking and len(ranked) and stage.first is not self.first:
+                by_embedding = self.first.ranks(queries.take(ranked), [ranking.known], allowed)[1]
+                own[-1][1][BY_FIRST_STAGE, : len(ranked)] = by_embedding
         found = np.empty((len(ROWS), len(queries.answers)))
-        for positions, values in self.workers.gather((mine, own)):
+        for positions, values in (pair for each in self.workers.gather(own) for pair in each):
             found[:, positions] = values
         return found

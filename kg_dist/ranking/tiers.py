@@ -97,7 +97,9 @@ class SecondStage:
     """If it names a type, the shortlists of its queries also hold the best candidates of that type."""
     twins: Twins | None = None
     retrievers: Sequence[Retriever] = ()
-    """Further ones. Each adds as many candidates as the rules may."""
+    """Further ones. Each adds up to half as many candidates as the shortlist has."""
+    optional_groups: Sequence[FeatureGroup] = ()
+    """They follow the others, and a re-ranker takes them only if validation shows a gain."""
 
     @property
     def has_vectors(self) -> bool:
@@ -106,7 +108,8 @@ class SecondStage:
     @cached_property
     def input_names(self) -> tuple[str, ...]:
         """A re-ranker gets those that it was fitted on, whatever groups there are by now."""
-        return self.reranker.names if self.reranker else tuple(name for group in self.groups for name in group.names)
+        groups = *self.groups, *self.optional_groups
+        return self.reranker.names if self.reranker else tuple(name for group in groups for name in group.names)
 
     def on(self, graph: GraphIndex) -> Self:
         """The same model, with paths through other facts."""
@@ -131,7 +134,7 @@ class SecondStage:
                 is_repeat = typed[overall].sum(axis=1, where=overall >= 0)[:, None] > np.arange(of_type.shape[1])
                 of_type[is_repeat | ~self._is_typed[some.relation_ids, None]] = -1
             for retriever in self.retrievers:
-                listed = _with_new(listed, retriever.candidates(some, length // 3), known)
+                listed = _with_new(listed, retriever.candidates(some, length // 2, known), known)
             is_known = known.contains(some.anchors)
             for at in range(0, len(listed), at_once):
                 these = slice(at, min(at + at_once, len(listed)))
@@ -197,7 +200,11 @@ class SecondStage:
         )
 
     def _inputs(self, listed: Listed) -> Tensor:
-        groups = [group for group in self.groups if not set(group.names).isdisjoint(self.input_names)]
+        groups = [
+            group
+            for group in (*self.groups, *self.optional_groups)
+            if not set(group.names).isdisjoint(self.input_names)
+        ]
         names = tuple(name for group in groups for name in group.names)
         inputs = torch.cat([group.inputs(listed) for group in groups], dim=-1)
         return inputs if names == self.input_names else inputs[..., [*map(names.index, self.input_names)]]

@@ -49,6 +49,8 @@ class Fit(NamedTuple):
     """[relation ids]"""
     mrr: dict[str, float]
     """Of each method that was tried, within the shortlists and on folds that it was not fitted on."""
+    reciprocal_ranks: Tensor = torch.empty(0)
+    """[queries], by the chosen one."""
 
 
 def fit_best(examples: Examples, names: Sequence[str], relation_id_count: int, seed: int, may_be_network: bool) -> Fit:
@@ -59,13 +61,18 @@ def fit_best(examples: Examples, names: Sequence[str], relation_id_count: int, s
     first_stage = examples.inputs[examples.shortlists, :, names.index(LOG_PROBABILITY)]
     baseline = _reciprocal_ranks(first_stage, examples)
     mrr = {METHODS[0]: baseline.mean().item()}
-    best = Fit(METHODS[0], None, shared, mrr)
+    best = Fit(METHODS[0], None, shared, mrr, baseline)
     for method, ensemble, rows in _candidates(examples, names, shared, seed, may_be_network):
         found = _reciprocal_ranks(_held_out_logits(ensemble, rows, examples), examples)
-        mrr[method], gains = found.mean().item(), found - baseline
-        if mrr[method] > mrr[best.method] and gains.mean() > gains.std() / math.sqrt(len(gains)) / 2:
-            best = Fit(method, ensemble, rows, mrr)
+        mrr[method] = found.mean().item()
+        if mrr[method] > mrr[best.method] and is_a_gain(found, baseline):
+            best = Fit(method, ensemble, rows, mrr, found)
     return best
+
+
+def is_a_gain(reciprocal_ranks: Tensor, baseline: Tensor, standard_errors: float = 0.5) -> bool:
+    gains = reciprocal_ranks - baseline
+    return len(gains) > 1 and bool(gains.mean() > standard_errors * gains.std() / math.sqrt(len(gains)))
 
 
 def _candidates(

@@ -14,20 +14,28 @@ from kg_dist.graph.scope import EvaluationScope
 from kg_dist.ranking.reranker import METHODS, Reranker, folds_of
 from kg_dist.ranking.tiers import SecondStage
 from kg_dist.ranking.top import Allowed
-from kg_dist.reranking.fitting import Examples, fit_best
+from kg_dist.reranking.fitting import FEWEST_QUERIES, Examples, Fit, fit_best, is_a_gain
 from kg_dist.store.graph import PreparedGraph, Triples
 
-_LEAST_COVERED = 0.5
+_LEAST_COVERED, _FEWEST_NEW, _REAL_FOR_EACH_NEW = 0.5, 50, 20
 _Found = tuple[Examples, Ids]
 """With each query's position among all."""
 
 
 def fit_reranker(
-    stage: SecondStage, graph: PreparedGraph, scope: EvaluationScope, most: int, seed: int, group: Group, report: Report
+    stage: SecondStage,
+    graph: PreparedGraph,
+    scope: EvaluationScope,
+    most: int,
+    seed: int,
+    group: Group,
+    report: Report,
+    new_answers: tuple[SecondStage, Queries] | None = None,
 ) -> tuple[Reranker, dict[str, Any]]:
     """Collective. Also returns what was chosen for the evaluation scope, for `metrics.json`.
 
     The queries within the scope get a re-ranker of their own, and all others another. most: triples for each.
+    new_answers: further queries, whose answers have a text and no link in that stage's graph.
     """
     reranker, is_asked = Reranker.unfitted(stage.input_names, 2 * graph.relation_count), scope.relation_ids()
     described: dict[str, Any] = {"method": METHODS[0], "queries": 0, "shortlist_mrr": {}}
@@ -43,21 +51,68 @@ def fit_reranker(
         queries = Queries.both_sides(triples, graph.relation_count).take(np.flatnonzero(wanted(triples)))
         if not len(queries.answers):
             continue
-        shards = group.gather_at_rank_zero(
-            _examples(stage, graph, queries, scope.candidates if is_within else None, group, report)
-        )
-        fit = None
+        own = _examples(stage, graph, queries, scope.candidates if is_within else None, group, report)
+        if new_answers and is_within:
+            some = new_answers[1].take(slice(max(_FEWEST_NEW, len(queries.answers) // _REAL_FOR_EACH_NEW)))
+            found = _examples(new_answers[0], graph, some, None, group, report)
+            own += [(examples, len(queries.answers) + positions) for examples, positions in found]
+        shards = group.gather_at_rank_zero(own)
+        fit: Any = None
         if group.is_rank_zero:
-            examples = _joined(shards)
-            fit = fit_best(examples, stage.input_names, len(is_asked), seed, may_be_network=stage.has_vectors)
-        fit = group.gather(fit)[0]
+            real = sum(int((positions < len(queries.answers)).sum()) for shard in shards for _, positions in shard)
+            fit = _with_inputs_chosen(_joined(shards), real, stage, reranker, seed)
+        fit, names, compared = group.gather(fit)[0]
+        reranker = reranker._replace(names=names)
         if is_within:
-            described = {"method": fit.method, "queries": len(queries.answers), "shortlist_mrr": fit.mrr}
+            described = {"method": fit.method, "queries": len(queries.answers), "shortlist_mrr": fit.mrr} | compared
         if fit.ensemble is not None:
             served = _served(graph, is_asked == is_within, queries)
             reranker.choices[served], reranker.rows[served] = len(reranker.ensembles), fit.rows[served]
             reranker = reranker._replace(ensembles=[*reranker.ensembles, fit.ensemble])
     return reranker, described
+
+
+def fit_for_unlinked(
+    stage: SecondStage, graph: PreparedGraph, queries: Queries, seed: int, group: Group, report: Report
+) -> tuple[Reranker | None, float | None]:
+    """Collective. queries: links that the stage's graph hides. Also returns their MRR, on held-out folds."""
+    shards, fit = group.gather_at_rank_zero(_examples(stage, graph, queries, None, group, report)), None
+    if group.is_rank_zero and any(shards):
+        fit = fit_best(_joined(shards), stage.input_names, 2 * graph.relation_count, seed, may_be_network=True)
+    if not (fit := group.gather(fit)[0]) or not fit.mrr:
+        return None, None
+    reranker = Reranker.unfitted(stage.input_names, len(fit.rows))
+    if fit.ensemble is not None:
+        reranker = Reranker(stage.input_names, [fit.ensemble], np.zeros_like(fit.rows), fit.rows)
+    return reranker, fit.reciprocal_ranks.sum().item() / len(queries.answers)
+
+
+def _with_inputs_chosen(
+    examples: Examples, real: int, stage: SecondStage, so_far: Reranker, seed: int
+) -> tuple[Fit, tuple[str, ...], dict[str, Any]]:
+    """Also returns the inputs' names, and how the choice was made. The first ensemble chooses for all.
+
+    real: how many of the examples, from the first, are validation queries.
+    """
+
+    def fitted(names: tuple[str, ...], count: int | None) -> Fit:
+        own = examples._replace(inputs=examples.inputs[..., : len(names)]).take(slice(count))
+        return fit_best(own, names, len(so_far.rows), seed, may_be_network=stage.has_vectors)
+
+    fit, fewer = (
+        fitted(so_far.names, None if real >= FEWEST_QUERIES else real),
+        tuple(name for group in stage.groups for name in group.names),
+    )
+    if so_far.ensembles or fewer == so_far.names:
+        return fit, so_far.names, {}
+    without = fitted(fewer, real)
+    is_used = is_a_gain(fit.reciprocal_ranks[:real], without.reciprocal_ranks, standard_errors=1.5)
+    compared = {
+        "is_used": is_used,
+        "with": fit.reciprocal_ranks[:real].mean().item() if fit.mrr else None,
+        "without": without.mrr.get(without.method),
+    }
+    return (fit, so_far.names, {"text": compared}) if is_used else (without, fewer, {"text": compared})
 
 
 def _served(graph: PreparedGraph, is_member: np.ndarray, queries: Queries) -> np.ndarray:

@@ -23,7 +23,7 @@ from kg_dist.core.process import own_settings
 from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
 from kg_dist.inference.labels import Labels, labels_of_triples
 from kg_dist.ingest.sources.files import Source
-from kg_dist.ingest.sources.inputs import RawInput, resolve_input
+from kg_dist.ingest.sources.inputs import RawInput, described_sources, resolve_input
 from kg_dist.preparation.stages import prepare_graph
 from kg_dist.reporting.audit import write_audit_report
 from kg_dist.runs import stages
@@ -198,11 +198,13 @@ def _write_input(graph: PreparedGraph, settings: Config, folds: int, fold: int, 
     for triples in graph.triple_parts(*SPLITS, true=False):
         rows = labels_of_triples(entities, relations, triples).with_columns(true=False)
         save("train", rows.with_columns(weight=pl.lit(1, pl.Float32)) if graph.mean_weight else rows)
-    for part in graph.entity_parts():
-        save("entities", pl.DataFrame(part).select(id="label", name="name", type="type"))
+    for part in graph.described_parts():
+        for table in described_sources(pl.DataFrame(part)):
+            save("entities", table.frame)
     raw = resolve_input({split: files[split] for split in SPLITS if split in files}, settings.input)
     assert isinstance(raw, RawInput)
-    return replace(raw, name=graph.manifest["name"], entity_sources=list(map(Source, files["entities"])), is_own=True)
+    described, names = list(map(Source, files["entities"])), pl.DataFrame(graph.relation_names)
+    return replace(raw, name=graph.manifest["name"], entity_sources=described, is_own=True, relation_names=names)
 
 
 def _deal(graph: PreparedGraph, triples: Triples, seed: int, folds: int, fold: int) -> dict[str, np.ndarray]:

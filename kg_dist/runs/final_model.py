@@ -22,6 +22,8 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
     # Rules without a re-ranker would change the scores, and leave the probability behind.
     if not graph.triple_count("valid") and config.sources().get("rules.enabled") != Source.GIVEN:
         config = with_values(config, {"rules.enabled": origin.config.rules.enabled})
+    if config.rules.enabled and origin.config.text.enabled:  # Its re-ranker may need the features of text.
+        config = with_values(config, {"text.enabled": True})
     earlier = {label: at for at, label in enumerate(origin.graph.relations["label"].to_pylist())}
     ids = np.array([earlier.get(label, -1) for label in graph.relations["label"].to_pylist()])
     relation_ids = np.concatenate([ids, np.where(ids < 0, -1, ids + origin.graph.relation_count)])

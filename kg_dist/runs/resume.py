@@ -6,7 +6,7 @@ from typing import Any
 
 from kg_dist.config.fields import Stage
 from kg_dist.config.parsing import build_config, changed_keys, describe_changes, with_defaults
-from kg_dist.config.schema import Config, RulesOptions, Source, declared
+from kg_dist.config.schema import Config, RulesOptions, Source, TextOptions, declared
 from kg_dist.core.errors import Damaged, UserError
 from kg_dist.core.paths import full_path
 from kg_dist.graph.options import resolve_for_graph
@@ -82,7 +82,8 @@ def is_finished_with(config: Config, run: RunFolder) -> bool:
 
 
 def _has_effect(key: str, config: Config) -> bool:
-    return config.rules.enabled or key == "rules.enabled" or declared(key).group is not RulesOptions
+    groups = {RulesOptions: config.rules.enabled, TextOptions: config.text.enabled}
+    return key.endswith(".enabled") or groups.get(declared(key).group, True)
 
 
 def _is_whole(run: RunFolder) -> bool:

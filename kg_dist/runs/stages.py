@@ -140,6 +140,10 @@ def train_to_the_end(
     if inherited := folder.inherited():
         inherited.verify()
     refuse_unfit_scope(graph, settings)
+    if settings.text.enabled:
+        from kg_dist.training.stages.text import refuse_unusable_text
+
+        refuse_unusable_text(settings.text, graph)
     if graph.folder != folder.prepared:
         log.info("%s", describe_memory(graph, settings))
     log.info("Writing to %s", folder.folder)

@@ -1,6 +1,7 @@
 """A model as a run's INPUT: the graph that it was trained on, with its updates."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -16,7 +17,7 @@ from kg_dist.inference.changes.table import resolved
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.sources import files
-from kg_dist.ingest.sources.inputs import ENTITY_FRAME, RawInput
+from kg_dist.ingest.sources.inputs import RawInput, described_sources
 from kg_dist.store.graph import COLUMNS, SPLITS, Triples
 
 
@@ -30,7 +31,10 @@ class UpdatedInput:
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that say how its input was read and split, unless the command does."""
-        config, skipped = self._model.config, ("input.entities", "input.entity_columns", *given)
+        config, skipped = (
+            self._model.config,
+            ("input.entities", "input.entity_columns", "input.relations", "input.same_as", *given),
+        )
         kept = {
             key: value
             for key, value in config.chosen().items()
@@ -50,16 +54,26 @@ class UpdatedInput:
         for true in (True, False):
             if len(rows := self._changes.filter(pl.col("true") == true)):
                 found.append(files.Source(name, self._split_of("train"), true, frame=self._completed(rows)))
-        if not entity_sources and any(graph.manifest["entities"][key] for key in ("named", "typed", "unlinked")):
-            tables = [*(part.drop_columns("id") for part in graph.entity_parts()), graph.unlinked_entities]
-            described = pl.concat(pl.DataFrame(each) for each in tables)
-            entity_sources = [files.Source(Path(ENTITY_FRAME), frame=described)]
+        if not entity_sources:
+            stored = [*graph.described_parts(), graph.unlinked_entities]
+            rows = pl.concat([pl.DataFrame(self._model.stored.updates().entities()), *map(pl.DataFrame, stored)])
+            entity_sources = described_sources(rows.filter(pl.any_horizontal(pl.exclude("label").is_not_null())))
         kept = config.input.model_dump(
-            include={"trim", "duplicates", "type_separator", "entity_columns", "encoding", "features"}
+            include={
+                "trim",
+                "duplicates",
+                "type_separator",
+                "entity_columns",
+                "encoding",
+                "features",
+                "relations",
+                "same_as",
+            }
         )
         extra = {column: column for column in ("weight", "time") if column in config.input.extra_columns}
         options = InputOptions.model_validate(kept | extra | {"columns": list(COLUMNS), "marks": False})
-        return RawInput(graph.manifest["name"], found, options, entity_sources, is_own=True)
+        names = {"aliases": pl.DataFrame(graph.aliases), "relation_names": pl.DataFrame(graph.relation_names)}
+        return replace(RawInput(graph.manifest["name"], found, options, entity_sources, is_own=True), **names)  # type: ignore[arg-type]
 
     def _still_has(self, relation: str) -> bool:
         """Whether any of its facts is left."""

@@ -115,6 +115,12 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
         """The likeliest missing triples of a relation, or of the whole graph."""
         return await answer(lambda model: _discovered(model, asked.relation, asked.k), asked.format, discovering)
 
+    @route(requests.Duplicates, list[responses.Duplicate])
+    async def duplicates(asked: requests.Duplicates) -> Response:
+        """The pairs that are likeliest to be one entity."""
+        arguments = asked.model_dump(exclude={"format"})
+        return await answer(lambda model: model.duplicates(**arguments), asked.format, discovering)
+
     @route(requests.Rules, list[responses.Rule], also_post=True)
     async def rules(asked: requests.Rules) -> Response:
         """The most confident rules of a relation, or of each."""

@@ -62,6 +62,11 @@ class Discover(Listing):
     k: Annotated[Count, Field(ge=1)] = 100
 
 
+class Duplicates(Listing):
+    candidate_type: Label | None = None
+    k: Annotated[Count, Field(ge=1)] = 100
+
+
 class Rules(Listing):
     relation: Label | None = None
     k: Annotated[Count, Field(ge=1, description="For each relation.")] = 10

@@ -56,6 +56,15 @@ class Discovery(Fact):
     tail_name: Name = None
 
 
+class Duplicate(BaseModel):
+    entity: str
+    other: str
+    probability: float = Field(description="That the two are one entity.")
+    reason: str
+    entity_name: Name = None
+    other_name: Name = None
+
+
 class Change(Fact):
     change: Literal["added", "removed", "false"]
 

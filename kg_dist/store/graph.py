@@ -26,15 +26,42 @@ _UNLINKED = "unlinked_entities"
 STARS = "stars"
 """It has a manifest of its own, and a model's copy of the graph leaves it out."""
 FEATURES = "features.npy"
-TABLES = (FEATURES, "entities", _UNLINKED, _RELATIONS_FILE, "triples", "false_triples", "neighbours", STARS)
+_DETAILS, _RELATION_NAMES, _ALIASES = "details", "relation_names.parquet", "aliases.parquet"
+_ALIAS_LINKS = "alias_links.parquet"
+TABLES = (
+    FEATURES,
+    "entities",
+    _UNLINKED,
+    _DETAILS,
+    _RELATION_NAMES,
+    _ALIASES,
+    _ALIAS_LINKS,
+    _RELATIONS_FILE,
+    "triples",
+    "false_triples",
+    "neighbours",
+    STARS,
+)
 """The entries of its folder, beside the manifest."""
 SCRATCH = "scratch"
 MOST_COUNTED = 2_000_000
 _KIND = "kg-dist prepared graph"
 
 _TRIPLES = pa.schema([(column, pa.int32()) for column in COLUMNS])
-_DESCRIPTIONS = pa.schema([(column, pa.large_string()) for column in ("label", "name", "type")])
-_ENTITIES = pa.schema([("id", pa.int32()), *_DESCRIPTIONS])
+_TEXT = pa.large_string()
+_NUMBERS = pa.large_list(pa.struct({"attribute": _TEXT, "value": pa.float64()}))
+DESCRIPTIONS = pa.schema({**dict.fromkeys(("label", "name", "type", "description"), _TEXT), "numbers": _NUMBERS})
+DESCRIBED = DESCRIPTIONS.names
+_ENTITIES = pa.schema({"id": pa.int32(), "label": _TEXT, "name": _TEXT, "type": _TEXT})
+_OF_DETAILS = pa.schema({"id": pa.int32(), "description": _TEXT, "numbers": _NUMBERS})
+ALIAS_LINKS = pa.schema(
+    {"alias": _TEXT, "relation": _TEXT, "other": _TEXT, "outgoing": pa.bool_(), "is_shared": pa.bool_()}
+)
+_SMALL_TABLES = {
+    _RELATION_NAMES: pa.schema({"label": _TEXT, "name": _TEXT}),
+    _ALIASES: pa.schema({"alias": _TEXT, "label": _TEXT}),
+    _ALIAS_LINKS: ALIAS_LINKS,
+}
 _RELATIONS = pa.schema(
     [
         ("id", pa.int32()),
@@ -116,7 +143,15 @@ class GraphWriter:
         self._write(f"entities/{part_name(part, 'parquet')}", row_groups, _ENTITIES)
 
     def unlinked_entities(self, part: int, row_groups: Iterable[pa.Table]) -> None:
-        self._write(f"{_UNLINKED}/{part_name(part, 'parquet')}", row_groups, _DESCRIPTIONS)
+        self._write(f"{_UNLINKED}/{part_name(part, 'parquet')}", row_groups, DESCRIPTIONS)
+
+    def details(self, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"{_DETAILS}/{part_name(part, 'parquet')}", row_groups, _OF_DETAILS)
+
+    def names(self, relation_names: pa.Table, aliases: pa.Table, alias_links: pa.Table) -> None:
+        for (name, schema), table in zip(_SMALL_TABLES.items(), (relation_names, aliases, alias_links), strict=True):
+            if len(table):
+                self._write(name, [table], schema)
 
     def relations(self, table: pa.Table) -> None:
         self._write(_RELATIONS_FILE, [table], _RELATIONS)
@@ -246,11 +281,37 @@ class PreparedGraph:
     def entity_part(self, part: int) -> pa.Table:
         return self._read_part("entities", part)
 
+    def described_parts(self) -> Iterator[pa.Table]:
+        """`label`, `name`, `type`, `description` and `numbers`, in order of id."""
+        has_details = self.manifest["entities"]["described"] or self.manifest["entities"]["with_numbers"]
+        for part, entities in enumerate(self.entity_parts()):
+            details = self._read_part(_DETAILS, part) if has_details else None
+            texts, numbers = (
+                details[name] if details else pa.nulls(len(entities), DESCRIPTIONS.field(name).type)
+                for name in DESCRIBED[3:]
+            )
+            yield pa.table([*entities.columns[1:], texts, numbers], schema=DESCRIPTIONS)
+
+    @cached_property
+    def relation_names(self) -> pa.Table:
+        """`label` and `name`, of those that have one."""
+        return self._read_small(_RELATION_NAMES)
+
+    @cached_property
+    def aliases(self) -> pa.Table:
+        """Each `alias` of `input.same_as`, and the `label` of its entity."""
+        return self._read_small(_ALIASES)
+
+    @property
+    def alias_links(self) -> pa.Table:
+        """By label, the links that the aliases had."""
+        return self._read_small(_ALIAS_LINKS)
+
     @cached_property
     def unlinked_entities(self) -> pa.Table:
-        """`label`, `name` and `type` of those that `input.entities` describes, but no triple names."""
+        """As `described_parts`, of those that `input.entities` describes, but no triple names."""
         parts = range(self.partitions if self.manifest["entities"]["unlinked"] else 0)
-        return pa.concat_tables([_DESCRIPTIONS.empty_table(), *(self._read_part(_UNLINKED, part) for part in parts)])
+        return pa.concat_tables([DESCRIPTIONS.empty_table(), *(self._read_part(_UNLINKED, part) for part in parts)])
 
     @cached_property
     def entity_types(self) -> tuple[list[str], NDArray[np.int32]]:
@@ -290,6 +351,9 @@ class PreparedGraph:
     def relation_counts(self) -> NDArray[np.int64]:
         """[relations, 3]: the distinct pairs, heads and tails of each relation in train."""
         return np.stack([self.relations[column].to_numpy() for column in ("pairs", "heads", "tails")], axis=1)
+
+    def _read_small(self, name: str) -> pa.Table:
+        return self._read(name) if name in (self.checked.checksums or ()) else _SMALL_TABLES[name].empty_table()
 
     def _read_part(self, table: str, part: int, columns: list[str] | None = None) -> pa.Table:
         return self._read(f"{table}/{part_name(part, 'parquet')}", columns)

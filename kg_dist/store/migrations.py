@@ -37,6 +37,8 @@ _OPTIONS_ADDED_IN = {
     },
     3: {
         **dict.fromkeys(("input.features", "input.types", "input.decimal", "probability.missing")),
+        **dict.fromkeys(("input.relations", "input.same_as")),
+        "text.enabled": False,
         "split.fitting": 0.0,
         "cluster.capture": True,
     },
@@ -120,7 +122,8 @@ def _graph_to_3(manifest: Manifest, folder: AnyPath) -> Manifest:
         "twins": [],
         "valid_is_from_train": False,
         "labels": {"merged": 0, "look_alike": 0},
-        "entities": manifest["entities"] | {"unlinked": 0},
+        "entities": manifest["entities"] | {"unlinked": 0, "described": 0, "with_numbers": 0, "worded": 0},
+        "is_benchmark": False,
     }
 
 

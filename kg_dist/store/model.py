@@ -31,6 +31,8 @@ EMBEDDING_THRESHOLDS, THRESHOLDS = "thresholds", "thresholds_of_all"
 EARLIER_TRAIN = "earlier_train"
 """The held-out `triples` that an earlier model was trained on, if there are any."""
 MINED_RULES = f"{RULES}/rules"
+TEXT, UNLINKED_RERANKER = "text/evidence", "text/reranker"
+"""The second answers for entities without links."""
 VECTOR_INDEX = "vector_index"
 """Only a large model has one."""
 

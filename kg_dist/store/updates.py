@@ -19,6 +19,7 @@ from kg_dist.core.errors import Damaged, InfrastructureError, UserError, writing
 from kg_dist.core.paths import AnyPath
 from kg_dist.store.checksums import checksum
 from kg_dist.store.files import entry_names, replacing
+from kg_dist.store.graph import DESCRIPTIONS
 from kg_dist.store.locks import LOCK, locked
 
 UPDATES = "updates"
@@ -51,7 +52,16 @@ class Updates(NamedTuple):
         return max(self._names(), default=None)
 
     def read(self) -> tuple[str | None, pa.Table]:
-        """The latest's name, and its table."""
+        """The latest's name, and its table of triples."""
+        name, triples, _ = self.read_whole()
+        return name, triples
+
+    def entities(self) -> pa.Table:
+        """Those that updates have described."""
+        return self.read_whole()[2]
+
+    def read_whole(self) -> tuple[str | None, pa.Table, pa.Table]:
+        """A row of the stored table is a triple, or else describes the entity in its `label`."""
         while name := self.latest():
             try:
                 content = (self.folder / name).read_bytes()
@@ -61,12 +71,15 @@ class Updates(NamedTuple):
                 content = b""
             if checksum(content) != name[10:26]:
                 raise Damaged(self.folder / name, "Restore it from a copy, or delete it to drop all updates.")
-            return name, pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
-        return None, SCHEMA.empty_table()
+            table = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+            count = len(table) - table["head"].null_count
+            return name, table[:count].select(SCHEMA.names), table[count:].select(DESCRIPTIONS.names)
+        return None, SCHEMA.empty_table(), DESCRIPTIONS.empty_table()
 
-    def write(self, table: pa.Table) -> None:
+    def write(self, triples: pa.Table, entities: pa.Table) -> None:
         """While it is `locked`."""
-        pq.write_table(table.cast(SCHEMA), stream := pa.BufferOutputStream(), compression="zstd")
+        table = pa.concat_tables([triples.cast(SCHEMA), entities.cast(DESCRIPTIONS)], promote_options="default")
+        pq.write_table(table, stream := pa.BufferOutputStream(), compression="zstd")
         content, earlier = stream.getvalue().to_pybytes(), self._names()
         with replacing(
             self.folder / f"{int(max(earlier, default='0')[:9]) + 1:09d}-{checksum(content)}.parquet"

@@ -7,7 +7,7 @@ from typing import Self
 from kg_dist.config.schema import Config
 from kg_dist.core.paths import AnyPath
 
-STAGES = ("train", "index", "mine", "fit", "evaluate")
+STAGES = ("train", "index", "text", "mine", "fit", "evaluate")
 """They meet only through what they store."""
 FEWEST_RANKED_ON_A_GPU = 250_000
 """Entities. With fewer, a CPU passes over all of them in seconds, so a GPU would only wait for the rules."""
@@ -36,8 +36,9 @@ class TrainingJob:
     def by_resources(self, entity_count: int) -> list[Self]:
         """Its stages as jobs that hold only what they use. Stages in a row that use the same share their workers."""
         is_scanned = FEWEST_RANKED_ON_A_GPU <= entity_count < FEWEST_INDEXED
-        on_gpus = ("train", "fit", "evaluate") if is_scanned else ("train",)
+        on_gpus = ("train", *("fit", "evaluate") * is_scanned, *("text",) * bool(self.config.text.model))
         skipped = ("mine", "fit") * (not self.config.rules.enabled) + ("index",) * (entity_count < FEWEST_INDEXED)
+        skipped += ("text",) * (not self.config.text.enabled)
         stages = [stage for stage in self.stages if stage not in skipped]
         runs = groupby(stages, lambda stage: self.has_gpus and stage not in on_gpus)
         return [replace(self, stages=tuple(some), leaves_gpus=leaves_gpus) for leaves_gpus, some in runs]

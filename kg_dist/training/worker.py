@@ -39,6 +39,10 @@ def work(
         return
     if "index" in job.stages and graph.entity_count >= jobs.FEWEST_INDEXED:
         index_vectors(job, graph, group, report)
+    if "text" in job.stages and job.config.text.enabled:
+        from kg_dist.training.stages.text import learn_texts  # It needs Polars, which training does not.
+
+        learn_texts(job, graph, group, report)
     rules = RuleStages(job, graph, group, report) if job.config.rules.enabled else None
     if rules and "mine" in job.stages:
         rules.mine()

@@ -83,7 +83,7 @@ def test_a_link_with_an_unknown_relation_is_left_out_with_a_warning(one_file, ca
 
 def test_a_label_names_its_entity_in_any_spelling(one_file):
     model = kg_dist.load(one_file)
-    spelt = [("Person::\u200b3", "lives\u00a0in", "Town::3"), ("Person::Zoe\u0308", "lives  in", "Town::3")]
+    spelt = [("Person::\u200b3", "lives\u00a0in", "Town::3"), ("Person::Zoe\u0308", "lives\u2009in", "Town::3")]
     assert model.score(spelt[:1])["known"].item()
     assert model.predict(head=spelt[0][0], relation=spelt[0][1]).equals(
         model.predict(head="Person::3", relation="lives in")

@@ -168,7 +168,7 @@ def test_display_names_show_everywhere_and_find_their_entity(dump, tmp_path):
     assert "Ada" in model.similar("Aardvarks", 100)["name"]
     assert "Ada" in model.explain("Aardvarks")["neighbour_name"]
     assert "Ada" in model.explain(head="Ada", relation="in", tail="Aardvarks")["entity_name"]
-    with pytest.raises(kg_dist.UserError, match="2 entities are named 'Twin'"):
+    with pytest.raises(kg_dist.UserError, match="2 labels have the name 'Twin'"):
         model.similar("Twin")
     with pytest.raises(kg_dist.UserError, match=r"nearest are 'cluster 0' \(Aardvarks\)"):
         model.similar("aardvark")

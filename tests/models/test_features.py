@@ -51,7 +51,7 @@ def test_an_encoder_gets_each_entitys_own_features_in_training_and_after(dump, g
     ("labels", "vectors", "message"),
     [
         (["cluster 1", "cluster 2"], [[1.0], [1.0, 2.0]], "several lengths"),
-        (["cluster 1", "cluster  1"], [[1.0], [2.0]], "several rows"),
+        (["cluster 1", "cluster\u00a01"], [[1.0], [2.0]], "several rows"),
         (["cluster 1"], [[float("nan")]], "not finite"),
         (["nobody"], [[1.0]], "none of the graph's labels"),
         (["cluster 1"], ["1.0"], "not a table of vectors"),

@@ -34,6 +34,7 @@ def test_tiny_buckets_give_the_same_graph(tmp_path, monkeypatch, options):
     rows, options = skewed_rows(), dict(options)
     if "input.weight" in options:
         rows = [(*row[:3], n % 7 / 3, n * 37 % 101 - 50, n % 9 > 0) for n, row in enumerate(rows)]
+        options.setdefault("input.marks", False)
     cut = 700 if options.pop("given", False) else len(rows)
     files = [write_tsv(tmp_path / "train.tsv", rows[:cut]), write_tsv(tmp_path / "test.tsv", rows[cut:])]
     files = files if rows[cut:] else files[:1]
@@ -48,7 +49,7 @@ def test_tiny_buckets_give_the_same_graph(tmp_path, monkeypatch, options):
 def test_more_buckets_than_entities(prepare, monkeypatch):
     monkeypatch.setattr(blocks, "BUCKET_ROWS", 1)
     rows = [("a", f"r{index}", "b") for index in range(6)]
-    assert labelled(prepare(rows)) == rows
+    assert labelled(prepare(rows, {"input.columns": [0, 1, 2]})) == rows
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ class Oracle:
     def __init__(self, model):
         self.index = model.paths_through(("valid",))
 
-    def candidates(self, queries, k):
+    def candidates(self, queries, k, known):
         rows, answers = self.index.answers(queries).pairs()
         found = np.full((len(queries.anchors), k), -1)
         found[rows, np.arange(len(rows)) - rows.searchsorted(rows)] = answers

@@ -10,7 +10,7 @@ import pytest
 from helpers import TOWN_OPTIONS, contents, labelled, town_triples
 
 import kg_dist
-from kg_dist.inference.curation.suspicion import wrong_fraction
+from kg_dist.evaluation.logistic import positive_fraction
 from kg_dist.runs import audit
 from kg_dist.store.graph import PreparedGraph
 
@@ -52,7 +52,7 @@ def test_the_fraction_of_wrong_triples_is_estimated(wrong):
     draw = np.random.default_rng(0)
     figures = draw.normal(np.where(draw.random(50_000) < wrong, 3.5, 0))
     made_up_above = 1 - np.sort(draw.normal(3.5, size=50_000)).searchsorted(-np.sort(-figures)) / 50_000
-    assert wrong_fraction(made_up_above) == pytest.approx(wrong, rel=0.2)
+    assert positive_fraction(made_up_above) == pytest.approx(wrong, rel=0.2)
 
 
 def test_a_fact_and_its_twin_are_judged_in_one_fold(prepare):

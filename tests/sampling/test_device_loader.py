@@ -70,7 +70,7 @@ def test_resampled_neighbours_are_drawn_evenly_without_replacement(graph):
     offsets, neighbours, _ = host.subgraph.neighbours.adjacency
     for entity in (int(offsets.diff().argmax()), int(offsets.diff().argmin())):
         stored, seen = neighbours[offsets[entity] : offsets[entity + 1]].tolist(), Counter()
-        for ids, seed_nodes, listed, _ in (batch.block for batch in batches):
+        for ids, seed_nodes, listed, *_ in (batch.block for batch in batches):
             assert ids[seed_nodes[entity]] == entity
             seen.update(drawn := ids[listed[entity][listed[entity] >= 0]].tolist())
             assert len(set(drawn)) == len(drawn) == min(8, len(stored))

@@ -81,7 +81,7 @@ class SamplerSuite:
             options = {"model.encoder": "relational", "router.sampler": kind.name}
             with registered(RelationalEncoder):
                 config = resolved(graph, options | {"router.exclude_batch_edges": is_excluded})
-                ids, seed_nodes, neighbours, relation_ids = (
+                ids, seed_nodes, neighbours, relation_ids, _ = (
                     Trainer(config, graph, Group()).loader.batch(triples, 0).block
                 )
             is_real = neighbours >= 0

@@ -62,7 +62,7 @@ def test_folders_and_globs_give_the_same_graph(bucket, tmp_path, monkeypatch, ar
     write_tsv(data / "openke" / "entity2id.txt", [("a", 0), ("b", 1)])
     write_tsv(data / "openke" / "relation2id.txt", [("r", 0)])
     write_tsv(data / "openke" / "train2id.txt", [(0, 1, 0)])
-    write_tsv(data / "names.tsv", [("cluster 1", "The first")])
+    write_tsv(data / "names.tsv", [("cluster 1", "The first"), ("a", "The first")])
     upload(data, bucket)
     expected = kg_dist.prepare(data / argument, out=tmp_path / "graph", options={"input.entities": data / "names.tsv"})
     monkeypatch.setattr(lines, "PIECE_BYTES", 3000)

@@ -27,7 +27,8 @@ def test_training_a_batch_s_own_matrices_equals_training_all(graph, tmp_path, mo
 
 
 def test_a_step_s_gradient_is_no_larger_than_its_own_matrices(prepare, tmp_path, monkeypatch):
-    graph = prepare([(f"a{n % 50}", f"r{n}", f"b{n % 70}") for n in range(trainer.MANY_RELATIONS + 1)])
+    rows = [(f"a{n % 50}", f"r{n}", f"b{n % 70}") for n in range(trainer.MANY_RELATIONS + 1)]
+    graph = prepare(rows, {"input.columns": [0, 1, 2]})
     sizes, step = [], trainer.DenseOptimiser.step_on_part
 
     def measured(optimiser, part, rate):

@@ -134,6 +134,12 @@ def require_trained(model: LoadedModel, entity: int) -> None:
         raise UserError(_untrained(model, np.array([entity, MISSING, MISSING])))
 
 
+def require_embedded(model: LoadedModel, entity: int) -> None:
+    require_trained(model, entity)
+    if model.embedded is not None and not model.embedded[entity]:
+        raise UserError(f"The entity {model.entities.of([entity])[0]!r} has only a text, and no vector. Give it links.")
+
+
 def _can_answer(model: LoadedModel, queries: Triples) -> NDArray[np.bool_]:
     ends = (
         True if model.trained is None else (model.trained[queries[:, ::2]] | (queries[:, ::2] == MISSING)).all(axis=1)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from kg_dist.inference.answers.best import AnswerOptions
-from kg_dist.inference.answers.predictions import known_rows, require_trained
+from kg_dist.inference.answers.predictions import known_rows, require_embedded
 from kg_dist.inference.answers.probabilities import judge
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
@@ -37,7 +37,8 @@ def score_triples(model: LoadedModel, labelled: pl.DataFrame) -> pl.DataFrame:
 
 def similar_entities(model: LoadedModel, label: str, answer_options: AnswerOptions) -> pl.DataFrame:
     """By the cosine of the vectors, without the entity itself."""
-    require_trained(model, entity := model.entities.id_of(label))
-    top = model.embedding().most_similar(entity, answer_options.k, answer_options.allowed)
+    require_embedded(model, entity := model.entities.id_of(label))
+    masks = [mask for mask in (answer_options.allowed, model.embedded) if mask is not None]
+    top = model.embedding().most_similar(entity, answer_options.k, np.logical_and.reduce(masks) if masks else None)
     found = {"entity": model.entities.of(top.ids), "similarity": top.scores}
     return pl.DataFrame(found | model.entities.names_of(name=top.ids))

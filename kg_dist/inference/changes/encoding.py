@@ -1,8 +1,7 @@
 """Vectors that follow a graph's changes without training: new entities get one, and others lose a neighbour."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from kg_dist.core.hashing import Purpose, hash_ids
-from kg_dist.distributed.vectors import Vectors
+from kg_dist.distributed.vectors import PatchedVectors
 from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.queries import Ids
-from kg_dist.graph.search import find
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.neighbours import Links, stored_links
 from kg_dist.models.encoder import row_from_neighbours
 from kg_dist.store.graph import Triples
+
+if TYPE_CHECKING:
+    from kg_dist.text.evidence import TextEvidence
 
 _AT_ONCE, _MOST_STEPS = 2048, 4
 """Of links from a trained entity. One that is further away gets no vector."""
@@ -34,11 +35,13 @@ class Encoded(NamedTuple):
     """[entities], or None if all have."""
 
 
-def encode_changes(base: LoadedModel, paths: GraphIndex, added: Triples, dropped: Triples) -> Encoded:
-    """paths: the facts after the changes."""
+def encode_changes(
+    base: LoadedModel, paths: GraphIndex, added: Triples, dropped: Triples, text: "TextEvidence | None"
+) -> Encoded:
+    """paths: the facts after the changes. text: gives a vector to a new entity that its links give none."""
     old_count, width = base.entities.count, base.config.model.width
     has_vector = np.zeros(paths.entity_count, bool)
-    has_vector[:old_count] = True if base.trained is None else base.trained
+    has_vector[:old_count] = True if base.embedded is None else base.embedded
     steps: list[dict[int, Links]] = []
     if base.link_model.encoder.uses_neighbours:
         shortened = _shortened_lists(base, paths, dropped[base.given.contains(dropped)])
@@ -59,6 +62,12 @@ def encode_changes(base: LoadedModel, paths: GraphIndex, added: Triples, dropped
             if number:  # Only those of the first step were trained.
                 given[: len(these)] = rows[places] = row_from_neighbours(given, block.neighbours)
             vectors[places] = base.link_model.encode(given, block)
+    if text and len(lonely := old_count + np.flatnonzero((text.has_text & ~has_vector)[old_count:])):
+        among = has_vector[:old_count] if base.embedded is None else base.embedded
+        rows[ids.searchsorted(lonely)], vectors[ids.searchsorted(lonely)] = text.imputed(
+            lonely, among, base.rows, base.vectors
+        )
+        has_vector[lonely] = True
     return Encoded(ids, rows, vectors, lists, None if has_vector.all() else has_vector)
 
 
@@ -92,33 +101,3 @@ def _links_to(has_vector: NDArray[np.bool_], triples: Triples, most: int) -> dic
     for entity, relation, neighbour, outgoing in links[order].tolist():
         lists.setdefault(entity, {}).setdefault(neighbour, (neighbour, relation, outgoing))
     return {entity: Links(*np.array(list(found.values())[:most]).T) for entity, found in lists.items()}
-
-
-class PatchedVectors(Vectors):
-    """Other vectors for some ids, which are rising. Those beyond the old ones follow them without a gap."""
-
-    def __init__(self, old: Vectors, ids: Ids, vectors: Tensor) -> None:
-        super().__init__(old.group, max(old.count, int(ids[-1]) + 1), old.width)
-        self._old, self._ids, self._vectors = old, ids, vectors
-
-    @classmethod
-    def of(cls, old: Vectors, ids: Ids, vectors: Tensor) -> Vectors:
-        return cls(old, ids, vectors) if len(ids) else old
-
-    def take(self, ids: Tensor) -> Tensor:
-        found = self._old.take(ids.clamp(max=self._old.count - 1))
-        places, is_asked = find(ids.numpy(), self._ids)
-        found.numpy()[places[is_asked]] = self._vectors.numpy()[is_asked]
-        return found
-
-    def blocks(self) -> Iterator[tuple[int, Tensor]]:
-        for first, block in self._old.blocks():
-            own = slice(*self._ids.searchsorted([first, first + len(block)]))
-            yield (
-                first,
-                block.index_copy(0, torch.from_numpy(self._ids[own] - first), self._vectors[own])
-                if own.stop > own.start
-                else block,
-            )
-        if self.count > self._old.count:
-            yield self._old.count, self._vectors[self._old.count - self.count :]

@@ -26,7 +26,7 @@ class OtherGraphModel(LoadedModel):
         labels = self.relations.distinct(pl.concat([rows["head"], rows["tail"]]).unique().sort())
         # As in a prepared graph, ids follow the labels' hashes, so that the first edges of a range are a random sample.
         labels = labels.gather(np.argsort(hash_labels(labels.to_arrow(), 0), kind="stable"))
-        self.entities, self.trained = parts.entities.replaced_by(labels), None
+        self.entities, self.embedded = parts.entities.replaced_by(labels), None
         triples, inverses = table.resolved(self.entities, self.relations, rows)[0], inverse_ids(self.graph)
         none = GraphIndex.empty(len(labels), inverses)
         self.facts = Facts(GraphIndex.of_triples(triples, len(labels), inverses), none, none, none, none)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kg_dist.config.schema import Config
 from kg_dist.core.errors import Replaced, UserError
 from kg_dist.inference.changes import table
-from kg_dist.inference.changes.changed import with_changes
+from kg_dist.inference.changes.changed import followed_by_entities, with_changes
 from kg_dist.inference.changes.reviews import with_logits
 from kg_dist.inference.changes.table import FALSE, TRUE, UNKNOWN
 from kg_dist.inference.labels import ids_of_triples
@@ -40,10 +40,16 @@ def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl
     return pl.concat(rows)
 
 
-def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bool_] | None = None) -> pl.DataFrame:
+def store_update(
+    base: LoadedModel,
+    rows: pl.DataFrame,
+    is_review: NDArray[np.bool_] | None = None,
+    entities: pl.DataFrame | None = None,
+) -> pl.DataFrame:
     """rows: triples by label, with `true`, which is null for one to remove. Returns a row of counts.
 
     is_review: [rows], whether each is a verdict on a suggestion. By default all are, if enough of them are false.
+    entities: new ones, by their texts.
     """
     if is_review is None:
         true, false = (len(rows.filter(true=truth)) for truth in (True, False))
@@ -57,17 +63,22 @@ def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bo
     with base.stored.updates().locked():
         if base.stored.checked.is_replaced():
             raise Replaced(f"{base.stored.folder} was replaced during the update, which changed nothing. Repeat it.")
-        earlier = pl.DataFrame(base.stored.updates().read()[1])
+        earlier, described = map(pl.DataFrame, base.stored.updates().read_whole()[1:])
+        now_described = described if entities is None else followed_by_entities(base, described, entities)
+        newly_described = len(now_described) - len(described)
         _refuse_foreign(base, earlier, rows)
         before, wanted = _states_now(base, earlier, rows), table.states_given(rows)
         is_judged = (rows["is_review"] & rows["true"].is_not_null()).to_numpy() & (before == UNKNOWN)
         others, reviews = (rows.filter(mask).drop("is_review") for mask in ((before != wanted) & ~is_judged, is_judged))
         if len(reviews):
-            reviews = with_logits(with_changes(base, earlier), base, reviews)
+            reviews = with_logits(with_changes(base, earlier, described), base, reviews)
         changes = table.followed_by(base, earlier, pl.concat([others, reviews]))
         changes = changes.filter(table.states_in(base, changes) != table.states_given(changes))
-        if len(others) or len(reviews):
-            base.stored.updates().write(changes.to_arrow())
+        if len(others) or len(reviews) or not now_described.equals(described):
+            # What cannot be encoded now could not be when the model is loaded.
+            if base.config.text.model or base.config.text.vectors:
+                with_changes(base, changes, now_described).text  # noqa: B018
+            base.stored.updates().write(changes.to_arrow(), now_described.to_arrow())
     _say_what_is_due(base, changes)
     is_idle = (wanted == FALSE) & _names_a_stranger(base, changes, rows)
     if is_idle.any():
@@ -80,7 +91,10 @@ def store_update(base: LoadedModel, rows: pl.DataFrame, is_review: NDArray[np.bo
         "unchanged": (wanted == before) & (wanted != UNKNOWN) & ~is_idle,
         "not_found": is_idle | ((wanted == UNKNOWN) & (before == UNKNOWN)),
     }
-    return pl.DataFrame({name: [int(mask.sum())] for name, mask in counts.items()} | {"since_training": [len(changes)]})
+    found = {name: int(mask.sum()) for name, mask in counts.items()}
+    return pl.DataFrame(
+        [found | {"since_training": len(changes)} | ({} if entities is None else {"entities": newly_described})]
+    )
 
 
 def _states_now(base: LoadedModel, earlier: pl.DataFrame, rows: pl.DataFrame) -> NDArray[np.int64]:

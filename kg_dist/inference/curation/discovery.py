@@ -13,6 +13,7 @@ import polars as pl
 
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.answers.probabilities import judge
+from kg_dist.inference.curation.duplicates import rest_on_duplicates
 from kg_dist.inference.explain.reasons import best_in_words
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
@@ -39,6 +40,7 @@ def discover(model: LoadedModel, relation: int | None, k: int, map_batches: MapB
     is_new = ~(model.known.contains(found.triples) | model.false.contains(found.triples)) & model.is_trained(
         found.triples
     )
+    is_new &= ~rest_on_duplicates(model, found.triples)
     triples = found.triples[is_new][: max(min(most, _FEWEST_CANDIDATES), _CANDIDATES_PER_RESULT * k)]
     probabilities = np.full(len(triples), np.nan)
     if model.probability and len(triples):

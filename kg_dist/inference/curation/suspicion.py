@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from kg_dist.evaluation.false_triples import generate_false_triples
-from kg_dist.evaluation.logistic import Examples, fit_logistic, logistic, logit
+from kg_dist.evaluation.logistic import Examples, fit_logistic, logistic, logit, positive_fraction
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Queries
@@ -15,7 +15,6 @@ from kg_dist.store.graph import COLUMNS, Triples
 
 MOST_EXPLAINED = 50
 _MOST_EXAMPLES, _TRIPLES_AT_ONCE = 20_000, 2**17
-_LEAST_PASSING = 0.1
 _PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, -2])
 
 
@@ -51,22 +50,10 @@ def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
 def with_suspicion(judged: pl.DataFrame) -> tuple[pl.DataFrame, float]:
     """judged: of all folds. Returns it with the most suspect first, and the estimated fraction of wrong triples."""
     judged = judged.sort("log_odds", *COLUMNS, descending=[True, False, False, False], nulls_last=True)
-    wrong = wrong_fraction(judged.drop_nulls("log_odds")["made_up_above"].to_numpy())
+    wrong = positive_fraction(judged.drop_nulls("log_odds")["made_up_above"].to_numpy())
     suspicion = logistic(judged["log_odds"].to_numpy() + logit(np.array(wrong)))
     judged = judged.with_columns(log_odds=pl.Series(suspicion, nan_to_null=True)).rename({"log_odds": "suspicion"})
     return judged.drop("made_up_above"), wrong
-
-
-def wrong_fraction(made_up_above: Floats) -> float:
-    """made_up_above: for the judged triples, the most suspect first.
-
-    A cut that half of the made-up triples pass is passed by half of the wrong ones too, and by few true ones. So the
-    lowest ratio of the two fractions that pass a cut estimates how many are wrong (Blanchard, Lee and Scott 2010).
-    """
-    passing = np.arange(1, len(made_up_above) + 1)
-    # A standard deviation is added, or the lowest of many ratios would be too low by luck.
-    ratios = (passing + np.sqrt(passing)) / max(1, len(passing)) / made_up_above.clip(min=1e-9)
-    return float(ratios[made_up_above >= _LEAST_PASSING].min(initial=0.5))
 
 
 def _scores(model: LoadedModel, triples: Triples) -> Floats:

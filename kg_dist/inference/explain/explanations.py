@@ -95,12 +95,11 @@ def _contributions(model: LoadedModel, triple: Triples) -> dict[str, float]:
     """The largest first. Each is the mean over the sides on which the re-ranker places the triple."""
     from kg_dist.ranking.contributions import feature_contributions
 
-    stage, sides = model.predictor().second, Queries.both_sides(triple, model.relations.count)
-    assert stage is not None
-    found = [feature_contributions(stage, sides.take(slice(side, side + 1))) for side in range(2)]
+    sides = [Queries.one_side(triple, model.relations.count, ask_head) for ask_head in (False, True)]
+    found = [feature_contributions(model.predictor().by_stage(side)[0][0], side) for side in sides]
     if not (placed := [values for values in found if values is not None]):
         return {}
-    means = {name: sum(values[name] for values in placed) / len(placed) for name in placed[0]}
+    means = {name: sum(values.get(name, 0) for values in placed) / len(placed) for each in placed for name in each}
     return {name: means[name] for name in sorted(means, key=lambda name: -abs(means[name])) if means[name]}
 
 
@@ -115,7 +114,8 @@ def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:
 
 def _removals(model: LoadedModel, end: int, head: int, relation: int, tail: int) -> list[dict[str, Any]]:
     """How the score changes if `end` is encoded without one of its neighbours."""
-    links = model.sampled_neighbours(end)
+    if not len((links := model.sampled_neighbours(end)).neighbours):
+        return []
     count, whole = len(links.neighbours), model.block([end], [links])
     assert whole.relation_ids is not None
     # The first list is whole, and each of the others lacks one.

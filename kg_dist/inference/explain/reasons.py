@@ -1,5 +1,6 @@
 """Rules and paths by label, as tables and in words."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,11 +21,12 @@ _FIGURES: dict[str, Any] = {
 _FACTS = pl.List(pl.Struct(dict.fromkeys(COLUMNS, pl.String)))
 _BODY = pl.List(pl.Struct({"relation": pl.String, "inverse": pl.Boolean}))
 _BETWEEN = "mnopqrs"
+_QUOTED_AROUND = 50
 
 
 def rules_table(model: LoadedModel, relation: int | None, most: int | None = None) -> pl.DataFrame:
     """By relation, and then the most confident first. most: of each relation."""
-    rule_features, labels = model.rule_features, model.relations.shown(np.arange(model.relations.count))
+    rule_features, labels = model.rule_features, model.relations.of(np.arange(model.relations.count)).to_list()
     rules = rule_features.rules
     span = slice(0, rules.span(model.relations.count).start) if relation is None else rules.span(relation)
     shown = span.start + np.flatnonzero(rules.bodies[span] >= rule_features.shortest_code)
@@ -46,7 +48,7 @@ def rules_table(model: LoadedModel, relation: int | None, most: int | None = Non
 
 
 def paths_table(model: LoadedModel, reasons: Sequence[Reason]) -> pl.DataFrame:
-    labels, records = model.relations.shown(np.arange(model.relations.count)), []
+    labels, records = model.relations.of(np.arange(model.relations.count)).to_list(), []
     for reason in reasons:
         named = dict(zip(reason.entities, model.entities.of(reason.entities), strict=True))
         facts = [(named[head], labels[relation], named[tail]) for head, relation, tail in reason.facts()]
@@ -85,8 +87,28 @@ def in_words(model: LoadedModel, reasons: Sequence[Reason | None]) -> list[str |
 
 
 def best_in_words(model: LoadedModel, triples: Triples) -> list[str | None]:
-    """Each triple's best path, or None."""
-    return in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+    """Each triple's best path, or else the words in which one end's description names the other, or None."""
+    paths = in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+    if not model.has_vectors or not model.graph.manifest["entities"]["described"]:
+        return paths
+    return [
+        path or _quoted_description(model, head, tail)
+        for path, (head, _, tail) in zip(paths, triples.tolist(), strict=True)
+    ]
+
+
+def _quoted_description(model: LoadedModel, head: int, tail: int) -> str | None:
+    for own, other in ((head, tail), (tail, head)):
+        text, name = model.texts["description"][own], model.texts["name"][other]
+        if (
+            text
+            and name
+            and (found := re.search(rf"(?<![a-z]){re.escape(name)}(?:e?s)?(?![a-z])", text, re.IGNORECASE))
+        ):
+            start, stop = max(0, found.start() - _QUOTED_AROUND), found.end() + _QUOTED_AROUND
+            words = "..." * (start > 0) + " ".join(text[start:stop].split()) + "..." * (stop < len(text))
+            return f'{model.entities.shown([own])[0]}: its description says: "{words}"'
+    return None
 
 
 def describe_rule(model: LoadedModel, labels: list[str], rule: int) -> dict[str, Any]:

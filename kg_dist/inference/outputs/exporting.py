@@ -50,8 +50,8 @@ def _entity_blocks(model: LoadedModel) -> Iterator[tuple[dict[str, Any], Tensor]
     types = pa.array([None, *names], pa.string())
     for first, block in model.vectors.blocks():
         ids = np.arange(first, first + len(block))
-        if model.trained is not None:
-            block, ids = block[torch.from_numpy(model.trained[ids])], ids[model.trained[ids]]
+        if model.embedded is not None:
+            block, ids = block[torch.from_numpy(model.embedded[ids])], ids[model.embedded[ids]]
         if not len(ids):
             continue
         texts = {column: model.entities.of(ids, column).to_arrow().cast(pa.string()) for column in ("label", "name")}
@@ -80,7 +80,7 @@ def _parquet(model: LoadedModel, folder: AnyPath) -> None:
 
 
 def _numpy(model: LoadedModel, folder: AnyPath) -> None:
-    count = model.vectors.count if model.trained is None else int(model.trained.sum())
+    count = model.vectors.count if model.embedded is None else int(model.embedded.sum())
     header = {"descr": "<f4", "fortran_order": False, "shape": (count, model.vectors.width)}
     with durable(folder / "entities.npy") as vectors, durable(folder / "entities.json") as labels:
         np.lib.format.write_array_header_1_0(vectors, header)

@@ -17,6 +17,8 @@ from kg_dist.ingest.advice import Misreading
 
 YES = ("1", "+1", "1.0", "true", "t", "yes", "y", "positive", "pos", "correct", "wahr", "vrai")
 NO = ("0", "-1", "0.0", "-1.0", "false", "f", "no", "n", "negative", "neg", "incorrect", "falsch", "faux")
+ACCEPTED, REJECTED = ("added", "accepted", "accept"), ("removed", "rejected", "reject")
+"""An update must not pass over a column of these."""
 LARGEST_WEIGHT = 1e12
 """The optimisers square a gradient in 32 bits."""
 _TEXT = pl.col("text")

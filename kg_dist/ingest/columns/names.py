@@ -21,7 +21,8 @@ _FAMILIES = (
 _ENDS = (
     ("head", "tail"), ("subject", "object"), ("node1", "node2"), ("source", "target"), ("src", "dst"), ("from", "to"),
     ("source", "destination"), ("src", "dest"), ("src", "tgt"), ("subj", "obj"), ("sub", "obj"), ("start", "end"),
-    ("entity1", "entity2"), ("outv", "inv"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
+    ("entity1", "entity2"), ("outv", "inv"),
+    ("entity", "other"), ("e1", "e2"), ("lhs", "rhs"), ("origin", "destination"),
 )  # fmt: skip
 _SURE_RELATION_WORDS = ("relation", "predicate", "relationship", "rel", "pred", "metaedge", "etype", "verb", "labele")
 _RELATION_WORDS = (*_SURE_RELATION_WORDS, "interaction", "property", "edge", "link", "type", "label", "kind")
@@ -118,6 +119,18 @@ def are_id_names(row: Sequence[str]) -> list[int]:
     return [at for at, name in enumerate(row) if re.search(r"(\b|_)(?i:id|idx)$|[a-z]I[dD]$", name.strip())]
 
 
+def description_column(row: Sequence[str]) -> int | None:
+    words = ("description", "desc", "definition", "abstract", "summary", "gloss", "text", "overview", "bio", "comment")
+    return next(iter(_places(_plain_names(row), words)), None)
+
+
+def attribute_columns(row: Sequence[str]) -> tuple[int, int] | None:
+    """Of a table that has a row for each of an entity's numbers: the attribute's name, and its value."""
+    names = _plain_names(row)
+    attributes = _places(names, ("attribute", "property", "key"))
+    return (attributes[0], names.index("value")) if attributes and "value" in names else None
+
+
 def id_space(name: str) -> str | None:
     """`Person` for Neo4j's `:START_ID(Person)`."""
     match = _NEO4J.search(name)
@@ -199,7 +212,8 @@ def _recognise_entities(row: Sequence[str]) -> Positions | None:
         if not positions and len(ids := are_id_names(row)) == 1 and all(names[at] == "label" for at in places):
             places = ids
         positions.append(next((place for place in places if place not in positions), None))
-    return tuple(positions) if positions[0] is not None and positions.count(None) < 2 else None
+    is_described = positions.count(None) < 2 or description_column(row) is not None or attribute_columns(row)
+    return tuple(positions) if positions[0] is not None and is_described else None
 
 
 EDGES = Roles(("head", "tail"), 2, 2, "input.columns", _recognise_ends)

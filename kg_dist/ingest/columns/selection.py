@@ -9,7 +9,7 @@ import polars as pl
 from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.ingest.columns import signs
-from kg_dist.ingest.columns.extra import NO, YES, is_negation
+from kg_dist.ingest.columns.extra import ACCEPTED, NO, REJECTED, YES, is_negation
 from kg_dist.ingest.columns.names import (
     EDGES,
     ENTITIES,
@@ -17,6 +17,8 @@ from kg_dist.ingest.columns.names import (
     Positions,
     Roles,
     are_id_names,
+    attribute_columns,
+    description_column,
     find_name,
     is_family,
     position_of,
@@ -43,6 +45,8 @@ class Selection:
     """Ignored columns that begin with nothing but truth values."""
     statement_ids: int | None = None
     """KGTK's column of ids, by which one row speaks of another."""
+    details: dict[str, int] = field(default_factory=dict)
+    """Of a table of entities: `description`, `attribute` and `value`, and `number NAME` for each column of numbers."""
     width: int = 0
     is_guessed: bool = False
     """Whether nothing but their order says what the columns are."""
@@ -110,6 +114,8 @@ class Table:
             raise UserError(f"{self.source.name}: one column has two parts. Check {keys} and input.columns.")
         if roles.are_triples:
             self._add_what_describes_rows(found)
+        elif roles == ENTITIES and not is_unnamed(self.header):
+            self._add_details(found)
         return found
 
     def free(self, found: Selection) -> list[int]:
@@ -178,7 +184,8 @@ class Table:
         found.flags = [
             at
             for at in ignored
-            if (values := self._values(at)) <= {*YES, *NO} and (values or is_negation(names[at].strip()))
+            if (values := self._values(at)) <= {*YES, *NO, *ACCEPTED, *REJECTED}
+            and (values or is_negation(names[at].strip()))
         ]
         negated = find_name("negated", self._only(found.flags))
         if negated is not None and self.options.marks and self.options.truth is None:
@@ -186,6 +193,27 @@ class Table:
             found.flags.remove(negated)
         if find_name("node1", names) == found.positions[0]:
             found.statement_ids = find_name("id", self._only(ignored))
+
+    def _add_details(self, found: Selection) -> None:
+        if found.is_guessed:  # A column of numbers is neither a name nor a type.
+            label, *others = found.positions
+            found.positions = (
+                label,
+                *(
+                    at if at is not None and at < self.rows.width and not signs.is_numeric(self[at]) else None
+                    for at in others
+                ),
+            )
+        names = self._only([at for at in range(len(self.names)) if at not in found.positions])
+        if (description := description_column(names)) is not None:
+            found.details["description"] = description
+        if long_form := attribute_columns(names):
+            found.details |= dict(zip(("attribute", "value"), long_form, strict=True))
+            return
+        for at in (at for at, name in enumerate(names) if name not in ("", "_") and at not in are_id_names(names)):
+            # Such a column may have gaps, which are spelt as `NA` and the like.
+            if signs.fraction(self[at], r"^[-+]?\.?\d[-\d.eE+: TZ]*$") > 0.8 and not signs.counts_upwards(self[at]):
+                found.details[f"number {names[at].strip()}"] = at
 
     def _end_types(self, found: Selection) -> dict[str, int | str]:
         ends = {"head": found.positions[0] or 0, "tail": found.positions[-1] or 0}

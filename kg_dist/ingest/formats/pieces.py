@@ -35,6 +35,8 @@ class Tally:
     """An RDF node that may stand for a statement, a part such as `head`, and its value."""
     statement_hashes: list[pl.Series] = field(default_factory=list)
     """Of the ids of rows."""
+    links_of_merged: list[pl.DataFrame] = field(default_factory=list)
+    """Of the labels in `input.same_as`: `alias`, `relation`, `other` and `outgoing`."""
     first_triple: tuple[str, ...] | None = None
     descriptions: list[pl.DataFrame] = field(default_factory=list)
     """Of entities. They pile up until whoever reads takes them out."""

@@ -14,7 +14,7 @@ from kg_dist.config.schema import InputOptions
 from kg_dist.core.errors import UserError
 from kg_dist.ingest.advice import Misreading
 from kg_dist.ingest.columns.names import Roles
-from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
+from kg_dist.ingest.formats.descriptions import described_by_literals
 from kg_dist.ingest.formats.lines import TextFile, split_lines
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.formats.reader import Reader
@@ -39,13 +39,13 @@ class RdfReader(Reader):
 
     def _triples(self, quads: Iterable[Quad], tally: Tally, unnamed: dict[int, int] | None = None) -> pl.DataFrame:
         """unnamed: the number of each blank node without a name so far, if the format has such nodes."""
-        heads, relations, tails, namings = [], [], [], []
+        heads, relations, tails, literals = [], [], [], []
         keeps_literals = self.options.literals == "keep"
         for quad in quads:
             head, predicate, tail = self._label(quad.subject, unnamed), quad.predicate.value, quad.object
             is_dropped = isinstance(tail, Literal) and not (keeps_literals and tail.value.strip())
-            if head and isinstance(tail, Literal) and predicate in NAMING_PREDICATES:
-                namings.append(naming(head, predicate, tail.value, tail.language))
+            if head and isinstance(tail, Literal):
+                literals.append((head, predicate, tail.value, tail.language, tail.datatype.value))
             label = self._label(tail, unnamed)
             if head and (part := PARTS.get(predicate)):
                 tally.statement_parts.append((head, part, None if is_dropped and part == "tail" else label))
@@ -57,8 +57,8 @@ class RdfReader(Reader):
                 tails.append(label)
             else:
                 tally.left_out["triple_terms"] += 1
-        if namings:
-            tally.descriptions.append(described_by_name(namings))
+        if literals and len(described := described_by_literals(literals)):
+            tally.descriptions.append(described)
         return pl.DataFrame([heads, relations, tails], schema=dict.fromkeys(COLUMNS, pl.String), orient="col")
 
     def _label(self, node: object, unnamed: dict[int, int] | None) -> str | None:

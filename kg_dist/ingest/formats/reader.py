@@ -14,7 +14,7 @@ from kg_dist.ingest.columns import extra
 from kg_dist.ingest.columns.checks import marking_column
 from kg_dist.ingest.columns.names import ENTITIES, TRIPLES, Roles, id_space, thing_named
 from kg_dist.ingest.columns.selection import SAMPLED_ROWS, Selection, Table, is_header, is_unnamed
-from kg_dist.ingest.formats.descriptions import described_by_type
+from kg_dist.ingest.formats.descriptions import FROM_TABLE, as_descriptions, described_by_numbers, described_by_type
 from kg_dist.ingest.formats.pieces import WHOLE, Piece, Tally
 from kg_dist.ingest.formats.statements import without_statements
 from kg_dist.ingest.sources.files import Source
@@ -125,7 +125,7 @@ class Reader(ABC):
     def _wanted(self) -> dict[str, int | None]:
         """The position of each column to read."""
         ids = {} if self.selection.statement_ids is None else {"id": self.selection.statement_ids}
-        return self.parts | {name: at for at, name in self._flags.items()} | ids
+        return self.parts | {name: at for at, name in self._flags.items()} | ids | self.selection.details
 
     @property
     def _flags(self) -> dict[int, str]:
@@ -212,7 +212,19 @@ class Reader(ABC):
             ids = rows.filter(pl.col("id") != pl.col("head"), pl.col("id").str.contains(r"\D"))["id"]
             tally.statement_hashes.append(ids.str.strip_chars().hash())
         rows = self._with_types(rows, printed if any(map(pl.Series.count, printed)) else [], tally)
+        if self.selection.details:
+            tally.descriptions += self._details(rows)
         return rows.select(*(COLUMNS if self.roles.are_triples else self.roles.names), **self._extra_columns(rows))
+
+    def _details(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Of a table of entities."""
+        if "description" in rows.columns:
+            yield as_descriptions(rows.select("label", pl.col("description").str.strip_chars()), FROM_TABLE)
+        if "attribute" in rows.columns:
+            yield described_by_numbers(rows.select("label", "attribute", text="value"))
+        if numbered := [name for name in rows.columns if name.startswith("number ")]:
+            cells = rows.unpivot(numbered, index="label", variable_name="attribute", value_name="text")
+            yield described_by_numbers(cells.with_columns(pl.col("attribute").str.strip_prefix("number ")))
 
     def _labels(self) -> list[pl.Expr]:
         labels = {name: pl.col(name) for name in self.roles.names}

@@ -8,7 +8,7 @@ from pyoxigraph import Literal, RdfFormat, parse
 from kg_dist.config.schema import InputOptions
 from kg_dist.ingest.columns.names import Roles
 from kg_dist.ingest.formats.delimited import DelimitedReader
-from kg_dist.ingest.formats.descriptions import NAMING_PREDICATES, described_by_name, naming
+from kg_dist.ingest.formats.descriptions import described_by_literals
 from kg_dist.ingest.formats.pieces import Piece, Tally
 from kg_dist.ingest.sources.files import Source
 
@@ -33,10 +33,11 @@ class SparqlReader(DelimitedReader):
     def _without_literals(self, rows: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         is_literal = ~rows["tail"].str.contains(_NODE)
         if "relation" in rows.columns:
-            named = rows.filter(is_literal, pl.col("relation").is_in([f"<{iri}>" for iri in NAMING_PREDICATES]))
-            found = zip(self._labels_of(named["head"]), named["relation"], map(_literal, named["tail"]), strict=True)
-            if namings := [naming(head, iri[1:-1], name.value, name.language) for head, iri, name in found]:
-                tally.descriptions.append(described_by_name(namings))
+            own = rows.filter(is_literal)
+            found = zip(self._labels_of(own["head"]), _texts(own["relation"]), map(_literal, own["tail"]), strict=True)
+            literals = [(head, iri, each.value, each.language, each.datatype.value) for head, iri, each in found]
+            if literals and len(described := described_by_literals(literals)):
+                tally.descriptions.append(described)
         if self.options.literals == "keep":
             is_literal &= rows["tail"].str.contains(r'^"\s*"([@^]|$)')
         tally.left_out["literals"] += int(is_literal.sum())

@@ -6,7 +6,6 @@ in a far corner would make calamine fill a grid of billions.
 
 import io
 import json
-import resource
 import subprocess
 import sys
 import zipfile
@@ -45,9 +44,11 @@ def _sheets_as_csv(content: bytes) -> dict[str, str]:
     import fastexcel
     import polars as pl
 
-    resource.setrlimit(
-        resource.RLIMIT_DATA, (min(_MOST_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**64),) * 2
-    )
+    if sys.platform == "linux":
+        import resource
+
+        most = min(_MOST_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**64)
+        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
     book, sheets = fastexcel.read_excel(content), {}
     for name in book.sheet_names:
         sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")

@@ -57,6 +57,9 @@ class RawInput:
     is_own: bool = False
     """Whether kg-dist made it, so that nothing needs to be said about how it was read."""
     roles: Roles = TRIPLES
+    aliases: pl.DataFrame | None = None
+    relation_names: pl.DataFrame | None = None
+    """What another graph has stored, in place of the files of `input.same_as` and `input.relations`."""
 
     @property
     def split_is_given(self) -> bool:
@@ -108,8 +111,8 @@ class RawInput:
 
     def digest(self, mapper: Callable[[Callable[[Source], bytes], list[Source]], Iterable[bytes]] = map) -> str:
         """Changes with the files' bytes and the frames' labels, but not with where the files are."""
-        features = [Source(locate(self.options.features))] if self.options.features else []
-        parts = mapper(partial(_digest, self.options), [*self.sources, *self.entity_sources, *features])
+        files = [Source(locate(file)) for file in self.options.other_files.values()]
+        parts = mapper(partial(_digest, self.options), [*self.sources, *self.entity_sources, *files])
         return xxhash.xxh3_128_hexdigest(b"".join(sorted(parts)))
 
     def with_absolute_paths(self) -> "RawInput":
@@ -117,9 +120,16 @@ class RawInput:
             [source if source.frame is not None else replace(source, file=source.file.absolute()) for source in group]
             for group in (self.sources, self.entity_sources)
         )
-        features = self.options.features and str(locate(self.options.features).absolute())
-        options = self.options.model_copy(update={"features": features})
+        files = {key: str(locate(file).absolute()) for key, file in self.options.other_files.items()}
+        options = self.options.model_copy(update=files)
         return replace(self, sources=sources, entity_sources=entity_sources, options=options)
+
+
+def described_sources(rows: pl.DataFrame) -> list[Source]:
+    """rows: of entities, as a graph stores them. Returns them as tables of entities."""
+    numbers = rows.select(pl.col("label").alias("id"), "numbers").explode("numbers").drop_nulls().unnest("numbers")
+    tables = rows.drop("numbers").rename({"label": "id"}), numbers
+    return [Source(Path(ENTITY_FRAME), frame=table) for table in tables if len(table)]
 
 
 def _first_rows(reader: Reader, tally: Tally) -> pl.DataFrame:
@@ -134,8 +144,8 @@ def _digest(options: InputOptions, source: Source) -> bytes:
             open_entity_readers([source], options)[0] if is_table else open_reader(source, options, is_checked=False)
         )
         for rows in reader.read(WHOLE, tally := Tally()):
+            digest.update("".join(each.write_ndjson() for each in (rows, *tally.descriptions * is_table)).encode())
             tally.descriptions.clear()
-            digest.update(rows.write_ndjson().encode())
         return digest.digest()
     for file in (source.file, *openke_tables(source.file)):
         with file.open("rb") as stream:
@@ -160,8 +170,9 @@ def resolve_input(inputs: Any, options: InputOptions, entity_frame: Any = None) 
     if options.entities not in (None, FRAME):
         entity_sources = find_sources(_existing_paths(str(options.entities), benchmarks=False))[0]
     source = _resolved(inputs, options, entity_sources)
-    if isinstance(source, RawInput) and options.features and not locate(options.features).is_file():
-        raise UserError(f"input.features={options.features} is not a file. Give a Parquet file, or `none`.")
+    for key, file in source.options.other_files.items() if isinstance(source, RawInput) else ():
+        if not locate(file).is_file():
+            raise UserError(f"input.{key}={file} is not a file. Give one, or `none`.")
     if isinstance(source, RawInput) and options.entities == FRAME and entity_frame is None:
         raise UserError("input.entities was a data frame, which options cannot keep. Give it again, or a file.")
     return source

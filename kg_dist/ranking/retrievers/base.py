@@ -21,8 +21,8 @@ _TRIPLES_AT_ONCE = 2**16
 
 
 class Retriever(Protocol):
-    def candidates(self, queries: Queries, k: int) -> Ids:
-        """[queries, k], with -1 for none. Known answers and repeats may be among them; the second stage drops those."""
+    def candidates(self, queries: Queries, k: int, known: KnownAnswers) -> Ids:
+        """[queries, k], with -1 for none. The second stage drops any that are known, or are listed already."""
 
 
 class Tile(NamedTuple):

@@ -1,6 +1,7 @@
 """The last stage: it measures the model, fits its thresholds and its probability, and finishes the run."""
 
 import time
+from dataclasses import replace
 
 import torch
 
@@ -34,6 +35,7 @@ def evaluate_model(
     started, scope, inherited, writer = time.perf_counter(), draft.scope, draft.inherited, draft.writer
     second = rules.second_stage(draft) if rules else None
     whole = Predictor(second.first if second else draft.embedding(), second, group)
+    whole = replace(whole, unlinked=rules.unlinked(draft, second)) if rules and second else whole
     # Without rules the workers divide the candidates, and with them the queries.
     evaluated = (
         whole if rules or group.size == 1 or draft.notes.get("vector_index") else Predictor(draft.embedding_on(group))
@@ -75,7 +77,7 @@ def evaluate_model(
     if group.is_rank_zero:
         writer.finish(config, notes["how"]["best_epoch"], notes["files"], notes["checksums"], answering_splits(graph))
         figures = {**results, "rules": notes.get("rules"), "probability": probability and probability.described()}
-        figures["vector_index"] = notes.get("vector_index")
+        figures |= {key: notes.get(key) for key in ("text", "vector_index")}
         draft.run.finish(figures | {"speed": notes["speed"] | speed, "workers": notes["workers"]} | notes["how"])
 
 

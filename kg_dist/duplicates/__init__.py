@@ -1,0 +1,1 @@
+"""Finds the pairs of entities that are one, from their names, texts and neighbours."""
