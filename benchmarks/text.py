@@ -1,8 +1,8 @@
 """What texts are worth to new entities of WN18RR, and what they cost.
 
-Usage: python benchmarks/text.py new FOLDER DATA [KEY=VALUE...]   the hypernyms of 1,000 entities that training never saw
+Usage: python benchmarks/text.py new FOLDER DATA [KEY=VALUE...]   the hypernyms of 1,000 entities that are new
        python benchmarks/text.py time FOLDER DATA                 a run with TF-IDF beside one without text
-FOLDER must be new.
+For `time`, FOLDER must be new.
 """
 
 import sys
@@ -29,22 +29,26 @@ def new_entities(folder: Path, data: Path, assignments: list[str]) -> None:
     asked, table = splits["test"].filter(relation=HYPERNYM), read(data / "entities.tsv.gz")
     hidden = asked["head"].unique().sort().sample(HIDDEN, seed=0).implode()
     hidden_ends = pl.sum_horizontal(pl.col("head", "tail").is_in(hidden))
-    (folder / "graph").mkdir(parents=True)
+    (folder / "graph").mkdir(parents=True, exist_ok=True)
     for name, rows in splits.items():
         rows.filter(hidden_ends == 0).write_csv(folder / "graph" / f"{name}.tsv", separator="\t", include_header=False)
     options = {"input.entities": table.filter(~pl.col("id").is_in(hidden))} | parse_assignments(assignments)
     run = kg_dist.run(folder / "graph", out=folder / "run", options=options)
     new, asked = table.filter(pl.col("id").is_in(hidden)), asked.filter(pl.col("head").is_in(hidden), hidden_ends == 1)
-    links = splits["train"].filter(hidden_ends == 1, pl.col("relation") != HYPERNYM)
+    trained = splits["train"].filter(hidden_ends == 0).unpivot(["head", "tail"])["value"].implode()
+    links = splits["train"].filter(hidden_ends == 1, pl.any_horizontal(pl.col("head", "tail").is_in(trained)))
+    links = links.filter(pl.col("relation") != HYPERNYM)
     linked = asked.filter(pl.col("head").is_in(pl.concat([links["head"], links["tail"]]).implode()))
-    for title, triples, given in (
-        ("A text and no link", asked, {"entities": new}),
-        ("Those that have other links: their text alone", linked, {"entities": new}),
-        ("Their other links alone", linked, {"links": links}),
-        ("Both", linked, {"entities": new, "links": links}),
+    for title, triples, entities, facts in (
+        ("A text and no link", asked, new, None),
+        ("Those that have other links: their text alone", linked, new, None),
+        ("Their other links alone", linked, None, links),
+        ("Both", linked, new, links),
     ):
         mrr = [
-            kg_dist.evaluate(run, triples, options={"eval.side": side}, **given)["filtered"]["mrr"]
+            kg_dist.evaluate(run, triples, options={"eval.side": side}, entities=entities, links=facts)["filtered"][
+                "mrr"
+            ]
             for side in ("tail", "head")
         ]
         print(f"{title}: {len(triples)} triples, MRR {mrr[0]:.3f} of the hypernym, {mrr[1]:.3f} of the new entity.")

@@ -97,6 +97,31 @@ def predict(
 
 
 @app.command()
+def query(
+    run: RunArgument,
+    parts: Annotated[
+        list[str], typer.Argument(metavar="HEAD RELATION TAIL...", help="Patterns. An end such as '?x' is a variable.")
+    ],
+    k: Count = 10,
+    answer: Annotated[
+        str | None, typer.Option(metavar="VARIABLE", help="What is asked for. Default: the first.")
+    ] = None,
+    only_new: Annotated[bool, typer.Option("--only-new", help="Leave out what follows from known facts.")] = False,
+    links: LinksOption = None,
+    entities: EntitiesOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Answer a question of several facts that share variables."""
+    refuse_binary_on_terminal(form)
+    if len(parts) % 3:
+        raise UserError(
+            f"The patterns have {len(parts)} parts. Give three for each, and quote variables and labels with spaces."
+        )
+    patterns = [parts[at : at + 3] for at in range(0, len(parts), 3)]
+    print_frame(_model(run, links, entities, {}).query(patterns, k, answer=answer, include_known=not only_new), form)
+
+
+@app.command()
 def discover(
     run: RunArgument,
     arguments: Annotated[

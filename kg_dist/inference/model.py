@@ -17,6 +17,8 @@ from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
 from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import predictions, scoring
+from kg_dist.inference.answers.beam_search import query_table
+from kg_dist.inference.answers.patterns import parse_patterns
 from kg_dist.inference.changes import table
 from kg_dist.inference.changes.changed import (
     base_of,
@@ -151,6 +153,21 @@ class Model:
         return public_steps(
             self._host.map_batches(config.cluster, model, partial(predictions.predict_batch, answer_options), batches)
         )
+
+    @public
+    def query(
+        self, patterns: Iterable[Sequence[str]], k: int = 10, *, answer: str | None = None, include_known: bool = True
+    ) -> pl.DataFrame:
+        """The `k` likeliest values of a variable, in patterns such as `("?x", "born_in", "Oslo")`.
+
+        Columns: each variable, probability, known, and predicted, which gives the predicted facts in words.
+        answer: the variable that is asked for, if not the first.
+        include_known: whether to list the answers that follow from known facts alone.
+        """
+        predictions.require_answers(k)
+        parsed = parse_patterns(self._loaded, patterns)
+        self._state_basis()
+        return query_table(self._loaded, parsed, int(k), answer, include_known)
 
     @public
     def discover(self, relation: str | None = None, k: int = 100, *, options: Options | None = None) -> pl.DataFrame:

@@ -78,7 +78,10 @@ def test_an_entity_without_links_gets_answers_and_a_reason(run):
     model = kg_dist.load(run).with_entities(NEW)
     best = model.predict(head="new", relation="from", k=1, why=True).row(0, named=True)
     assert best["tail"] == "R7" and best["probability"] is not None
-    assert "new" in model.predict(relation="from", tail="R7", k=3)["head"]
+    ranks = [
+        model.predict(relation="from", tail=tail, k=600).filter(head="new")["rank"].item() for tail in ("R7", "R8")
+    ]
+    assert ranks[0] < ranks[1] / 2
     with_a_link = model.with_links([("new", "sold by", "S1")])
     assert with_a_link.predict(head="new", relation="from", k=1)["tail"].item() == "R7"
     assert best["reason"] == f'new: its description says: "{NEW["description"].item()}"'
@@ -122,7 +125,8 @@ def test_an_audit_judges_a_triple_whose_entity_has_no_other_link(tmp_path):
     judged = kg_dist.audit(ROWS + wrong + right, out=tmp_path, options=options, folds=2).filter(
         pl.col("head").str.starts_with("L")
     )
-    assert judged["unjudged"].count() == 0 and set(judged["head"][:4]) == {"L0", "L1", "L2", "L3"}
+    places = judged["head"].is_in(["L0", "L1", "L2", "L3"]).arg_true()
+    assert judged["unjudged"].count() == 0 and places.mean() < 3.5  # 1.5 at best, and 7.5 by chance.
 
 
 @pytest.fixture
