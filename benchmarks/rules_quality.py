@@ -3,6 +3,7 @@
 Usage: python benchmarks/rules_quality.py tutorial FOLDER FILE   the tutorial's question on five splits of its FILE
        python benchmarks/rules_quality.py unseen RUN FOLDER      on FOLDER's graph of other entities
        python benchmarks/rules_quality.py reversed RUN RELATION  how many of its triples pass when they are reversed
+       python benchmarks/rules_quality.py reasons FOLDER GRAPH   how many first answers have a reason: codex-s or films
 """
 
 import statistics
@@ -10,6 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import kg_dist
@@ -82,5 +84,21 @@ def reversed_triples(run: Path, relation: str) -> None:
         print(f"Of {len(true):,} in {split}, {fractions[0]:.1%} pass as they are, and {fractions[1]:.1%} reversed.")
 
 
+def reasons(folder: Path, graph: str) -> None:
+    """For the occupations of CoDEx-S's people, or for 900 users who each like 50 of 600 films, mostly of one genre."""
+    relation, random = "P106", np.random.default_rng(0)
+    if graph == "films":
+        chances = [np.where(np.arange(600) % 12 == genre, 20, 1) / (20 * 50 + 550) for genre in range(12)]
+        liked = (random.choice(600, 50, replace=False, p=chances[user % 12]) for user in range(900))
+        rows = [(f"U{user}", relation := "likes", f"F{film}") for user, films in enumerate(liked) for film in films]
+    run = kg_dist.run(rows if graph == "films" else graph, out=folder)
+    heads = triples_of(Path(run), "train").filter(relation=relation)["head"].unique()
+    found = kg_dist.load(run).predict_many([(head, relation, "?") for head in heads], k=1, why=True)["reason"]
+    counted = found.str.contains("others with that link").sum()
+    print(f"{found.count() / len(found):.1%} of {len(found):,} have a reason; {counted / len(found):.1%} by constants.")
+    print(f"Test MRR {run.metrics['test']['filtered']['mrr']:.4f}. For example: {found[0]}")
+
+
 if __name__ == "__main__":
-    {"tutorial": tutorial, "unseen": unseen, "reversed": reversed_triples}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])
+    tasks = {"tutorial": tutorial, "unseen": unseen, "reversed": reversed_triples, "reasons": reasons}
+    tasks[sys.argv[1]](Path(sys.argv[2]), sys.argv[3])

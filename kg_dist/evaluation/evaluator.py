@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kg_dist.config.schema import Config
 from kg_dist.evaluation.classification import LabelledScores, accuracy, fit_thresholds
 from kg_dist.evaluation.false_triples import generate_false_triples
+from kg_dist.evaluation.lists import by_list
 from kg_dist.evaluation.metrics import RankArray, by_group, by_side, mean_reciprocal_rank, rank_metrics
 from kg_dist.evaluation.ranks import RankingTask, Ranks
 from kg_dist.evaluation.samples import sample_triples
@@ -211,6 +212,7 @@ class Evaluator:
             "by_side": by_side(*both),
             "by_relation": by_group(*both, [*relations["label"].to_pylist(), *misses.relations]),
             "by_category": by_group(*both, categories),
+            "lists": by_list(*both, triples),
             "classification": self._classify(examples, scores),
         }
         return Evaluation(figures, triples, Ranks(found["raw"], found["filtered"]), found["popular"], in_train)

@@ -94,9 +94,9 @@ def _table(model: LoadedModel, triples: Triples, log_odds: Floats, tail_scores: 
     for column, these in (("reason", triples), ("suggestion_reason", corrected)):
         reasons = pl.repeat(None, len(triples), dtype=pl.String, eager=True)
         if model.has_rules:
-            from kg_dist.inference.explain.reasons import best_in_words
+            from kg_dist.inference.explain.reasons import best_paths_in_words
 
-            words = dict(zip(worst.tolist(), best_in_words(model, these[worst]), strict=True))
+            words = dict(zip(worst.tolist(), best_paths_in_words(model, these[worst]), strict=True))
             reasons = pl.Series(map(words.get, range(len(triples))), dtype=pl.String)
         table = table.with_columns(reasons.alias(column))
     return table.with_columns(pl.when(pl.Series(is_better)).then(pl.col("^suggestion.*$")).name.keep())

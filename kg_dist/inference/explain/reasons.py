@@ -9,7 +9,8 @@ import polars as pl
 
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ranking.top import best_of_each
-from kg_dist.rules.reasons import Reason, Step, body_of, find_reasons
+from kg_dist.rules.constants import Link, best_shared_link
+from kg_dist.rules.reasons import Reason, body_of, find_reasons
 from kg_dist.store.graph import COLUMNS, Triples
 
 _FIGURES: dict[str, Any] = {
@@ -76,28 +77,47 @@ def in_words(model: LoadedModel, reasons: Sequence[Reason | None]) -> list[str |
     found = [reason for reason in reasons if reason]
     names = iter(model.entities.shown([entity for reason in found for entity in reason.entities]))
     labels = iter(model.relations.shown([step.relation for reason in found for step in reason.steps]))
-
-    def arrow(step: Step) -> str:
-        return f" <-[{next(labels)}]- " if step.is_backwards else f" -[{next(labels)}]-> "
-
     return [
-        next(names) + "".join(arrow(step) + next(names) for step in reason.steps) if reason else None
+        next(names) + "".join(_arrow(next(labels), step.is_backwards) + next(names) for step in reason.steps)
+        if reason
+        else None
         for reason in reasons
     ]
 
 
+def best_paths_in_words(model: LoadedModel, triples: Triples) -> list[str | None]:
+    return in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
+
+
 def best_in_words(model: LoadedModel, triples: Triples) -> list[str | None]:
-    """Each triple's best path, or else the words in which one end's description names the other, or None."""
-    paths = in_words(model, [found[0] if found else None for found in reasons_for(model, triples, 1)])
-    if not model.has_vectors or not model.graph.manifest["entities"]["described"]:
-        return paths
+    """Each triple's best path, or else the words in which one end names the other, or else a rule with constants."""
     return [
-        path or _quoted_description(model, head, tail)
-        for path, (head, _, tail) in zip(paths, triples.tolist(), strict=True)
+        path or _quoted_description(model, head, tail) or _shared_link(model, head, relation, tail)
+        for path, (head, relation, tail) in zip(best_paths_in_words(model, triples), triples.tolist(), strict=True)
     ]
 
 
+def _shared_link(model: LoadedModel, head: int, relation: int, tail: int) -> str | None:
+    if not (found := best_shared_link(model.rule_features.graph, head, relation, tail)):
+        return None
+
+    def shown(link: Link) -> str:
+        is_backwards, own = divmod(link.relation_id, model.relations.count)
+        return _arrow(model.relations.shown([own])[0], bool(is_backwards)) + model.entities.shown([link.end])[0]
+
+    return (
+        f"{model.entities.shown([found.entity])[0]}{shown(found.known)}, and {found.agreeing:,} of the "
+        f"{found.others:,} others with that link have{shown(found.concluded)}"
+    )
+
+
+def _arrow(relation: str, is_backwards: bool) -> str:
+    return f" <-[{relation}]- " if is_backwards else f" -[{relation}]-> "
+
+
 def _quoted_description(model: LoadedModel, head: int, tail: int) -> str | None:
+    if not model.has_vectors or not model.graph.manifest["entities"]["described"]:
+        return None
     for own, other in ((head, tail), (tail, head)):
         text, name = model.texts["description"][own], model.texts["name"][other]
         if (
