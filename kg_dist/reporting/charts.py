@@ -8,9 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kg_dist.config.schema import Config
-from kg_dist.ops.sparsity import sparse_degrees
-from kg_dist.store.graph import PreparedGraph
+from kg_dist.inference.loaded import LoadedModel
 
 _MOST_DRAWN_POINTS = 1000
 _SIZE = (4.6, 2.9)
@@ -46,14 +44,20 @@ def stages(result: dict[str, Any]) -> str:
     return _as_address(axes)
 
 
-def sparse_degrees_by_size(graph: PreparedGraph, config: Config) -> str:
-    counts = graph.relation_counts()
-    degrees, axes = sparse_degrees(counts, config.transparse.theta_min), Figure(_SIZE).subplots()
-    sides = {"both sides": 0} if config.transparse.matrices == "share" else {"head side": 1, "tail side": 2}
-    for name, column in sides.items():
-        points = np.unique(np.column_stack([np.maximum(counts[:, 0], 1), degrees[:, column]]), axis=0)
-        axes.plot(*points.T, ".", alpha=0.6, label=name, rasterized=len(points) > _MOST_DRAWN_POINTS)
-    axes.set(xscale="log", xlabel="Pairs of the relation in train", ylabel="θ, the share of zeros")
+def sparsity_by_size(model: LoadedModel) -> str | None:
+    """The zeros that the model's matrices have. None if it has no sparse ones."""
+    scorer, sizes = model.link_model.scorer, model.graph.relation_counts()[:, 0]
+    points: dict[str, list[tuple[int, float]]] = {}
+    for relation in np.argsort(-sizes)[:: 1 + len(sizes) // _MOST_DRAWN_POINTS].tolist():
+        for matrix in scorer.describe_matrices(relation):
+            zeros = 1 - matrix["non_zeros"] / model.config.model.dim**2
+            points.setdefault(matrix["side"], []).append((max(1, sizes[relation]), zeros))
+    if not points:
+        return None
+    axes = Figure(_SIZE).subplots()
+    for side, own in points.items():
+        axes.plot(*np.transpose(own), ".", alpha=0.6, label="both sides" if side == "both" else f"{side} side")
+    axes.set(xscale="log", xlabel="Pairs of the relation in train", ylabel="Fraction of zeros")
     return _as_address(axes)
 
 

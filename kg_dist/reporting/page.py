@@ -12,6 +12,7 @@ from kg_dist.inference.loaded import LoadedModel
 from kg_dist.preparation.summary import describe_data
 from kg_dist.reporting import charts
 from kg_dist.reporting.figures import caveats, metric_records, readable
+from kg_dist.reporting.findings import findings
 from kg_dist.reporting.reasons import predictions_with_paths, strongest_rules
 from kg_dist.reporting.templates import write_page
 from kg_dist.store.run import RunFolder
@@ -32,7 +33,7 @@ def _contents(run: RunFolder) -> dict[str, Any]:
     detailed = metric_records(last, results[last], True) if last else []
     groups = {group: [row for row in detailed if row["group"] == group] for group in ("side", "category", "relation")}
     groups["relation"] = sorted(groups["relation"], key=lambda row: -row["triples"])[:_MOST_RELATIONS]
-    titles = {"loss": "Loss per triple", "valid_mrr": "Validation MRR"}
+    titles = {"loss": "Loss per triple", "valid_mrr": "The embedding's validation MRR"}
     curves = {title: charts.learning_curve(history, key, title, metrics["best_epoch"]) for key, title in titles.items()}
     return {
         "name": model.graph.manifest["name"],
@@ -46,8 +47,8 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         + ([probability_basis(metrics["probability"])] if "probability" in metrics else []),
         "groups": {group: readable(rows) for group, rows in groups.items()},
         "curves": {title: address for title, address in curves.items() if address},
-        "sparsity": charts.sparse_degrees_by_size(model.graph, model.config),
-        "has_matrices": bool(model.link_model.scorer.describe_matrices(0)),
+        "sparsity": charts.sparsity_by_size(model),
+        "findings": list(findings(results[last] if last else None, metrics, model.relations)),
         "stages": charts.stages(results[last]) if last else None,
         "examples": [
             predictions_with_paths(model, answers) for answers in example_answers(model) if len(answers.triples)

@@ -29,7 +29,7 @@ def strongest_rules(model: LoadedModel) -> list[dict[str, Any]]:
 
     rules, labels = model.rule_features.rules, model.relations.shown(np.arange(model.relations.count))
     asked = model.config.eval.relations
-    relations = range(len(labels)) if asked is None else [labels.index(label) for label in asked]
+    relations = range(len(labels)) if asked is None else model.relations.known_ids(asked)
     each, best = max(_MOST_PER_RELATION, _MOST_RULES // len(relations)), []
     for span in map(rules.span, relations):
         own = span.start + np.flatnonzero(rules.bodies[span] >= model.rule_features.shortest_code)

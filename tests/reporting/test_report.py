@@ -11,8 +11,11 @@ import subprocess
 import polars as pl
 import pytest
 from helpers import clustered_triples
+from playwright.sync_api import sync_playwright
 
 import kg_dist
+from kg_dist.inference.loaded import LoadedModel
+from kg_dist.reporting.findings import findings
 
 pytestmark = pytest.mark.report
 
@@ -51,7 +54,6 @@ def test_a_run_writes_its_report_and_the_command_writes_it_again(cli, moved):
         "By category",
         "By relation",
         "Data",
-        "θ against relation size",
         "Protocol",
         "Configuration",
     ]
@@ -66,7 +68,37 @@ def test_a_run_without_held_out_triples_or_routing_has_a_report_too(dump, tmp_pa
     options = {"split.valid": 0, "split.test": 0, "split.fitting": 0}
     options |= {"model.encoder": "plain", "model.scorer": "transparse"}
     kg_dist.run(dump, out=tmp_path, options=options | {"train.epochs": 1, "model.dim": 4})
-    assert "No triples were held out" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "No triples were held out" in text and "Sparsity against" in text and "not used for ranking" in text
+    assert "Protocol" not in text and "known to be true" not in text
+
+
+def test_the_findings_name_a_loss_to_guessing_and_the_weakest_relations(towns):
+    relations = LoadedModel(towns.folder).relations
+    sizes = {"knows": (30, 0.2), "lives in": (9, 0.1), "citizen of": (40, 0.5)}
+    result = {"by_relation": {name: {"triples": count, "mrr": mrr} for name, (count, mrr) in sizes.items()}}
+    lost, unsure, won = (
+        list(findings(result | {"filtered": {"mrr": 0.3, "mrr_low": 0.2, "popularity_mrr": guess}}, {}, relations))
+        for guess in (0.31, 0.25, 0.1)
+    )
+    assert "worse than guessing" in lost[0] and "do not show" in unsure[0]
+    assert won == lost[1:] and won[0].endswith("lowest MRR on knows (0.20).")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_a_printed_report_holds_every_row_and_column_and_a_phone_can_read_it(moved):
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((moved[0] / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert min(cell.bounding_box()["width"] for cell in page.locator("td.long").all()) > 240
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 700, "height": 1000})  # A4 within its margins.
+        is_cut = "box => box.scrollHeight > box.clientHeight + 1 || box.scrollWidth > box.clientWidth + 1"
+        assert page.evaluate(f"[...document.querySelectorAll('.scroll')].map({is_cut})").count(False) > 5
+        assert not page.evaluate(f"[...document.querySelectorAll('.scroll')].some({is_cut})")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
@@ -86,7 +118,7 @@ def test_a_browser_draws_the_charts_loads_nothing_and_shows_labels_as_text(moved
     dom = subprocess.run(
         [*command, (tmp_path / "page.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
-    assert f"<title>frame: kg-dist report{' data:true' * 4}</title>" in dom
+    assert f"<title>frame: kg-dist report{' data:true' * 3}</title>" in dom
     assert dom.count("<script>") == 1 and html.escape(SHOWN, quote=False) in dom
 
 

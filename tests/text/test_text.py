@@ -280,7 +280,8 @@ def test_tables_documents_and_rdf_give_descriptions_and_numbers(tmp_path):
 def test_a_relations_name_serves_in_queries_and_reasons(tmp_path):
     rows = [(f"a{n}", "P1", f"b{n % 9}") for n in range(60)] + [(f"a{n}", "P2", f"b{n % 9}") for n in range(30)]
     names = write_tsv(tmp_path / "names.tsv", [("P1", "lives in"), ("P2", "works in")])
-    model = kg_dist.load(kg_dist.run(rows, out=tmp_path / "run", options={"input.relations": names, "train.epochs": 1}))
+    options = {"input.relations": names, "train.epochs": 1, "eval.relations": ["P2"]}
+    model = kg_dist.load(kg_dist.run(rows, out=tmp_path / "run", options=options))
     best = model.predict(head="a40", relation="works in", candidates=["b4"], why=True).row(0, named=True)
     assert (best["relation"], best["reason"]) == ("P2", "a40 -[lives in]-> b4")
     assert model.paths(head="a40", relation="P2", tail="b4")["facts"][0][0]["relation"] == "P1"
