@@ -17,7 +17,7 @@ PRIOR_WITH_RULES = np.array([0.5, 0.5, 0, 0, 0, 0, 0, 0, 0, 0.5])
 """For `with_rules` and the intercept: a triple's odds are about its probability of being the answer that its query
 lacks, times the number of those."""
 
-_LEAST_LOG_PROBABILITY = -20
+_LEAST_LOG_PROBABILITY, _OF_A_KIND = -20, 0.1
 
 
 class Anchors(NamedTuple):
@@ -36,7 +36,7 @@ def describe_anchors(rule_features: "RuleFeatures", gaps: Gaps, queries: Queries
     return Anchors(found[0], found[1], gaps.missing(queries.relation_ids, found[1], found[0]))
 
 
-def with_rules(rule_features: "RuleFeatures", gaps: Gaps, triples: Triples, scores: Floats) -> Floats:
+def with_rules(rule_features: "RuleFeatures", gaps: Gaps, triples: Triples, scores: Floats, is_marked: bool) -> Floats:
     """scores: [triples, 2], of the tail and of the head. Returns [triples, 9]."""
     from kg_dist.ranking.features.rule_features import log_expected_answers
 
@@ -45,6 +45,9 @@ def with_rules(rule_features: "RuleFeatures", gaps: Gaps, triples: Triples, scor
     compatibilities, answers, missing = (column.reshape(-1, 2) for column in anchors)
     log_probabilities = (scores - log_expected_answers(compatibilities, answers)).clip(_LEAST_LOG_PROBABILITY, 0)
     expected = np.sort(log_probabilities + np.log(missing + 1e-6), axis=1)
+    if is_marked:
+        # Such a fit leans on how sure an answer is, which says nothing if its anchor is not of a kind to have one.
+        log_probabilities += np.log((compatibilities / _OF_A_KIND).clip(1e-3, 1))
     highest = log_probabilities.max(axis=1)
     certainty = -np.log1p(-0.999 * np.exp(highest))
     both = (log_probabilities, np.log1p(answers), answers == 0, np.log(compatibilities + 1e-2))

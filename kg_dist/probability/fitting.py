@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kg_dist.config.schema import Config
+from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.evaluation.classification import LabelledScores, fit_thresholds
 from kg_dist.evaluation.evaluator import ScoredExamples
 from kg_dist.evaluation.logistic import Examples, fit_logistic
@@ -29,6 +30,7 @@ from kg_dist.store.graph import PreparedGraph, Triples
 
 _FEWEST_TRUE = 5
 _FEWEST_FALSE = 10
+_MOST_RANDOM, _WEIGHT_OF_RANDOM = 1000, 0.1
 _MOST_QUERIES, _MOST_POSITIVES, _UNLABELLED_PER_POSITIVE, _UNLABELLED = 12_000, 4000, 8, (1000, 5000)
 _SLOPE_SPREAD = 0.25
 """In standard deviations of a feature."""
@@ -58,7 +60,7 @@ def fit_probability(
     context, gaps = Context(predictor.held_out(), paths, Twins(graph)), Gaps.counted(graph)
     true, false = (graph.triple_count("valid", truth) for truth in (True, False))
     if config.probability.missing is None and false >= max(_FEWEST_FALSE, LEAST_FALSE_FRACTION * true):
-        found = _from_marks(context, gaps, validation)
+        found = _from_marks(graph, context, gaps, validation, config.seed)
     else:
         found = _from_candidates(config, graph, context, gaps, scope, on_progress)
     if found is None or not len(validation.triples):
@@ -68,11 +70,35 @@ def fit_probability(
     return replace(found, thresholds=fit_thresholds(labelled, graph.relation_count + 1))
 
 
-def _from_marks(context: Context, gaps: Gaps, validation: ScoredExamples) -> Probability | None:
+def _from_marks(
+    graph: PreparedGraph, context: Context, gaps: Gaps, validation: ScoredExamples, seed: int
+) -> Probability | None:
     if min(validation.truths.sum(), (~validation.truths).sum()) < _FEWEST_TRUE:
         return None
-    inputs = context.features(gaps, validation.triples, validation.scores, is_marked=True)
-    return _fitted(Examples(inputs, validation.triples[:, 1], validation.truths), context, gaps, None)
+    # Marked triples are mostly plausible ones. Fitted on those alone, several features may give nonsense a high value.
+    random = (
+        _with_an_end_swapped(graph, validation.triples, seed) if context.predictor.second else validation.triples[:0]
+    )
+    triples = np.concatenate([validation.triples, random])
+    scores = np.concatenate([validation.scores, context.predictor.side_scores(random)])
+    each = _WEIGHT_OF_RANDOM * (~validation.truths).sum() / max(1, len(random))
+    examples = Examples(
+        context.features(gaps, triples, scores, is_marked=True),
+        triples[:, 1],
+        np.append(validation.truths, np.zeros(len(random), bool)),
+        counts=np.append(np.ones(len(validation.truths)), np.full(len(random), each)),
+    )
+    return _fitted(examples, context, gaps, None)
+
+
+def _with_an_end_swapped(graph: PreparedGraph, triples: Triples, seed: int) -> Triples:
+    """For any entity, of whatever kind. None of the results is a known fact."""
+    random = np.random.default_rng(derived_seed(seed, Purpose.PROBABILITY))
+    swapped = triples[random.permutation(len(triples))[:_MOST_RANDOM]]
+    swapped[np.arange(len(swapped)), random.choice([0, 2], len(swapped))] = random.integers(
+        graph.entity_count, size=len(swapped)
+    )
+    return swapped[~KnownTriples(graph, WITHOUT_TEST).contains(swapped)]
 
 
 def _from_candidates(

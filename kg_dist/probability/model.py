@@ -38,7 +38,7 @@ class Context(NamedTuple):
     def features(self, gaps: Gaps, triples: Triples, scores: Floats, is_marked: bool) -> Floats:
         """scores: [triples, 2], as `side_scores` gives them."""
         if self.predictor.second:
-            return features.with_rules(self.predictor.second.rule_features, gaps, triples, scores)
+            return features.with_rules(self.predictor.second.rule_features, gaps, triples, scores, is_marked)
         # The papers classify by the score alone, and `above_threshold` then gives their accuracy.
         return scores[:, :1] if is_marked else features.without_rules(self.paths, gaps, triples, scores)
 

@@ -103,3 +103,14 @@ def test_triples_marked_false_in_validation_set_the_odds(tmp_path, false_per_tru
     alike = probabilities(model, TAKEN[1::2] + false[-false_per_true * half :])
     assert alike.mean() == pytest.approx(1 / (1 + false_per_true), abs=0.05)
     assert probabilities(model, [TAKEN[0], false[0]]).tolist() == [1, 0]
+
+
+def test_nonsense_is_unlikely_even_if_all_marked_triples_are_plausible(tmp_path):
+    draw, people = random.Random(0), sorted({row[0] for row in ALL if row[1] == "lives in"})
+    false = {(draw.choice(people), relation, tail) for _, relation, tail in TAKEN if relation != "lies in"} - set(ALL)
+    valid = [(*row, 1) for row in TAKEN] + [(*row, -1) for row in sorted(false)]
+    model = kg_dist.load(kg_dist.run({"train": KEPT, "valid": valid}, out=tmp_path, options=TOWN_OPTIONS))
+    nonsense = [
+        (f"Town::{n}", relation, f"Country::{(n + 1) % 8}") for n in range(40) for relation in ("knows", "citizen of")
+    ]
+    assert probabilities(model, nonsense).max() < 0.1

@@ -13,8 +13,10 @@ from helpers import labelled, write_tsv
 
 import kg_dist
 from kg_dist import UserError
+from kg_dist.config.schema import InputOptions
 from kg_dist.core.labels import words_in
 from kg_dist.graph.queries import Queries
+from kg_dist.ingest.entity_tables import read_entities
 from kg_dist.store.graph import PreparedGraph
 from kg_dist.text import encoder
 from kg_dist.text.numbers import NumberModel
@@ -264,8 +266,12 @@ def test_tables_documents_and_rdf_give_descriptions_and_numbers(tmp_path):
     write_tsv(
         tmp_path / "tables" / "b.tsv", [("id", "attribute", "value"), ("x:a", "x:mass", 1.5), ("x:a", "x:born", 2000.5)]
     )
+    wide = write_tsv(
+        tmp_path / "wide.tsv", [("id", "description", "x:mass", "x:born"), ("x:a", "An apple", 1.5, "2000-07-01")]
+    )
     inputs = [
         (tmp_path / "a.ttl", {}),
+        ([("x:a", "x:r", "x:b")], {"input.entities": wide}),
         (tmp_path / "a.json", {}),
         ([("x:a", "x:r", "x:b")], {"input.entities": tmp_path / "tables"}),
     ]
@@ -273,8 +279,24 @@ def test_tables_documents_and_rdf_give_descriptions_and_numbers(tmp_path):
         PreparedGraph(kg_dist.prepare(given, out=tmp_path / str(n), options=options))
         for n, (given, options) in enumerate(inputs)
     ]
-    assert list(map(details, graphs)) == [expected] * 3 and labelled(graphs[0]) == [("x:a", "x:r", "x:b")]
+    assert list(map(details, graphs)) == [expected] * 4 and labelled(graphs[0]) == [("x:a", "x:r", "x:b")]
     assert graphs[0].relation_names.to_pylist() == [{"label": "x:r", "name": "rests on"}]
+
+
+def test_numbers_and_dates_as_spreadsheets_write_them(tmp_path):
+    rows = [
+        "id;name;height;people;born",
+        "a;Ann;1,725;1,250,000;25.03.1970",
+        "b;Bob;1,8;950;March 4, 1981",
+        "c;Cy;n/a;;1999/1/2",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    found = read_entities(tmp_path / "a.csv", InputOptions())["numbers"].to_list()
+    assert [[each["value"] for each in row] for row in found] == [
+        [1.725, 1_250_000, 1970.5],
+        [1.8, 950, 1981.5],
+        [1999.5],
+    ]
 
 
 def test_a_relations_name_serves_in_queries_and_reasons(tmp_path):

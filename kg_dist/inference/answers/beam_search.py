@@ -170,12 +170,11 @@ class BeamSearch:
         )
 
     def _estimates(self, pattern: Pattern, name: str, values: Ids, scores: Floats | None) -> Floats:
-        """The probabilities that the facts would have if their other ends gave them the same scores."""
-        model, triples, found = self._model, self.triples(pattern, values), np.zeros(len(values))
-        assert model.probability is not None
-        if len(these := np.flatnonzero(model.is_trained(triples))):
+        """Of the facts' probabilities. A re-ranker's score is about the logarithm of how often to expect its answer."""
+        triples, found = self.triples(pattern, values), np.zeros(len(values))
+        if self._predictor.second is None:
+            return np.nan_to_num(judge(self._model, self._predictor, triples, are_new=True).probabilities)
+        if len(these := np.flatnonzero(self._model.is_trained(triples))):
             queries = self._queries(pattern, name, values[these])
-            scores = self._predictor.score_answers(queries) if scores is None else scores[these]
-            context, both = model.probability_context(self._predictor), np.column_stack([scores, scores])
-            found[these] = logistic(model.probability.logits(context, triples[these], both))
+            found[these] = logistic(self._predictor.score_answers(queries) if scores is None else scores[these])
         return found

@@ -212,7 +212,7 @@ class Table:
             return
         for at in (at for at, name in enumerate(names) if name not in ("", "_") and at not in are_id_names(names)):
             # Such a column may have gaps, which are spelt as `NA` and the like.
-            if signs.fraction(self[at], r"^[-+]?\.?\d[-\d.eE+: TZ]*$") > 0.8 and not signs.counts_upwards(self[at]):
+            if signs.fraction(self[at], signs.NUMBER_OR_DATE) > 0.5 and not signs.counts_upwards(self[at]):
                 found.details[f"number {names[at].strip()}"] = at
 
     def _end_types(self, found: Selection) -> dict[str, int | str]:

@@ -15,6 +15,13 @@ _NUMBER = r"^[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?%?$"
 _FRACTION_OR_TIMESTAMP = r"^[-+]?\d*[.,]\d|^1\d{9}(\d{3})?$|^-\d"
 
 
+OTHER_DATE = (
+    r"^(\d\d?[-./]\d\d?[-./]\d{4}|\d{4}/\d\d?/\d\d?|(\d\d?[-. ]+\pL{3,9}[-. ]+|\pL{3,9}\.? \d\d?, )\d{4})( [\d:]+)?$"
+)
+"""One that is not written as ISO 8601 has it."""
+NUMBER_OR_DATE = rf"^[-+]?\.?\d[-\d.,eE+: TZ]*$|{OTHER_DATE}"
+
+
 def fraction(column: pl.Series, pattern: str) -> float:
     """Of its filled cells, those that match."""
     return int(column.str.contains(pattern).sum()) / max(1, column.count())

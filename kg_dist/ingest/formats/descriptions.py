@@ -4,6 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from kg_dist.ingest.columns.signs import OTHER_DATE
+
 SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("label", "name", "type", "description", "attribute"), pl.String),
@@ -68,7 +70,14 @@ def described_by_numbers(rows: pl.DataFrame) -> pl.DataFrame:
     date = text.str.extract_groups(r"^\+?(-?\d{1,4})-(\d\d)(?:-(\d\d))?").struct
     year, month, day = (date[at].cast(pl.Float64) for at in range(3))
     in_years = year + (month - 1).clip(0) / 12 + (day.fill_null(1) - 1).clip(0) / 365
-    value = pl.coalesce(text.cast(pl.Float64, strict=False), in_years)
+    # Day and month could be either way round, and the year is enough.
+    year_alone = pl.when(text.str.contains(OTHER_DATE)).then(
+        text.str.extract(r"(\d{4})").cast(pl.Float64, strict=False)
+    )
+    has_decimal_commas = text.str.contains(r"^[-+]?(0,\d+|[\d.]+,(\d\d?|\d{4,}))$").any().over("attribute")
+    with_point = text.str.replace_all(".", "", literal=True).str.replace(",", ".")
+    number = pl.when(has_decimal_commas).then(with_point).otherwise(text.str.replace_all(",", ""))
+    value = pl.coalesce(in_years, year_alone + 0.5, number.cast(pl.Float64, strict=False))
     return as_descriptions(
         rows.select("label", "attribute", value=value).filter(pl.col("value").is_finite()), FROM_TABLE + 1
     )

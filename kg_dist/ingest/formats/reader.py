@@ -223,7 +223,7 @@ class Reader(ABC):
         if "attribute" in rows.columns:
             yield described_by_numbers(rows.select("label", "attribute", text="value"))
         if numbered := [name for name in rows.columns if name.startswith("number ")]:
-            cells = rows.unpivot(numbered, index="label", variable_name="attribute", value_name="text")
+            cells = rows.select("label", *numbered).unpivot(index="label", variable_name="attribute", value_name="text")
             yield described_by_numbers(cells.with_columns(pl.col("attribute").str.strip_prefix("number ")))
 
     def _labels(self) -> list[pl.Expr]:
