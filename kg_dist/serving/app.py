@@ -115,7 +115,7 @@ def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> N
         """The likeliest missing triples of a relation, or of the whole graph."""
         return await answer(lambda model: _discovered(model, asked.relation, asked.k), asked.format, discovering)
 
-    @route(requests.Duplicates, list[responses.Duplicate])
+    @route(requests.Duplicates, list[responses.Duplicate], also_post=True)
     async def duplicates(asked: requests.Duplicates) -> Response:
         """The pairs that are likeliest to be one entity."""
         arguments = asked.model_dump(exclude={"format"})

@@ -76,7 +76,9 @@ def test_settling_leaves_no_stand_in_and_keeps_what_was_given(scorer):
     config = defaults.for_preparation(build_config({"model.scorer": scorer, "model.scale": 7}))
     given = defaults.for_training(config, entities=1000, train_triples=20_000).chosen()
     automatic = {key for key, field in FIELDS.items() if field.is_automatic and field.field.default is not None} - {
-        "rules.length"
+        "rules.length",
+        "text.enabled",
+        "text.steps",
     }
     assert automatic - set(given) == {"prepare.partitions"}
     assert given["model.scale"] == 7

@@ -55,7 +55,9 @@ def test_a_table_beside_the_triples_is_not_read_as_triples_and_stays_with_the_mo
     run = kg_dist.run(table.parent, out=tmp_path / "run", options={"input.entities": table, "train.epochs": 1})
     entities = described(run.folder / "model" / "graph")
     assert (len(entities), entities["NA"]) == (4, ("Flu", "Illness"))
-    assert StoredModel(run.folder).graph.unlinked_entities.to_pylist() == [{"label": "x", "name": "Cold", "type": None}]
+    assert StoredModel(run.folder).graph.unlinked_entities.select(["label", "name", "type"]).to_pylist() == [
+        {"label": "x", "name": "Cold", "type": None}
+    ]
 
 
 @pytest.mark.parametrize("form", ["csv", "ndjson", "parquet", "frame", "lazy frame"])
@@ -73,13 +75,13 @@ def test_one_column_may_be_both_label_and_name(tmp_path, form):
 def test_listed_entities_without_triples_keep_their_names_and_types(prepare, tmp_path):
     listed = [("NA", "Flu", ""), ("Drug::9", "Statin", ""), ("x", "", "Illness"), ("bare", "", "")]
     graph = prepare(ROWS, {"input.entities": write_tsv(tmp_path / "a.tsv", listed), "prepare.partitions": 3})
-    assert sorted(pl.DataFrame(graph.unlinked_entities).rows()) == [
+    assert sorted(pl.DataFrame(graph.unlinked_entities.select(["label", "name", "type"])).rows()) == [
         ("Drug::9", "Statin", "Drug"),
         ("x", None, "Illness"),
     ]
     assert graph.entity_count == 4
     old = PreparedGraph(CHECKOUT / "tests/stored/format-1/prepared").unlinked_entities
-    assert (old.column_names, len(old)) == (["label", "name", "type"], 0)
+    assert (old.column_names, len(old)) == (["label", "name", "type", "description", "numbers"], 0)
 
 
 def test_a_table_that_matches_nothing_or_says_two_things_is_reported(prepare, tmp_path):

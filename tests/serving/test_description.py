@@ -13,6 +13,7 @@ ASKED = {
     "/entities": [{"labels": ["Person::40", "Town::0"]}],
     "/facts": [{"entity": "Town::0"}],
     "/discover": [{"relation": "knows", "k": 3}],
+    "/duplicates": [{"k": 3}],
     "/rules": [{}, {"relation": "knows", "k": 2}],
     "/graph": [{}],
     "/health": [{}],

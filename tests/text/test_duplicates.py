@@ -53,6 +53,11 @@ def test_the_planted_pairs_come_first_and_can_be_fed_back(run, cli, tmp_path):
     assert len(pairs_of(model.duplicates(k=20).rows()) & rest) >= 16
 
 
+def test_another_graph_is_refused(towns):
+    with pytest.raises(kg_dist.UserError, match="own graph"):
+        kg_dist.load(towns).on_graph([("a", "knows", "b")]).duplicates()
+
+
 def test_a_graph_without_duplicates_gets_low_probabilities(tmp_path):
     found = kg_dist.load(kg_dist.run(invented(0)[0], out=tmp_path, options=BRIEF)).duplicates()
     assert found["probability"].sum() < 3

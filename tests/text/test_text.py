@@ -79,13 +79,13 @@ def test_texts_that_say_nothing_are_not_used(tmp_path):
 def test_an_entity_without_links_gets_answers_and_a_reason(run):
     model = kg_dist.load(run).with_entities(NEW)
     best = model.predict(head="new", relation="from", k=1, why=True).row(0, named=True)
-    assert best["tail"] == "R7" and best["probability"] is not None
+    assert best["tail"] == "R7" and best["probability"] is None
     ranks = [
         model.predict(relation="from", tail=tail, k=600).filter(head="new")["rank"].item() for tail in ("R7", "R8")
     ]
     assert ranks[0] < ranks[1] / 2
     with_a_link = model.with_links([("new", "sold by", "S1")])
-    assert with_a_link.predict(head="new", relation="from", k=1)["tail"].item() == "R7"
+    assert with_a_link.predict(head="new", relation="from", k=1).filter(pl.col("probability") > 0.3)["tail"][0] == "R7"
     assert best["reason"] == f'new: its description says: "{NEW["description"].item()}"'
     assert model.score([("new", "from", "R7"), ("new", "from", "R8")])["score"].diff()[1] < 0
     assert "feature" in model.explain(head="new", relation="from", tail="R7")["kind"]

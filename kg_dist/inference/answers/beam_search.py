@@ -54,7 +54,7 @@ def query_table(
     if k > MOST_ANSWERS:
         raise UserError(f"k={k} asks for too many answers. Use at most {MOST_ANSWERS}.")
     if model.probability is None:
-        raise UserError("This model has no probability to multiply. Train it with more validation triples.")
+        raise UserError("There is no probability to multiply. Train on this graph, with enough validation triples.")
     search = BeamSearch(model, patterns, answer_first(patterns, answer), max(_WIDTH, 2 * k))
     found = search.run(include_known).take(slice(k))
     values = dict(zip(search.names, found.values.T, strict=True))

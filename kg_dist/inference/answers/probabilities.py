@@ -34,6 +34,11 @@ def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: b
         logits = probability.logits(model.probability_context(predictor), trained, side_scores)
         found.probabilities[these] = logistic(logits)
         found.is_above_threshold[these] = logits > probability.thresholds[trained[:, 1]]
+    if model.unlinked is not None:
+        # The probability leans on the links of both ends, and was fitted on no entity that lacks them.
+        ends = triples[:, ::2].ravel()
+        is_bare = (model.unlinked[ends] & np.equal(*model.facts.on_paths.edges.rows(ends))).reshape(-1, 2).any(axis=1)
+        found.probabilities[is_bare] = found.is_above_threshold[is_bare] = np.nan
     for value, given in ((1, model.given), (0, model.facts.false)):
         if not given.is_empty and len(triples) and not are_new:
             is_given = given.contains(triples)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.duplicates.matching import Matches, find_duplicates
 from kg_dist.duplicates.pairs import Entities
@@ -24,6 +25,8 @@ _found: "weakref.WeakKeyDictionary[LoadedModel, Matches]" = weakref.WeakKeyDicti
 
 
 def duplicates_table(model: LoadedModel, k: int, candidate_type: str | None) -> pl.DataFrame:
+    if not model.has_vectors:
+        raise UserError("Duplicates are found only in a model's own graph. Make a run of the other graph first.")
     is_of_type = None if candidate_type is None else of_type(model.types, candidate_type)
     found = _matches(model)
     shown = slice(k) if is_of_type is None else np.flatnonzero(is_of_type[found.one] & is_of_type[found.other])[:k]
@@ -38,7 +41,7 @@ def duplicates_table(model: LoadedModel, k: int, candidate_type: str | None) -> 
 
 def rest_on_duplicates(model: LoadedModel, triples: Triples) -> NDArray[np.bool_]:
     """[triples]: whether each links two likely duplicates, or is a known fact with a duplicate at one end."""
-    if model.entities.count > _MOST_FOR_DISCOVERY or not model.texts["name"].count():
+    if not model.has_vectors or model.entities.count > _MOST_FOR_DISCOVERY or not model.texts["name"].count():
         return np.zeros(len(triples), bool)
     found, partners = _matches(model), np.arange(model.entities.count)
     one, other = (ends[found.probabilities > _LIKELY][::-1] for ends in found[:2])
