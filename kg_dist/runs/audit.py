@@ -85,7 +85,8 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
             log.info("%s triples cannot be judged. They come last, with the cause in `unjudged`.", f"{unjudged:,}")
         with replacing(audit.table) as stream:
             judged.drop(_REASONS).write_parquet(stream)
-        write_audit_report(audit.report, graph.manifest["name"], judged, folds, wrong)
+        has_rules = options.get("rules.enabled", True)
+        write_audit_report(audit.report, graph.manifest["name"], judged, folds, wrong, has_rules)
     log.info("The audit is in %s, and its report is %s", audit.table, audit.report)
     return judged.drop(_REASONS)
 

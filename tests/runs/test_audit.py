@@ -11,6 +11,7 @@ from helpers import TOWN_OPTIONS, contents, labelled, town_triples
 
 import kg_dist
 from kg_dist.evaluation.logistic import positive_fraction
+from kg_dist.reporting.audit import write_audit_report
 from kg_dist.runs import audit
 from kg_dist.store.graph import PreparedGraph
 
@@ -44,6 +45,26 @@ def test_wrong_triples_come_first_with_their_correction(audited):
     assert table.tail(100)["suggestion"].null_count() > 80
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert HOSTILE not in page and html.escape(HOSTILE) in page and "because of" in page
+
+
+def test_the_report_lists_every_suspect_and_tells_equal_names_apart(tmp_path):
+    judged = pl.DataFrame({"head": [f"P{n}" for n in range(90)], "suspicion": [0.9] * 70 + [0.1] * 19 + [None]})
+    same = {
+        "relation": "born_in",
+        "tail": "Q1",
+        "suggestion": "Q2",
+        "tail_name": "Springfield",
+        "suggestion_name": "Springfield",
+    }
+    same |= dict.fromkeys(("head_name", "reason", "suggestion_reason"))
+    judged = judged.with_columns(
+        unjudged=pl.when(pl.col("suspicion").is_null()).then(pl.lit("its head is new")),
+        **{name: pl.lit(value, pl.String) for name, value in same.items()},
+    )
+    write_audit_report(tmp_path / "a.html", "a", judged, 3, 0.1, has_rules=False)
+    page = (tmp_path / "a.html").read_text(encoding="utf-8")
+    assert [n for n in range(90) if f">P{n}<" in page] == [*range(70), 89]
+    assert "Springfield (Q1)" in page and "Springfield (Q2)" in page and "No path" not in page
 
 
 @pytest.mark.parametrize("wrong", [0.01, 0.1, 0.3])
