@@ -4,6 +4,7 @@ import gzip
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -74,7 +75,8 @@ def examples_folder(tmp_path_factory):
         "thing 3.0": "virus",
     }
     names = people | {"cluster 2": "migraine", "in": "treats", "before": "performs_with", "well before": "causes"}
-    rows = renamed(names, "Compound::", "Disease::")
+    rows = [["Noor Ali", "occupation", "writer"], ["Noor Ali", "born_in", "Oslo"], ["Oslo", "country", "Norway"]]
+    rows = renamed(names, "Compound::", "Disease::") + rows
     dump = pl.DataFrame(rows, ["head", "relation", "tail"], orient="row")
     for name in ("triples.csv", "other.csv", "other-test.csv", "later.csv", "new.csv", "grown/part.csv"):
         (folder / name).parent.mkdir(exist_ok=True)
@@ -101,12 +103,14 @@ def among_examples(examples_folder, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", ["answers", "commands", "discovery", "evaluation", "options", "rules", "updates"])
 def test_a_pages_commands(page, cli, among_examples):
     for words in commands(f"docs/{page}.md"):
-        words = words[: words.index(">")] if ">" in words else words
+        words, file = (words[:-2], words[-1]) if ">" in words else (words, None)
         if words[0] in ("run", "audit") and not any(word.startswith("train.epochs=") for word in words):
             words += [f"{key}={value}" for key, value in QUICK.items()]
         # The captured output is text.
         outcome = cli(*words[:-1], "json") if words[0] == "predict" and words[-1] == "parquet" else cli(*words)
         assert outcome.status == 0, (words, outcome.err)
+        if file:
+            Path(file).write_text(outcome.out, encoding="utf-8")
 
 
 @pytest.mark.parametrize("page", ["commands", "files"])

@@ -58,6 +58,12 @@ def test_another_graph_is_refused(towns):
         kg_dist.load(towns).on_graph([("a", "knows", "b")]).duplicates()
 
 
+def test_too_many_entities_for_the_memory_are_refused(run, monkeypatch):
+    monkeypatch.setattr("kg_dist.inference.curation.duplicates.machine_memory", lambda: 10**6)
+    with pytest.raises(kg_dist.UserError, match="larger machine"):
+        kg_dist.load(run).duplicates()
+
+
 def test_a_graph_without_duplicates_gets_low_probabilities(tmp_path):
     found = kg_dist.load(kg_dist.run(invented(0)[0], out=tmp_path, options=BRIEF)).duplicates()
     assert found["probability"].sum() < 3

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.hashing import Purpose, derived_seed
+from kg_dist.core.memory import machine_memory
+from kg_dist.core.text import in_bytes
 from kg_dist.duplicates.matching import Matches, find_duplicates
 from kg_dist.duplicates.pairs import Entities
 from kg_dist.duplicates.planting import Halves, random_plantings
@@ -20,13 +22,18 @@ from kg_dist.store.graph import Triples
 from kg_dist.text.texts import texts_of, words
 
 _FEWEST_GIVEN, _MOST_GIVEN, _NAMED_NEIGHBOURS, _MOST_KEPT = 30, 1500, 3, 2**20
-_LIKELY, _MOST_FOR_DISCOVERY = 0.5, 100_000
+_LIKELY, _MOST_FOR_DISCOVERY, _BYTES_PER_ENTITY = 0.5, 100_000, 11_000
 _found: "weakref.WeakKeyDictionary[LoadedModel, Matches]" = weakref.WeakKeyDictionary()
 
 
 def duplicates_table(model: LoadedModel, k: int, candidate_type: str | None) -> pl.DataFrame:
     if not model.has_vectors:
         raise UserError("Duplicates are found only in a model's own graph. Make a run of the other graph first.")
+    if (needed := _BYTES_PER_ENTITY * model.entities.count) > machine_memory():
+        raise UserError(
+            f"Finding duplicates among {model.entities.count:,} entities needs about {in_bytes(needed)} of memory. "
+            "Use a larger machine, or make a run of a part of the graph."
+        )
     is_of_type = None if candidate_type is None else of_type(model.types, candidate_type)
     found = _matches(model)
     shown = slice(k) if is_of_type is None else np.flatnonzero(is_of_type[found.one] & is_of_type[found.other])[:k]
