@@ -5,8 +5,9 @@ import torch
 from torch import Tensor
 
 from kg_dist.graph.queries import Ids
+from kg_dist.ops.caching import compiled
 from kg_dist.ranking.features.base import Listed
-from kg_dist.rules.kernels import Features, helper, kernel, position_in
+from kg_dist.rules.kernels import Features, helper, position_in
 from kg_dist.rules.threads import on_threads
 from kg_dist.text.evidence import TextEvidence
 from kg_dist.text.spelling import Lists, Spelling, cosine_of
@@ -44,7 +45,7 @@ class SpellingFeatures:
         return found
 
 
-@helper
+@compiled(forceinline=True)
 def _terms(lists: Lists, entity: int) -> Ids:
     return lists.terms[lists.offsets[entity] : lists.offsets[entity + 1]]
 
@@ -57,7 +58,7 @@ def _stands_at(name: Ids, text: Ids, start: int) -> bool:
     return len(name) > 0
 
 
-@helper
+@compiled(error_model="numpy", forceinline=True)
 def _one_in_the_other(spelling: Spelling, one: int, other: int, row: Features) -> None:
     name, others_name, text = (
         _terms(spelling.name, one),
@@ -77,7 +78,7 @@ def _one_in_the_other(spelling: Spelling, one: int, other: int, row: Features) -
     row[4] = len(name) <= len(others_name) and _stands_at(name, others_name, len(others_name) - len(name))
 
 
-@kernel
+@compiled(error_model="numpy", nogil=True)
 def _fill(spelling: Spelling, candidates: Ids, first: int, step: int, found: Features) -> None:
     for query in range(first, len(candidates), step):
         anchor = candidates[query, 0]
