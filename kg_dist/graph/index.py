@@ -91,6 +91,15 @@ class GraphIndex:
         (start,), (stop,) = self.edges.rows(np.array([entity]))
         return self.edges.keys_between(start, stop)
 
+    def degrees(self, entities: Ids) -> Ids:
+        starts, stops = self.edges.rows(entities)
+        return stops - starts
+
+    def edge_ranges(self, entities: Ids, relation_ids: Ids) -> Ids:
+        """[2, entities]: where each one's edges under its relation id start and stop. The ids are as walked."""
+        rows = self.edges.rows(np.tile(entities, 2))
+        return self.edges.first_from(*rows, first_key(np.concatenate([relation_ids, relation_ids + 1]))).reshape(2, -1)
+
     def row_relative_weights(self, entity: int) -> NDArray[np.float32]:
         """Of its stored edges, in the order of `row`."""
         start, stop = self.edges.offsets[entity : entity + 2]
@@ -98,10 +107,7 @@ class GraphIndex:
 
     def answers(self, queries: Queries) -> KnownAnswers:
         keys, lists = np.unique(queries.keys(), return_inverse=True)
-        relation_ids = self.as_walked(high_of(keys))
-        rows = self.edges.rows(np.tile(low_of(keys), 2))
-        bounds = self.edges.first_from(*rows, first_key(np.concatenate([relation_ids, relation_ids + 1])))
-        owners, edges = all_within(*bounds.reshape(2, -1))
+        owners, edges = all_within(*self.edge_ranges(low_of(keys), self.as_walked(high_of(keys))))
         return KnownAnswers(pair_key(owners, end_of(self.edges.keys_at(edges))), lists)
 
     def relations(self, heads: Ids, tails: Ids) -> KnownAnswers:

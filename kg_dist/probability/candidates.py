@@ -106,14 +106,16 @@ _Answers = tuple[NDArray[np.int64], NDArray[np.int64], Floats]
 
 
 def _by_reranker(predictor: Predictor, graph: GraphIndex, queries: Queries) -> _Answers:
-    found, staged = [], ((stage, these, queries.take(these)) for stage, these in predictor.by_stage(queries))
-    for stage, these, own, shortlists in ((*each, some) for each in staged for some in each[0].shortlists(each[2])):
-        (logits,) = stage.logits(own, shortlists, by_member=False)
-        log_probabilities = shortlists.listed_scores(logits) - shortlists.anchor_terms[:, None]
-        columns = np.argsort(-logits, axis=1, kind="stable")[:, :_ANSWERS_PER_QUERY]
-        rows, places = np.take_along_axis(shortlists.is_listed, columns, axis=1).nonzero()
-        cells = rows, columns[rows, places]
-        found.append((these[rows + shortlists.span.start], shortlists.candidates[cells], log_probabilities[cells]))
+    found = []
+    for stage, these in predictor.by_stage(queries):
+        own = queries.take(these)
+        for shortlists in stage.shortlists(own):
+            (logits,) = stage.logits(own, shortlists, by_member=False)
+            log_probabilities = shortlists.listed_scores(logits) - shortlists.anchor_terms[:, None]
+            columns = np.argsort(-logits, axis=1, kind="stable")[:, :_ANSWERS_PER_QUERY]
+            rows, places = np.take_along_axis(shortlists.is_listed, columns, axis=1).nonzero()
+            cells = rows, columns[rows, places]
+            found.append((these[rows + shortlists.span.start], shortlists.candidates[cells], log_probabilities[cells]))
     rows, answers, values = map(np.concatenate, zip(*found, strict=True))
     return rows, answers, values
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kg_dist.graph.index import GraphIndex
-from kg_dist.graph.keys import end_of, first_key, high_of, low_of, pair_key, relation_of
+from kg_dist.graph.keys import end_of, high_of, low_of, pair_key, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import all_within, find, sorted_distinct
 
@@ -65,6 +65,4 @@ def _best_of_end(graph: GraphIndex, entity: int, concluded: Link) -> SharedLink 
 
 def _edges_back(graph: GraphIndex, relation_ids: Ids, ends: Ids) -> Ids:
     """[2, links]: the range of the edges that lead from each link's end to the entities that have that link."""
-    back = graph.inverses[relation_ids]
-    rows = graph.edges.rows(np.tile(ends, 2))
-    return graph.edges.first_from(*rows, first_key(np.concatenate([back, back + 1]))).reshape(2, -1)
+    return graph.edge_ranges(ends, graph.inverses[relation_ids])

@@ -154,7 +154,7 @@ class BeamSearch:
                 "Add a pattern that names a rarer entity."
             )
         rows, values = known.pairs()
-        links = np.subtract(*model.facts.on_paths.edges.rows(queries.anchors)[::-1])
+        links = model.facts.on_paths.degrees(queries.anchors)
         asked = np.lexsort([-links, -beam.probabilities])
         if model.trained is not None:
             asked = asked[model.trained[queries.anchors[asked]]]

@@ -37,7 +37,7 @@ def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: b
     if model.unlinked is not None:
         # The probability leans on the links of both ends, and was fitted on no entity that lacks them.
         ends = triples[:, ::2].ravel()
-        is_bare = (model.unlinked[ends] & np.equal(*model.facts.on_paths.edges.rows(ends))).reshape(-1, 2).any(axis=1)
+        is_bare = (model.unlinked[ends] & (model.facts.on_paths.degrees(ends) == 0)).reshape(-1, 2).any(axis=1)
         found.probabilities[is_bare] = found.is_above_threshold[is_bare] = np.nan
     for value, given in ((1, model.given), (0, model.facts.false)):
         if not given.is_empty and len(triples) and not are_new:

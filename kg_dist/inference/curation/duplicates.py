@@ -39,7 +39,7 @@ def duplicates_table(model: LoadedModel, k: int, candidate_type: str | None) -> 
     shown = slice(k) if is_of_type is None else np.flatnonzero(is_of_type[found.one] & is_of_type[found.other])[:k]
     one, other, probabilities = found.take(shown)
     # Under input.same_as the first label stays, so that is the one with more links.
-    links = [np.subtract(*model.facts.on_paths.edges.rows(ends)[::-1]) for ends in (one, other)]
+    links = [model.facts.on_paths.degrees(ends) for ends in (one, other)]
     one, other = np.where(links[0] >= links[1], (one, other), (other, one))
     columns = {"entity": model.entities.of(one), "other": model.entities.of(other), "probability": probabilities}
     reasons = pl.Series(_reasons(model, one, other), dtype=pl.String)
@@ -120,7 +120,7 @@ def _reasons(model: LoadedModel, ones: np.ndarray, others: np.ndarray) -> list[s
         if 2 * len(common) > min(len(set(each[at])) for each in descriptions):
             said.append(f"their descriptions share {len(common)} words")
         if len(shared := np.intersect1d(end_of(paths.row(one)), end_of(paths.row(other)))):
-            rarest = shared[np.argsort(np.subtract(*paths.edges.rows(shared)[::-1]), kind="stable")[:_NAMED_NEIGHBOURS]]
+            rarest = shared[np.argsort(paths.degrees(shared), kind="stable")[:_NAMED_NEIGHBOURS]]
             more = f" and {len(shared) - len(rarest):,} more" * (len(shared) > len(rarest))
             said.append(f"both are linked to {', '.join(model.entities.shown(rarest))}{more}")
         reasons.append(

@@ -122,8 +122,8 @@ class RuleStages:
             draft.writer.part(UNLINKED_RERANKER, reranker.tensors())
         if not reranker:
             return {"unlinked_mrr": None}, None
-        lonely, embedding = hidden[np.equal(*paths.edges.rows(hidden))], draft.embedding_on(Group())
-        among = np.not_equal(*paths.edges.rows(np.arange(graph.entity_count)))
+        lonely, embedding = hidden[paths.degrees(hidden) == 0], draft.embedding_on(Group())
+        among = paths.degrees(np.arange(graph.entity_count)) > 0
         vectors = PatchedVectors.of(embedding.vectors, lonely, *text.imputed(lonely, among, embedding.vectors))
         first = EmbeddingRanker(embedding.scorer, vectors)
         own = queries.take(np.flatnonzero(np.isin(queries.anchors, lonely)))
