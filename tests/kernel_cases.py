@@ -75,12 +75,25 @@ def assert_softmax_survives_extremes(kernels, device="cpu"):
             assert kernels.sampled_softmax(torch.ones(1, 1), broken, candidates).isnan()
 
 
+def assert_bfloat16_only_rounds(kernels, device="cpu"):
+    random = torch.Generator().manual_seed(0)
+    queries, vectors = (torch.randn(count, 20, generator=random).to(device).requires_grad_() for count in (9, 40))
+    ids = torch.randperm(40, generator=random).to(device)
+    exact = SoftmaxCandidates(ids[:9], ids[9:18], ids[15:], torch.zeros(25, device=device), True)
+    found, expected = (
+        torch.cat(torch.autograd.grad(side.sampled_softmax(queries / 4, vectors, candidates), (queries, vectors)))
+        for side, candidates in ((kernels, exact._replace(precision=torch.bfloat16)), (EAGER, exact))
+    )
+    assert 0 < (found - expected).norm() / expected.norm() < 0.02
+
+
 def assert_all(kernels, device="cpu"):
     assert kernels != EAGER
     for options in CASES.values():
         assert_equal_to_eager(kernels, options, device)
     assert_nothing_to_do_is_fine(kernels, device)
     assert_softmax_survives_extremes(kernels, device)
+    assert_bfloat16_only_rounds(kernels, device)
 
 
 def compile_for(capability):

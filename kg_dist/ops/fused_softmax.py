@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
-_COLUMN_MULTIPLE = 16
+# Matrix units take their fast paths only for sizes that are multiples of this.
+_MULTIPLE = 16
 
 
 class Sums(NamedTuple):
@@ -21,10 +22,11 @@ class Sums(NamedTuple):
 
 FindSums = Callable[[Tensor, Tensor, SoftmaxCandidates], Sums]
 """Takes the queries and the vectors."""
-Weigh = Callable[[Tensor, Tensor, Tensor, SoftmaxCandidates, Sums], None]
-"""Takes scores [queries, negatives and padding], the queries and the vectors, and turns each score into its gradient.
+Weigh = Callable[[Tensor, Tensor, Tensor, SoftmaxCandidates, Sums], Tensor]
+"""Takes scores [queries, negatives and padding], the queries and the vectors, and returns each score's gradient.
 
-It fills in the losses, and adds to the zeroed sums the gradients that come through each query's answer and anchor.
+Both are in the candidates' precision, and may share their memory. It fills in the losses, and adds to the zeroed
+sums the gradients that come through each query's answer and anchor.
 """
 
 
@@ -35,16 +37,13 @@ def fused_softmax(find_sums: FindSums, queries: Tensor, vectors: Tensor, candida
 def sums_by_products(weigh: Weigh, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Sums:
     """torch's three matrix products, and one kernel between them."""
     sums = Sums(queries.new_zeros(len(queries)), torch.zeros_like(queries), torch.zeros_like(vectors))
-    count, precision = len(candidates.negatives), candidates.precision
+    count, width, precision = len(candidates.negatives), queries.shape[1], candidates.precision
     negatives = vectors.index_select(0, candidates.negatives).to(precision)
-    if padding := -count % _COLUMN_MULTIPLE:
-        negatives = pad(negatives, (0, 0, 0, padding))
-    rounded_queries = queries.to(precision)
-    scores = (rounded_queries @ negatives.T).float()
-    weigh(scores, queries, vectors, candidates, sums)
-    probabilities = scores.to(precision)
-    sums.query_gradients.add_(probabilities @ negatives)
-    on_negatives = (rounded_queries.T @ probabilities).T[:count]  # BLAS is faster this way round.
+    negatives = pad(negatives, (0, -width % _MULTIPLE, 0, -count % _MULTIPLE))
+    rounded_queries = pad(queries.to(precision), (0, -width % _MULTIPLE))
+    probabilities = weigh(rounded_queries @ negatives.T, queries, vectors, candidates, sums)
+    sums.query_gradients.add_((probabilities @ negatives)[:, :width])
+    on_negatives = (rounded_queries.T @ probabilities).T[:count, :width]  # BLAS is faster this way round.
     sums.vector_gradients.index_add_(0, candidates.negatives, on_negatives.float().contiguous())
     return sums
 

@@ -14,7 +14,7 @@ _this_thread = threading.local()
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Our CPU kernels draw from `own_generator`. Other modules use torch's global one, so runs take turns with that."""
-    _this_thread.generator = torch.Generator().manual_seed(seed)
+    outer, _this_thread.generator = own_generator(), torch.Generator().manual_seed(seed)
     shared = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
     with _global_generator_lock:
         before = shared.get_state()
@@ -23,7 +23,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             yield
         finally:
             shared.set_state(before)
-            _this_thread.generator = None
+            _this_thread.generator = outer
 
 
 def own_generator() -> torch.Generator | None:

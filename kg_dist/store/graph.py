@@ -88,7 +88,8 @@ class WeightedTriples(NamedTuple):
     """[triples]. None if the graph has no weights."""
 
     def take(self, which: slice | NDArray[np.int64]) -> "WeightedTriples":
-        return WeightedTriples(self.triples[which], None if self.weights is None else self.weights[which])
+        triples = self.triples[which] if isinstance(which, slice) else self.triples.take(which, axis=0)
+        return WeightedTriples(triples, None if self.weights is None else self.weights[which])
 
 
 def _as_triples(table: pa.Table) -> Triples:

@@ -169,6 +169,17 @@ def test_replaying_a_recorded_step_equals_running_it(graph, monkeypatch, options
     assert_same_state(replayed, run)
 
 
+def test_warming_up_for_a_capture_leaves_the_steps_their_dropout(graph):
+    def warming_up(work):
+        work()
+        return work
+
+    config = resolved(graph, BASE | {"model.dropout": 0.3})
+    warmed, run = fresh(config, graph), fresh(config, graph)
+    assert train(warmed, fixed(config, graph, warmed, warming_up)) == train(run, fixed(config, graph, run))
+    assert_same_state(warmed, run)
+
+
 def failing(work):
     work()
     raise RuntimeError("out of memory")

@@ -85,8 +85,12 @@ def _sums_in_one_kernel(queries: Tensor, vectors: Tensor, candidates: SoftmaxCan
     return sums
 
 
-def _weigh_scores(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> None:
-    _weigh_all(floats(scores), match_torch_threads(), *_problem(queries, vectors, candidates, sums))
+def _weigh_scores(
+    scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums
+) -> Tensor:
+    exact = scores.float()
+    _weigh_all(floats(exact), match_torch_threads(), *_problem(queries, vectors, candidates, sums))
+    return exact.to(scores.dtype)
 
 
 def _problem(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> _Problem:

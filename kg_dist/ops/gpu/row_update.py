@@ -12,8 +12,9 @@ _DECAY, _EPSILON = tl.constexpr(DECAY), tl.constexpr(EPSILON)
 def update_rows(optimiser: RowOptimiser, positions: Tensor, gradients: Tensor, rate: float | Tensor) -> None:
     rows, mean_squares, is_bounded = optimiser
     count, width = gradients.shape
+    rising, order = positions.int().sort(stable=True)  # A radix sort takes half the passes for half the bits.
     update_row[(count,)](
-        rows, rows if mean_squares is None else mean_squares, *positions.sort(stable=True), gradients.contiguous(),
+        rows, rows if mean_squares is None else mean_squares, rising, order, gradients.contiguous(),
         count, rate if isinstance(rate, Tensor) else rows.new_full((), rate),
         ADAPTIVE=mean_squares is not None, BOUNDED=is_bounded, WIDTH=width,
         SPAN=triton.next_power_of_2(width), num_warps=1,
@@ -31,7 +32,7 @@ def update_row(
     Those of -1 come first, and so equal what stands in for the position before the first.
     """
     place, cells = tl.program_id(0), tl.arange(0, SPAN)
-    row, inside = tl.load(positions + place), cells < WIDTH
+    row, inside = tl.load(positions + place).to(tl.int64), cells < WIDTH
     if row != tl.load(positions + place - 1, mask=place > 0, other=-1):
         step = tl.zeros([SPAN], dtype=tl.float32)
         while tl.load(positions + place, mask=place < count, other=-1) == row:

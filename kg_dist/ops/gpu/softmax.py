@@ -9,14 +9,14 @@ from torch import Tensor
 from kg_dist.ops.fused_softmax import Sums, fused_softmax, sums_by_products
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
-_MOST_COLUMNS_AT_ONCE = 2048
+_MOST_COLUMNS_AT_ONCE, _WARPS = 2048, 4
 
 
 def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
     return fused_softmax(partial(sums_by_products, _weigh), queries, vectors, candidates)
 
 
-def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> None:
+def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> Tensor:
     padded, width = scores.shape[1], queries.shape[1]
     weigh_row[(len(queries),)](
         scores, queries, vectors, *(part.contiguous() for part in candidates[:3]), *sums, candidates.logq_corrections,
@@ -24,20 +24,24 @@ def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: Softmax
         WEIGHTED=candidates.weights is not None, MASKED=candidates.left_out is not None,
         OWN_NEGATIVE=candidates.own_negative, COUNT=len(candidates.negatives), PADDED=padded, WIDTH=width,
         COLUMNS=min(triton.next_power_of_2(padded), _MOST_COLUMNS_AT_ONCE), SPAN=triton.next_power_of_2(width),
+        num_warps=_WARPS,
     )  # fmt: skip
+    return scores
 
 
 @triton.jit
 def _competing(
     row: tl.tensor, negatives: tl.tensor, columns: tl.tensor, answer: tl.tensor, own_entity: tl.tensor,
-    logq_corrections: tl.tensor, left_out: tl.tensor, COUNT: tl.constexpr, MASKED: tl.constexpr,
+    logq_corrections: tl.tensor, left_out: tl.tensor, COUNT: tl.constexpr, PADDED: tl.constexpr, MASKED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     entities = tl.load(negatives + columns, mask=columns < COUNT, other=-1)
     counts = (columns < COUNT) & (entities != answer) & (entities != own_entity)
     if MASKED:
         counts = counts & (tl.load(left_out + 1 + columns, mask=columns < COUNT, other=1) == 0)
-    corrections = tl.load(logq_corrections + columns, mask=counts, other=0.0)
-    return tl.load(row + columns, mask=counts, other=-float("inf")) + corrections
+    corrections = tl.load(logq_corrections + columns, mask=columns < COUNT, other=0.0)
+    # Masking by column alone lets a thread load several scores at once.
+    scores = tl.load(row + columns, mask=columns < PADDED, other=0.0).to(tl.float32)
+    return tl.where(counts, scores + corrections, -float("inf"))
 
 
 @triton.jit
@@ -68,14 +72,14 @@ def weigh_row(
     wrong = tl.exp(own - top)
     for first in range(0, PADDED, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, MASKED)
+        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, PADDED, MASKED)
         higher = tl.maximum(top, tl.max(drawn, axis=0))
         wrong = wrong * tl.exp(top - higher) + tl.sum(tl.exp(drawn - higher), axis=0)
         top = higher
     total = wrong + tl.exp(right - top)
     for first in range(0, PADDED, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
-        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, MASKED)
+        drawn = _competing(row, negatives, columns, answer, own_entity, logq_corrections, marks, COUNT, PADDED, MASKED)
         # With fewer columns than threads, several threads read each score, and all must do so before one writes it.
         tl.debug_barrier()
         tl.store(row + columns, weight * tl.exp(drawn - top) / total, mask=columns < PADDED)

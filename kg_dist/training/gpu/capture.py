@@ -67,7 +67,8 @@ def checked_replay(
         # A replay writes to the memory that it saw, and capturing would leave such a tensor without values.
         if any(not old.is_set_to(new) for old, new in zip(memory, _memory_of(trainer.model), strict=True)):
             raise NotCaptured("cannot follow a model that replaces a tensor instead of changing it in place")
-        replay = record(work)
+        with seeded(0, loss.device):  # Warming up must not use up the draws of the step that follows.
+            replay = record(work)
         state.restore()
         found = state.changes_by(replay)
         errors = [(a - b).norm() / b.norm().clamp(min=1e-6) for a, b in zip(found, expected, strict=True)]
