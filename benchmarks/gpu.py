@@ -1,12 +1,13 @@
 """One GPU: its share of a step, a default run, and a table of 86M entities. Needs neither Ray, Polars nor DGL.
 
 Usage: python benchmarks/gpu.py steps PREPARED [KEY=VALUE...]   captured steps beside those that the host plans
-       python benchmarks/gpu.py run PREPARED [KEY=VALUE...]     a run without rules
+       python benchmarks/gpu.py run PREPARED [KEY=VALUE...]     a run; recipe=NAME starts from a recipe
        python benchmarks/gpu.py large ENTITIES [KEY=VALUE...]   a generated graph; 86M entities need 40 GB
 """
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 
 from kg_dist.config import defaults
-from kg_dist.config.parsing import build_config, parse_assignments, with_values
+from kg_dist.config.parsing import build_config, gathered_options, parse_assignments, with_values
 from kg_dist.config.schema import Config
 from kg_dist.distributed.group import Group
 from kg_dist.graph.options import adopt_graph_options, resolve_for_graph
@@ -44,6 +45,9 @@ class GeneratedGraph:
     def relation_counts(self) -> np.ndarray:
         return np.ones((self.relation_count, 3), np.int64)
 
+    def features(self) -> np.ndarray:
+        return np.empty((self.entity_count, 0), np.float32)
+
     def sampled_parts(self) -> range:
         return range(self.partitions)[:2]
 
@@ -64,9 +68,11 @@ def steps(config: Config, graph: PreparedGraph, with_planned: bool) -> None:
 
 def run(config: Config, graph: PreparedGraph) -> None:
     with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
         work_alone(TrainingJob(config, graph.folder, Path(folder), "local"), lambda event: None)
         metrics = RunFolder(Path(folder)).metrics()
-    print(metrics["speed"], {split: metrics[split]["filtered"]["mrr"] for split in ("valid", "test")})
+    print(f"{time.perf_counter() - started:.0f} s, captured {metrics['captured']}.", metrics["speed"])
+    print({split: metrics[split]["filtered"]["mrr"] for split in ("valid", "test")})
 
 
 def main(part: str, source: str, options: dict[str, Any]) -> None:
@@ -82,4 +88,5 @@ def main(part: str, source: str, options: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], {"cluster.gpu": True, "rules.enabled": False} | parse_assignments(sys.argv[3:]))
+    given: dict[str, Any] = {"cluster.gpu": True} | parse_assignments(sys.argv[3:])
+    main(sys.argv[1], sys.argv[2], gathered_options(given.pop("recipe", None), given))

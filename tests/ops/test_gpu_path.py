@@ -152,6 +152,11 @@ def test_the_self_check_fails_on_a_wrong_kernel(cli, monkeypatch):
     assert outcome.status == 1 and "differs from its formula" in outcome.out
 
 
+def test_the_gpu_benchmark_runs_on_its_generated_graph():
+    small = ["cluster.gpu=false", "train.batch_size=1000", "train.negatives=4", "model.dim=4"]
+    assert "triples/s" in run_script("../benchmarks/gpu.py", "large", 1000, *small).stdout
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs no GPU")
 def test_the_self_check_says_when_there_is_no_gpu(cli):
     outcome = cli("self-check", "cluster.gpu=true")

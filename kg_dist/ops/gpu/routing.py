@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kg_dist.ops.gpu.tiles import FLOATS_PER_WARP, MOST_WARPS, routing_tile
+from kg_dist.ops.gpu.tiles import BACKWARD_FLOATS_PER_WARP, FORWARD_FLOATS_PER_WARP, routing_tile, warps_for
 from kg_dist.ops.reference import routing
 
 _SHORTEST = tl.constexpr(routing.SHORTEST)
@@ -26,9 +26,8 @@ def route(
     slots, padded, span = lengths
     sizes = {"PARTS": parts, "K": components, "SIZE": size, "FANOUT": neighbours.shape[1], "ROUNDS": iterations}
     tile = {"SLOTS": slots, "PADDED_K": padded, "SPAN": span}
-    warps = min(max(1, slots * padded * span // FLOATS_PER_WARP), MOST_WARPS)
     inputs = (tensor.contiguous() for tensor in (embeddings, seed_nodes, neighbours))
-    return _Routing.apply(*inputs, (float(weight), sharpness / size**0.5), sizes | tile | {"num_warps": warps})
+    return _Routing.apply(*inputs, (float(weight), sharpness / size**0.5), sizes | tile)
 
 
 class _Routing(torch.autograd.Function):
@@ -40,7 +39,9 @@ class _Routing(torch.autograd.Function):
         states = embeddings.new_empty(len(seed_nodes), sizes["PARTS"], sizes["ROUNDS"], *embeddings.shape[2:])
         ctx.save_for_backward(embeddings, seed_nodes, neighbours, states)
         ctx.grid, ctx.factors, ctx.sizes = (len(seed_nodes) * sizes["PARTS"],), factors, sizes
-        route_forward[ctx.grid](embeddings, seed_nodes, neighbours, states, routed, *ctx.factors, **sizes)
+        ctx.floats = sizes["SLOTS"] * sizes["PADDED_K"] * sizes["SPAN"]
+        warps = warps_for(ctx.floats, FORWARD_FLOATS_PER_WARP)
+        route_forward[ctx.grid](embeddings, seed_nodes, neighbours, states, routed, *factors, **sizes, num_warps=warps)
         return routed
 
     @staticmethod
@@ -48,7 +49,8 @@ class _Routing(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
         saved = ctx.saved_tensors
         embedding_gradients = torch.zeros_like(saved[0])
-        route_backward[ctx.grid](*saved, gradient.contiguous(), embedding_gradients, *ctx.factors, **ctx.sizes)
+        sizes = ctx.sizes | {"num_warps": warps_for(ctx.floats, BACKWARD_FLOATS_PER_WARP)}
+        route_backward[ctx.grid](*saved, gradient.contiguous(), embedding_gradients, *ctx.factors, **sizes)
         return embedding_gradients, None, None, None, None
 
 

@@ -7,9 +7,10 @@ import triton.language as tl
 from torch import Tensor
 
 from kg_dist.ops.fused_softmax import Sums, fused_softmax, sums_by_products
+from kg_dist.ops.gpu.tiles import warps_for
 from kg_dist.ops.reference.sampled_softmax import SoftmaxCandidates
 
-_MOST_COLUMNS_AT_ONCE, _WARPS = 2048, 4
+_MOST_COLUMNS_AT_ONCE, _COLUMNS_PER_WARP = 2048, 512
 
 
 def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates) -> Tensor:
@@ -18,13 +19,13 @@ def sampled_softmax(queries: Tensor, vectors: Tensor, candidates: SoftmaxCandida
 
 def _weigh(scores: Tensor, queries: Tensor, vectors: Tensor, candidates: SoftmaxCandidates, sums: Sums) -> Tensor:
     padded, width = scores.shape[1], queries.shape[1]
+    columns = min(triton.next_power_of_2(padded), _MOST_COLUMNS_AT_ONCE)
     weigh_row[(len(queries),)](
         scores, queries, vectors, *(part.contiguous() for part in candidates[:3]), *sums, candidates.logq_corrections,
         *(scores if part is None else part.contiguous() for part in (candidates.weights, candidates.left_out)),
         WEIGHTED=candidates.weights is not None, MASKED=candidates.left_out is not None,
         OWN_NEGATIVE=candidates.own_negative, COUNT=len(candidates.negatives), PADDED=padded, WIDTH=width,
-        COLUMNS=min(triton.next_power_of_2(padded), _MOST_COLUMNS_AT_ONCE), SPAN=triton.next_power_of_2(width),
-        num_warps=_WARPS,
+        COLUMNS=columns, SPAN=triton.next_power_of_2(width), num_warps=warps_for(columns, _COLUMNS_PER_WARP),
     )  # fmt: skip
     return scores
 
