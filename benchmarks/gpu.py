@@ -53,8 +53,9 @@ class GeneratedGraph:
 
     def training_part(self, part: int) -> WeightedTriples:
         first, stop = shard_range(self.triple_count("train"), part, self.partitions)
-        shards = np.random.default_rng(part).random((stop - first, 3)) ** 3
-        return WeightedTriples((shards * [self.entity_count, self.relation_count, self.entity_count]).astype(np.int64))
+        even = np.random.default_rng(part).random((stop - first, 3))
+        skewed = even * even * even  # A power would take longer than reading a real part does.
+        return WeightedTriples((skewed * [self.entity_count, self.relation_count, self.entity_count]).astype(np.int64))
 
 
 def steps(config: Config, graph: PreparedGraph, with_planned: bool) -> None:

@@ -23,8 +23,10 @@ from kg_dist.training.step import Trainer
 
 # Looking at the loss and the clock makes a GPU wait, so it is not done at each step.
 STEPS_BETWEEN_CHECKS = 16
-FEWEST_CAPTURED_STEPS = 256
-"""In a round. Each round's step is captured and checked anew, since its rows lie elsewhere."""
+FEWEST_CAPTURED_STEPS = 64
+"""In a round. Each round's step is captured and checked anew, since its rows lie elsewhere.
+
+On an H100, that takes as long as some 40 steps save."""
 
 Checks = Generator[tuple[int, Tensor], None, None]
 """Wherever a checkpoint could be written: the steps taken in the whole run, and this worker's loss since the last."""
