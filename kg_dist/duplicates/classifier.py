@@ -17,11 +17,21 @@ from kg_dist.graph.queries import Ids
 
 _HIDDEN, _STEPS, _BATCH, _RATE, _DECAY, _AT_ONCE = 24, 250, 256, 0.03, 0.1, 2**16
 _FOLDS = 3
-_PRIOR = {"names": 4, "neighbours": 3, "lead": 2, "least lead": 2, "other digits": -2, "other type": -3, "linked": -2}
+_PRIOR = {
+    "two steps": 2,
+    "relations": 2,
+    "names": 4,
+    "neighbours": 3,
+    "lead": 2,
+    "least lead": 2,
+    "other digits": -2,
+    "other type": -3,
+    "linked": -2,
+}
 """Weights that training adds to. They decide alone where there is nothing to learn from."""
 _PRIOR_WEIGHTS = torch.tensor([_PRIOR.get(name, 0.0) for name in FEATURES])
 _AGAINST = ("other digits", "other type", "linked", "other single answer")
-_EITHER_WAY = ("relations", "fewer links", "more links", "no name", "shorter name")
+_EITHER_WAY = ("fewer links", "more links", "no name", "shorter name")
 _SIGNS = torch.tensor([-1 if name in _AGAINST else 0 if name in _EITHER_WAY else 1 for name in FEATURES])
 """More likeness never lowers a logit. Otherwise real duplicates that are plainer than planted ones are missed."""
 
@@ -42,7 +52,7 @@ class _Network(NamedTuple):
     def __call__(self, features: Tensor) -> Tensor:
         hidden = torch.addmm(self.biases, features, self.first)
         hidden = torch.cat([hidden[:, ::2].relu(), -(-hidden[:, 1::2]).relu()], dim=1)
-        return features @ (_PRIOR_WEIGHTS + self.linear[:-1]) + 4 * self.linear[-1] - 8 + hidden @ self.last
+        return features @ (_PRIOR_WEIGHTS + self.linear[:-1]) + 4 * self.linear[-1] - 11 + hidden @ self.last
 
     def keep_monotone(self) -> None:
         self.first.masked_fill_(self.first * _SIGNS[:, None] < 0, 0)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kg_dist.duplicates.names import NAME_FEATURES, NameComparison
 from kg_dist.graph.keys import high_of, low_of, pair_key
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import find, sorted_distinct
@@ -22,9 +23,7 @@ FEATURES = (
     "names", "neighbours", "both", "shared neighbours", "words", "initials", "descriptions", "relations",
     "same name", "other digits", "other type", "linked", "other single answer", "fewer links", "no name",
     "lead", "least lead", "each other's best", "names' lead", "neighbours' lead", "more links",
-    "two steps", "three steps", "edits", "edits of a part", "edits of sorted words", "letters", "last words", "starts",
-    "shorter name",
-    "edits' lead", "names' least lead",
+    "two steps", "three steps", *NAME_FEATURES, "edits' lead", "matched words' lead", "names' least lead",
 )  # fmt: skip
 _CANDIDATES, _VISITED, _SKETCH = 8, 500, 48
 _MOSTLY_SINGLE = 1.1
@@ -40,9 +39,9 @@ class Entities(NamedTuple):
 class PairFinder:
     def __init__(self, entities: Entities) -> None:
         self._texts, self._edges, self.count = *entities, len(entities.texts)
-        self._words = words(entities.texts["name"])
+        self._words, self._names = words(entities.texts["name"]), NameComparison(entities.texts["name"])
 
-    def pairs(self, merged: Ids) -> tuple[Ids, Floats]:
+    def pairs(self, merged: Ids) -> tuple[Ids, NDArray]:
         """merged: [entities], the one that stands for each as a neighbour.
 
         Returns sorted keys of two ids, the lower first, and [pairs, FEATURES].
@@ -50,71 +49,52 @@ class PairFinder:
         ends = self._edges.select("entity", term=pl.Series(merged).gather(self._edges["end"]))
         neighbours = self._lists(ends.unique())
         keys = sorted_distinct(np.concatenate([self._by_name, _sharing(neighbours)]))
+        features = np.empty((len(FEATURES), len(keys)), np.float32)
+        for row, values in zip(features, self._features(keys, merged, ends, neighbours), strict=True):
+            row[:] = values
+        return keys, features.T
+
+    def _features(self, keys: Ids, merged: Ids, ends: pl.DataFrame, neighbours: Lists) -> Iterator[NDArray]:
+        """One at a time, so that they are not all held twice."""
         one, other = high_of(keys), low_of(keys)
+
+        def leads(values: NDArray) -> Floats:
+            _fill_leads(values.astype(np.float64), one, other, self.count, found := np.empty((2, len(keys))))
+            return found
+
         names, alike = _cosines(self._trigrams, one, other), _cosines(neighbours, one, other)
-        shared = _cosines(neighbours._replace(weights=np.ones_like(neighbours.weights)), one, other)
-        own, theirs = self._facts[one], self._facts[other]
-        is_named, links = np.minimum(own[:, 0], theirs[:, 0]) > 0, np.diff(neighbours.offsets)
-        leads, by_name = (_leads(each, one, other, self.count) for each in (names + alike, names))
-        edits = self._edits(one, other)
+        yield from (names, np.sqrt(alike), names * np.sqrt(alike))
+        yield np.log1p(_cosines(neighbours._replace(weights=np.ones_like(neighbours.weights)), one, other))
+        yield from (_cosines(lists, one, other) for lists in self._of_texts_and_relations)
+        name, digits, types = self._facts
+        is_named, links = (name[one] > 0) & (name[other] > 0), np.diff(neighbours.offsets)
+        yield is_named & (name[one] == name[other])
+        yield digits[one] != digits[other]
+        yield (types[one] != types[other]) & (types[one] > 0) & (types[other] > 0)
+        yield find(self._linked, keys)[1]
+        yield np.log1p(self._other_single_answers(merged, one, other))
+        yield np.log1p(np.minimum(links[one], links[other])) / 2
+        yield ~is_named
+        overall, by_name = leads(names + alike), leads(names)
+        yield from (overall.max(axis=0), overall.min(axis=0), overall.min(axis=0) > 0, by_name.max(axis=0))
+        yield leads(np.sqrt(alike)).mean(axis=0)
+        yield np.log1p(np.maximum(links[one], links[other])) / 2
+        two_steps, three_steps = _further_cosines(ends, self.count, one, other)
+        spelling = dict(zip(NAME_FEATURES, self._names.of(keys).T, strict=True))
+        yield from (two_steps, three_steps, *spelling.values())
+        yield leads(spelling["edits"] + spelling["edits of a part"]).max(axis=0)
+        yield leads(spelling["matched words"] + two_steps / 2).max(axis=0)
+        yield by_name.min(axis=0)
+
+    def _other_single_answers(self, merged: Ids, one: Ids, other: Ids) -> Floats:
+        """[pairs]: under how many relations with one answer both have one, but not the same."""
         single = self._edges.filter(pl.col("relation").is_in(self._single_relations))
-        asked = self._lists(single.select("entity", term="relation").unique(), is_weighted=False)
-        answered = single.select(
-            "entity", term=pl.Series(pair_key(single["relation"].to_numpy(), merged[single["end"].to_numpy()]))
+        answers = pl.Series(pair_key(single["relation"].to_numpy(), merged[single["end"].to_numpy()]))
+        asked, agreed = (
+            _cosines(self._lists(single.select("entity", term=term).unique(), is_weighted=False), one, other)
+            for term in (pl.col("relation"), answers)
         )
-        conflicts = _cosines(asked, one, other) - _cosines(
-            self._lists(answered.unique(), is_weighted=False), one, other
-        )
-        columns = [
-            names,
-            np.sqrt(alike),
-            names * np.sqrt(alike),
-            np.log1p(shared),
-            *(_cosines(lists, one, other) for lists in self._of_texts_and_relations),
-            is_named & (own[:, 0] == theirs[:, 0]),
-            own[:, 1] != theirs[:, 1],
-            (own[:, 2] != theirs[:, 2]) & (np.minimum(own[:, 2], theirs[:, 2]) > 0),
-            find(self._linked, keys)[1],
-            np.log1p(conflicts.clip(0)),
-            np.log1p(np.minimum(links[one], links[other])) / 2,
-            ~is_named,
-            leads.max(axis=0),
-            leads.min(axis=0),
-            leads.min(axis=0) > 0,
-            by_name.max(axis=0),
-            _leads(np.sqrt(alike), one, other, self.count).mean(axis=0),
-            np.log1p(np.maximum(links[one], links[other])) / 2,
-            *_further_cosines(ends, self.count, one, other),
-            *edits,
-            _leads(edits[0] + edits[1], one, other, self.count).max(axis=0),
-            by_name.min(axis=0),
-        ]
-        return keys, np.stack(columns, axis=1, dtype=np.float32)
-
-    def _edits(self, one: Ids, other: Ids) -> list[Floats]:
-        """How alike the names are, by several edit distances, and the shorter one's length."""
-        from rapidfuzz import fuzz, process
-        from rapidfuzz.distance import OSA, JaroWinkler
-
-        names = self._words.list.join(" ")
-        letters = names.str.replace_all(" ", "").str.split("").list.sort().list.join("")
-        scorers = (
-            (OSA.normalized_similarity, names, 1),
-            (fuzz.partial_ratio, names, 100),
-            (fuzz.token_sort_ratio, names, 100),
-            (fuzz.ratio, letters, 100),
-            (JaroWinkler.similarity, self._words.list.last().fill_null(""), 1),
-            (JaroWinkler.similarity, names, 1),
-        )
-        lengths = names.str.len_chars().to_numpy()
-        shorter = np.minimum(lengths[one], lengths[other])
-        found = [
-            process.cpdist(texts.gather(one).to_list(), texts.gather(other).to_list(), scorer=scorer)
-            * (shorter > 0)
-            / most
-            for scorer, texts, most in scorers
-        ]
-        return [*found, np.log1p(shorter) / 2]
+        return (asked - agreed).clip(0)
 
     def _lists(self, terms: pl.DataFrame, is_weighted: bool = True) -> Lists:
         return Lists.of(
@@ -151,10 +131,10 @@ class PairFinder:
 
     @cached_property
     def _facts(self) -> Ids:
-        """[entities, 3]: codes of the name, of its digits and of the type, with 0 for none."""
+        """[3, entities]: codes of the name, of its digits and of the type, with 0 for none."""
         name = self._words.list.sort().list.join(" ")
         codes = [name, name.str.extract_all(r"\d+|\b[ivx]+\b").list.join(" ")]
-        return np.column_stack(
+        return np.stack(
             [*((each.rank("dense") * (each != "")).to_numpy() for each in codes), self._texts["type"].to_numpy()]
         )
 
@@ -169,15 +149,17 @@ class PairFinder:
         return answers.filter(pl.col("each") < _MOSTLY_SINGLE)["relation"].to_list()
 
 
-def _leads(values: Floats, one: Ids, other: Ids, count: int) -> Floats:
-    """[2, pairs]: by how much a pair's value exceeds that of the best other pair of each of its entities."""
-    ends, both = np.concatenate([one, other]), np.tile(values, 2)
-    best, second = np.zeros((2, count))
-    np.maximum.at(best, ends, both)
-    is_best = both == best[ends]
-    np.maximum.at(second, ends[~is_best], both[~is_best])
-    second = np.where(np.bincount(ends[is_best], minlength=count) > 1, best, second)
-    return (both - np.where(is_best, second[ends], best[ends])).reshape(2, -1)
+@compiled(nogil=True)
+def _fill_leads(values: Floats, one: Ids, other: Ids, count: int, found: Floats) -> None:
+    """found: [2, pairs], by how much a pair's value exceeds that of the best other pair of each of its entities."""
+    best, second = np.zeros(count), np.zeros(count)
+    for at, value in enumerate(values):
+        for end in (one[at], other[at]):
+            second[end] = max(second[end], min(best[end], value))
+            best[end] = max(best[end], value)
+    for at, value in enumerate(values):
+        for side, end in enumerate((one[at], other[at])):
+            found[side, at] = value - (second[end] if value == best[end] else best[end])
 
 
 def _further_cosines(ends: pl.DataFrame, count: int, one: Ids, other: Ids) -> Iterator[Floats]:

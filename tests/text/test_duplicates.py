@@ -8,7 +8,9 @@ import pytest
 from helpers import labelled, write_tsv
 
 import kg_dist
-from kg_dist.duplicates.pairs import _leads
+from kg_dist.duplicates.names import NAME_FEATURES, NameComparison
+from kg_dist.duplicates.pairs import _fill_leads
+from kg_dist.graph.keys import pair_key
 from kg_dist.inference.curation.duplicates import rest_on_duplicates
 from kg_dist.inference.labels import ids_of_triples
 
@@ -109,5 +111,30 @@ def test_same_as_takes_labels_as_tsv_output_marks_them(prepare, tmp_path):
 
 
 def test_a_lead_is_over_the_best_other_pair():
-    found = _leads(np.array([0.9, 0.5, 0.5]), np.array([0, 0, 2]), np.array([1, 2, 3]), 4)
+    _fill_leads(np.array([0.9, 0.5, 0.5]), np.array([0, 0, 2]), np.array([1, 2, 3]), 4, found := np.empty((2, 3)))
     assert found == pytest.approx(np.array([[0.4, -0.4, 0], [0.9, 0, 0.5]]))
+
+
+@pytest.mark.parametrize(
+    ("other", "matched"),
+    [
+        ("Twain, Mark (writer)", 1),
+        ("M. Twain", 0.95),
+        ("Mark Twian", 0.95),
+        ("Mark Tain", 0.95),
+        ("Mark Twaian", 0.95),
+        ("Mark Twxinish", 0.85),
+        ("Mick Twain", 0.5),
+        ("Twain", 0.5),
+        ("東京", 0),
+        (None, 0),
+    ],
+)
+def test_a_word_is_matched_if_it_is_shortened_or_has_one_typing_error(other, matched):
+    names = NameComparison(pl.Series(["Mark Twain", "Oslo", other]))
+    first, both = (
+        names.of(pair_key(np.array([0]), np.array([2]))),
+        names.of(pair_key(np.array([0, 0]), np.array([1, 2]))),
+    )
+    assert first[0, NAME_FEATURES.index("matched words of both")] == pytest.approx(matched)
+    assert both[1].tolist() == first[0].tolist()
