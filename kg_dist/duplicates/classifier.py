@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torch.optim.adam import adam
 
 from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.duplicates.pairs import FEATURES, Floats
 from kg_dist.evaluation.logistic import positive_fraction
 from kg_dist.graph.queries import Ids
+from kg_dist.ops.adam import AdamW
 
 _HIDDEN, _STEPS, _BATCH, _RATE, _DECAY, _AT_ONCE = 24, 250, 256, 0.03, 0.1, 2**16
 _FOLDS = 3
@@ -100,13 +100,12 @@ def _fitted(features: Floats, is_planted: NDArray[np.bool_], seen: float, are_re
     start = _Network.unfitted()
     generator, table = torch.Generator().manual_seed(0), torch.from_numpy(features)
     planted, others = (torch.from_numpy(np.flatnonzero(mask)) for mask in (is_planted, ~is_planted))
-    parameters = [each.clone().requires_grad_() for each in start]
-    means, squares = ([torch.zeros_like(each) for each in parameters] for _ in range(2))
-    step_counts, model = [torch.zeros(()) for _ in parameters], _Network(*parameters)
+    model = _Network(*(each.clone() for each in start))
+    optimiser = AdamW(model, _STEPS, _RATE, _DECAY, warm_up=1)
     # The other pairs are drawn by how much they look like duplicates, and weighted back.
     chances = torch.from_numpy(start.logits(features))[others].div(2).sigmoid().add(1e-3)
     bounds = chances.cumsum(0)
-    for step in range(_STEPS):
+    for _ in range(_STEPS):
         own = planted[torch.randint(len(planted), (_BATCH,), generator=generator)]
         drawn = torch.searchsorted(
             bounds[:-1], bounds[-1] * torch.rand(4 * _BATCH, generator=generator, dtype=torch.float64)
@@ -114,16 +113,11 @@ def _fitted(features: Floats, is_planted: NDArray[np.bool_], seen: float, are_re
         of_planted, of_others = model(table[torch.cat([own, others[drawn]])]).split([_BATCH, 4 * _BATCH])
         unseen = torch.logaddexp(logsigmoid(-of_others), math.log1p(-seen) + logsigmoid(of_others))
         loss = -logsigmoid(of_planted).mean() - (unseen * bounds[-1] / chances[drawn]).mean() / len(planted)
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
-        with torch.no_grad():
-            adam(
-                parameters, gradients, means, squares, [], step_counts, fused=True,
-                lr=_RATE * min(1, 2 * (1 - step / _STEPS)), beta1=0.9, beta2=0.99, eps=1e-8,
-                weight_decay=_DECAY, decoupled_weight_decay=True, amsgrad=False, maximize=False,
-            )  # fmt: skip
-            if not are_real:
+        optimiser.step(loss)
+        if not are_real:
+            with torch.no_grad():
                 model.keep_monotone()
-    return _Network(*(each.detach() for each in parameters))
+    return _Network(*(each.detach() for each in model))
 
 
 def _planted_fraction(logits: Floats, is_planted: NDArray[np.bool_]) -> float:

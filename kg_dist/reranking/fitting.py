@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.optim.adam import adam
 
 from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.graph.queries import Ids
+from kg_dist.ops.adam import AdamW
 from kg_dist.ranking.features.base import LOG_PROBABILITY
 from kg_dist.ranking.reranker import FOLDS, METHODS, Ensemble
 
@@ -91,11 +91,12 @@ def _candidates(
     weights[first_stage] = spreads[first_stage]
     none = torch.empty(0)
     for method, columns, ridge in ((METHODS[1], strongest, 1.0), (METHODS[2], slice(None), _RIDGE)):
-        weights = weights.clone()
+        # At 0 the chances are even, where a sharp first stage would leave the Hessian nearly empty.
+        weights, start = weights.clone(), torch.zeros_like(weights[columns, 0])
         for fold in range(FOLDS):
             rest = some.folds != fold
             given = inputs[rest][..., columns], some.answers[rest], counted[rest]
-            weights[columns, fold] = _softmax_regression(*given, weights[columns, fold], ridge)
+            weights[columns, fold] = start = _softmax_regression(*given, weights[columns, fold], ridge, start)
         yield method, (linear := Ensemble(centres, spreads, weights[None], *(none.clone() for _ in range(5)))), shared
     if may_be_network and len(examples.answers) >= FEWEST_FOR_A_NETWORK:
         counts = np.bincount(examples.relation_ids, minlength=len(shared))
@@ -110,7 +111,9 @@ def _counted(examples: Examples) -> Tensor:
     return examples.is_wrong.scatter(1, examples.answers[:, None], True)
 
 
-def _softmax_regression(inputs: Tensor, answers: Tensor, counted: Tensor, prior: Tensor, ridge: float) -> Tensor:
+def _softmax_regression(
+    inputs: Tensor, answers: Tensor, counted: Tensor, prior: Tensor, ridge: float, start: Tensor
+) -> Tensor:
     """Newton's method. inputs: [queries, n, m]; prior: [m], the mean of a normal prior whose precision is `ridge`."""
 
     def loss(weights: Tensor) -> tuple[float, Tensor]:
@@ -119,8 +122,7 @@ def _softmax_regression(inputs: Tensor, answers: Tensor, counted: Tensor, prior:
         return (misses + ridge / 2 * (weights - prior).square().sum()).item(), log_probabilities.exp()
 
     observed = inputs[torch.arange(len(answers)), answers].sum(dim=0)
-    # At 0 the chances are even, where a sharp first stage would leave the Hessian nearly empty.
-    value, probabilities = loss(weights := torch.zeros_like(prior))
+    value, probabilities = loss(weights := start)
     for _ in range(_NEWTON_STEPS):
         weighted = inputs * probabilities[..., None]
         means = weighted.sum(dim=1)
@@ -150,8 +152,6 @@ def _fit_network(examples: Examples, linear: Ensemble, rows: Tensor, generator: 
     first, second = normal(width, FOLDS * _HIDDEN), normal(FOLDS, _HIDDEN, _UNITS)
     second_biases, last = torch.zeros(FOLDS, 1, _UNITS), torch.zeros(FOLDS, _UNITS, 1)
     parameters = [shift, own_shifts, biases, own_biases, first, second, second_biases, last]
-    means, squares = ([torch.zeros_like(each.requires_grad_()) for each in parameters] for _ in range(2))
-    step_counts = [torch.zeros(()) for _ in parameters]
 
     def ensemble() -> Ensemble:
         weights = linear.linear + shift + _OWN_RATE * own_shifts
@@ -160,21 +160,16 @@ def _fit_network(examples: Examples, linear: Ensemble, rows: Tensor, generator: 
     likely = _held_out_logits(linear, np.zeros(len(rows), np.int64), examples).mul_(0.6)
     likely = likely.masked_fill_(~examples.is_wrong, -1e4).softmax(dim=1).add_(0.1 / length).mul_(examples.is_wrong)
     steps = min(_MOST_STEPS, _PASSES * count // _BATCH + 100)
+    optimiser = AdamW(parameters, steps, _RATE, _DECAY, beta2=0.999)
     order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
-    for step, these in enumerate(order.split(_BATCH)[:steps]):
+    for these in order.split(_BATCH)[:steps]:
         batch = examples.take(these)
         negatives, corrections = _sample_negatives(likely[these], generator)
         cells = batch.shortlists[:, None] * length + torch.cat([batch.answers[:, None], negatives], dim=1)
         inputs = linear.standardised(torch.embedding(examples.inputs.flatten(0, 1), cells).float())
         logits = ensemble().logits(inputs, rows[batch.relation_ids]) + pad(corrections, (1, 0))
         losses = -logits.log_softmax(dim=-1)[..., 0]
-        gradients = torch.autograd.grad((losses * (batch.folds != torch.arange(FOLDS)[:, None])).mean(), parameters)
-        with torch.no_grad():  # The optimiser's class would import torch's compiler, which takes seconds.
-            adam(
-                parameters, [each.contiguous() for each in gradients], means, squares, [], step_counts, fused=True,
-                lr=_RATE * min(1, (step + 1) / 20, 2 * (1 - step / steps)), beta1=0.9, beta2=0.999, eps=1e-8,
-                weight_decay=_DECAY, decoupled_weight_decay=True, amsgrad=False, maximize=False,
-            )  # fmt: skip
+        optimiser.step((losses * (batch.folds != torch.arange(FOLDS)[:, None])).mean())
     return Ensemble(*(values.detach() for values in ensemble()))
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding
-from torch.optim.adam import adam
 
 from kg_dist.core.hashing import Purpose, derived_seed
 from kg_dist.graph.queries import Queries
+from kg_dist.ops.adam import AdamW
 
 _HIDDEN, _SCALE, _INNER_SCALE, _FEWEST_STEPS = 512, 20, 10, 100
 _BATCH, _NEGATIVES, _RATE, _DECAY, _DROPOUT, _MOST_EPOCHS = 512, 1024, 0.003, 0.01, 0.2, 10
@@ -50,10 +50,9 @@ def train_query_network(
         torch.randn(width, _HIDDEN, generator=generator) / math.sqrt(3 * width),
         torch.zeros(_HIDDEN, width),
     )
-    parameters, count = [each.requires_grad_() for each in network], len(examples.anchors)
-    means, squares = ([torch.zeros_like(each) for each in parameters] for _ in range(2))
-    step_counts, columns = [torch.zeros(()) for _ in parameters], [torch.from_numpy(each) for each in examples]
+    count, columns = len(examples.anchors), [torch.from_numpy(each) for each in examples]
     steps = min(most_steps, max(_FEWEST_STEPS, _MOST_EPOCHS * count // _BATCH)) if count else 0
+    optimiser = AdamW(network, steps, _RATE, _DECAY)
     order = torch.cat([torch.randperm(count, generator=generator) for _ in range(1 + steps * _BATCH // max(1, count))])
     # Drawing a new mask at each step would take a third of it.
     masks = (torch.rand(8 * _BATCH, _HIDDEN, generator=generator) > _DROPOUT) / (1 - _DROPOUT)
@@ -63,13 +62,6 @@ def train_query_network(
         queries = network.queries(vectors[anchors], relation_ids, kept)
         negatives = vectors[torch.randint(len(vectors), (min(_NEGATIVES, len(vectors)),), generator=generator)]
         own = (queries * vectors[answers]).sum(dim=1)
-        loss = (torch.logaddexp(own, (queries @ negatives.T).logsumexp(dim=1)) - own).mean()
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
-        with torch.no_grad():
-            adam(
-                parameters, gradients, means, squares, [], step_counts, fused=True,
-                lr=_RATE * min(1, (step + 1) / 20, 2 * (1 - step / steps)), beta1=0.9, beta2=0.99, eps=1e-8,
-                weight_decay=_DECAY, decoupled_weight_decay=True, amsgrad=False, maximize=False,
-            )  # fmt: skip
+        optimiser.step((torch.logaddexp(own, (queries @ negatives.T).logsumexp(dim=1)) - own).mean())
         on_progress((step + 1) / steps)
-    return QueryNetwork(*(each.detach() for each in parameters))
+    return QueryNetwork(*(each.detach() for each in network))

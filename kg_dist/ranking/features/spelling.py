@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from kg_dist.graph.queries import Ids
-from kg_dist.ops.caching import compiled
 from kg_dist.ranking.features.base import Listed
-from kg_dist.rules.kernels import Features, helper, position_in
+from kg_dist.rules.kernels import Features, helper, kernel, position_in
 from kg_dist.rules.threads import on_threads
 from kg_dist.text.evidence import TextEvidence
 from kg_dist.text.spelling import Lists, Spelling, cosine_of
@@ -45,59 +44,62 @@ class SpellingFeatures:
         return found
 
 
-@compiled(forceinline=True)
-def _terms(lists: Lists, entity: int) -> Ids:
-    return lists.terms[lists.offsets[entity] : lists.offsets[entity + 1]]
+@helper
+def _stands_at(names: Lists, entity: int, terms: Ids, start: int) -> bool:
+    """Whether the entity has a name, and those terms go on with it from that place."""
+    first, stop = names.offsets[entity], names.offsets[entity + 1]
+    for at in range(stop - first):
+        if names.terms[first + at] != terms[start + at]:
+            return False
+    return stop > first
 
 
 @helper
-def _stands_at(name: Ids, text: Ids, start: int) -> bool:
-    for at in range(len(name)):
-        if name[at] != text[start + at]:
-            return False
-    return len(name) > 0
+def _has(lists: Lists, entity: int, term: int) -> bool:
+    return position_in(lists.terms, lists.offsets[entity], lists.offsets[entity + 1], term) >= 0
 
 
-@compiled(error_model="numpy", forceinline=True)
-def _one_in_the_other(spelling: Spelling, one: int, other: int, row: Features) -> None:
-    name, others_name, text = (
-        _terms(spelling.name, one),
-        _terms(spelling.name, other),
-        _terms(spelling.description, other),
-    )
-    row[0] = row[1] = 0
-    for start in range(len(text) - len(name) + 1):
-        if _stands_at(name, text, start):
-            row[0], row[1] = 1, 3 / (3 + start)
+@helper
+def _one_in_the_other(spelling: Spelling, one: int, other: int, row: Features, first: int) -> None:
+    """Fills the columns from `first` on."""
+    names, texts = spelling.name, spelling.description
+    length = names.offsets[one + 1] - names.offsets[one]
+    row[first] = row[first + 1] = 0
+    for start in range(texts.offsets[other], texts.offsets[other + 1] - length + 1):
+        if _stands_at(names, one, texts.terms, start):
+            row[first], row[first + 1] = 1, 3 / (3 + start - texts.offsets[other])
             break
-    stems, starts, found, total = _terms(spelling.stems, other), _terms(spelling.starts, other), 0.0, 1e-9
-    for at in range(len(name)):
-        rarity = spelling.name.weights[spelling.name.offsets[one] + at]
-        found, total = found + rarity * (position_in(stems, 0, len(stems), name[at]) >= 0), total + rarity
-    row[2], row[3] = found / total, position_in(starts, 0, len(starts), spelling.own_start[one]) >= 0
-    row[4] = len(name) <= len(others_name) and _stands_at(name, others_name, len(others_name) - len(name))
+    found, total = 0.0, 1e-9
+    for at in range(names.offsets[one], names.offsets[one + 1]):
+        found, total = (
+            found + names.weights[at] * _has(spelling.stems, other, names.terms[at]),
+            total + names.weights[at],
+        )
+    row[first + 2], row[first + 3] = found / total, _has(spelling.starts, other, spelling.own_start[one])
+    ending = names.offsets[other + 1] - length
+    row[first + 4] = ending >= names.offsets[other] and _stands_at(names, one, names.terms, ending)
 
 
-@compiled(error_model="numpy", nogil=True)
+@helper
+def _same_last_word(names: Lists, one: int, other: int) -> bool:
+    own, theirs = names.offsets[one + 1] - 1, names.offsets[other + 1] - 1
+    return own >= names.offsets[one] and theirs >= names.offsets[other] and names.terms[own] == names.terms[theirs]
+
+
+@kernel
 def _fill(spelling: Spelling, candidates: Ids, first: int, step: int, found: Features) -> None:
     for query in range(first, len(candidates), step):
         anchor = candidates[query, 0]
         for at in range(candidates.shape[1]):
             row, candidate = found[query, at], candidates[query, at]
-            _one_in_the_other(spelling, candidate, anchor, row)
-            _one_in_the_other(spelling, anchor, candidate, row[5:])
-            row[10], row[11] = (
-                cosine_of(spelling.trigrams, anchor, candidate),
-                cosine_of(spelling.stems, anchor, candidate),
-            )
+            _one_in_the_other(spelling, candidate, anchor, row, 0)
+            _one_in_the_other(spelling, anchor, candidate, row, 5)
+            row[10] = cosine_of(spelling.trigrams, anchor, candidate)
+            row[11] = cosine_of(spelling.stems, anchor, candidate)
             own, theirs, common, shorter = spelling.letters[anchor], spelling.letters[candidate], 0, 0
             while shorter < len(own) and own[shorter] and theirs[shorter]:
                 common, shorter = common + (common == shorter and own[shorter] == theirs[shorter]), shorter + 1
             row[12], row[13] = min(common, 8), common / max(1, shorter)
-            name, other = _terms(spelling.name, anchor), _terms(spelling.name, candidate)
-            row[14] = len(name) > 0 and len(other) > 0 and name[-1] == other[-1]
-            row[15], row[16], row[17] = (
-                spelling.mentions[candidate],
-                spelling.namesakes[candidate],
-                spelling.mentions[anchor],
-            )
+            row[14] = _same_last_word(spelling.name, anchor, candidate)
+            row[15], row[16] = spelling.mentions[candidate], spelling.namesakes[candidate]
+            row[17] = spelling.mentions[anchor]
