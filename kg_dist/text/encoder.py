@@ -77,8 +77,13 @@ def _loaded(name: str, device: str) -> Any:
 
     disable_progress_bar()
     logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
+    load = functools.partial(SentenceTransformer, str(Path(name).expanduser()), device=device, trust_remote_code=False)
     try:
-        model = SentenceTransformer(str(Path(name).expanduser()), device=device, trust_remote_code=False)
+        # A model that is here already must not change under a run, or wait for a hub that is out of reach.
+        model = None
+        with suppress(Exception):
+            model = load(local_files_only=True)
+        model = load() if model is None else model
     except Exception as error:  # The hub's client and each kind of model have errors of their own.
         cause = (
             "it needs to run code of its own"
