@@ -25,7 +25,7 @@ FEATURES = (
     "lead", "least lead", "each other's best", "names' lead", "neighbours' lead", "more links",
     "two steps", "three steps", *NAME_FEATURES, "edits' lead", "matched words' lead", "names' least lead",
 )  # fmt: skip
-_CANDIDATES, _VISITED, _SKETCH = 8, 500, 48
+_CANDIDATES, _KEPT, _VISITED, _SKETCH = 8, 8, 500, 48
 _MOSTLY_SINGLE = 1.1
 
 
@@ -49,6 +49,8 @@ class PairFinder:
         ends = self._edges.select("entity", term=pl.Series(merged).gather(self._edges["end"]))
         neighbours = self._lists(ends.unique())
         keys = sorted_distinct(np.concatenate([self._by_name, _sharing(neighbours)]))
+        likeness = sum(_cosines(each, high_of(keys), low_of(keys)) for each in (self._trigrams, neighbours))
+        keys = keys[_are_among_the_best(likeness, high_of(keys), low_of(keys), self.count)]
         features = np.empty((len(FEATURES), len(keys)), np.float32)
         for row, values in zip(features, self._features(keys, merged, ends, neighbours), strict=True):
             row[:] = values
@@ -160,6 +162,18 @@ def _fill_leads(values: Floats, one: Ids, other: Ids, count: int, found: Floats)
     for at, value in enumerate(values):
         for side, end in enumerate((one[at], other[at])):
             found[side, at] = value - (second[end] if value == best[end] else best[end])
+
+
+@compiled(nogil=True)
+def _are_among_the_best(values: Floats, one: Ids, other: Ids, count: int) -> NDArray[np.bool_]:
+    """[pairs]: whether each is, for one of its two entities."""
+    best = np.zeros((count, _KEPT))
+    for at in range(len(values)):
+        for end in (one[at], other[at]):
+            value = values[at]
+            for place in range(_KEPT):
+                best[end, place], value = max(best[end, place], value), min(best[end, place], value)
+    return (values >= best[:, -1][one]) | (values >= best[:, -1][other])
 
 
 def _further_cosines(ends: pl.DataFrame, count: int, one: Ids, other: Ids) -> Iterator[Floats]:

@@ -19,4 +19,5 @@ rules:
   length: 5
   shortlist: 256
 text:
-  model: all-MiniLM-L6-v2
+  model: all-mpnet-base-v2
+  steps: 4000

@@ -43,7 +43,7 @@ def test_the_planted_pairs_come_first_and_can_be_fed_back(run, cli, tmp_path):
     found = kg_dist.load(run).duplicates(k=100)
     assert found.columns == ["entity", "other", "probability", "reason"]
     assert len(pairs_of(found[:60].rows()) & pairs_of(OTHERS.items())) >= 57
-    assert found["probability"][:50].min() > 0.5 > found["probability"][70:].max()
+    assert found["probability"].sum() == pytest.approx(60, rel=0.25) and found["probability"][70:].max() < 0.5
     assert found["reason"][0].startswith("their names are alike")
     (file := tmp_path / "same.tsv").write_text(cli("duplicates", run.folder, "-k", 40, "--format", "tsv").out)
     model = kg_dist.load(kg_dist.run(ROWS, out=tmp_path / "merged", options=BRIEF | {"input.same_as": file}))

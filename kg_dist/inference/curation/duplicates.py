@@ -22,7 +22,7 @@ from kg_dist.store.graph import Triples
 from kg_dist.text.texts import texts_of, words
 
 _FEWEST_GIVEN, _MOST_GIVEN, _NAMED_NEIGHBOURS, _MOST_KEPT = 30, 1500, 3, 2**20
-_LIKELY, _MOST_FOR_DISCOVERY, _BYTES_PER_ENTITY = 0.5, 100_000, 11_000
+_LIKELY, _MOST_FOR_DISCOVERY, _BYTES_PER_ENTITY = 0.5, 100_000, 6_500
 _found: "weakref.WeakKeyDictionary[LoadedModel, Matches]" = weakref.WeakKeyDictionary()
 
 
