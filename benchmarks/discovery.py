@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/discovery.py discover FOLDER GRAPH...  against a tenth of the facts, which the run never sees
        python benchmarks/discovery.py scale FOLDER              on a generated graph of a million entities
-       python benchmarks/discovery.py audit FOLDER GRAPH        with wrong triples added, beside a default run
+       python benchmarks/discovery.py audit FOLDER GRAPH [N]    with N wrong triples added, beside a default run
 FOLDER keeps the runs; `audit` needs a new one. GRAPH is the folder of a benchmark.
 """
 
@@ -51,11 +51,11 @@ def scale(folder: Path) -> None:
     print(f"{len(found)} triples in {time.perf_counter() - started:.0f} s.")
 
 
-def audit(folder: Path, graph: Path) -> None:
+def audit(folder: Path, graph: Path, given: int = 0) -> None:
     """A wrong triple is a true one whose tail is drawn evenly from its relation's different tails."""
     true, random = true_triples(graph, "train", "valid", "test"), np.random.default_rng(0)
     count, tails = (
-        round(WRONG_FRACTION * len(true)),
+        given or round(WRONG_FRACTION * len(true)),
         dict(true.group_by("relation").agg(pl.col("tail").unique().sort()).rows()),
     )
     drawn = true[random.integers(len(true), size=5 * count)]
@@ -73,7 +73,8 @@ def audit(folder: Path, graph: Path) -> None:
     print("The mean suspicion is {:.2f} in the first 100, and {:.3f} in all.".format(*said))
     ranks = judged["suspicion"].fill_null(0).rank().filter(judged["is_wrong"])
     area = (float(ranks.sum()) - count * (count + 1) / 2) / (count * len(true))
-    print(f"AUC {area:.3f}; {int(judged['is_wrong'].head(100).sum())} of the first 100 are wrong.")
+    found = [int(judged["is_wrong"].head(first).sum()) for first in (50, 100)]
+    print(f"AUC {area:.3f}; {found[0]} of the first 50 are wrong, and {found[1]} of the first 100.")
     print(f"{seconds:.0f} s, which is {seconds / run_seconds:.2f} times a run's {run_seconds:.0f} s.")
 
 
@@ -82,5 +83,8 @@ if __name__ == "__main__":
     Path(out).mkdir(parents=True, exist_ok=True)
     if part == "scale":
         scale(Path(out))
-    for graph in graphs:
-        {"discover": discover, "audit": audit}[part](Path(out), Path(graph))
+    elif part == "audit":
+        audit(Path(out), Path(graphs[0]), *map(int, graphs[1:]))
+    else:
+        for graph in graphs:
+            discover(Path(out), Path(graph))

@@ -39,6 +39,7 @@ Candidates = Annotated[str | None, typer.Option(metavar="FILE", help="Only these
 Layout = Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="input. options for files of facts.")]
 TripleFormatOption = Annotated[TripleFormat, typer.Option("--format", help="How to print results.")]
 Base = Annotated[str | None, typer.Option(metavar="IRI", help="With --format ntriples: for labels that are no IRIs.")]
+At = Annotated[str | None, typer.Option(metavar="TIME", help="For forecasts: use only what came before this time.")]
 _PATHS_CONSIDERED = 100
 
 
@@ -61,9 +62,11 @@ def predict(
     queries: Annotated[str | None, typer.Option(metavar="FILE", help="Triples with one part empty or `?`.")] = None,
     k: Count = 10,
     include_known: Annotated[bool, typer.Option("--include-known", help="Also list the graph's own triples.")] = False,
+    only_new: Annotated[bool, typer.Option("--only-new", help="In a forecast, leave out past facts.")] = False,
+    at: At = None,
     candidate_type: CandidateType = None,
     candidates: Candidates = None,
-    why: Annotated[bool, typer.Option("--why", help="Add each answer's best path, and the embedding's score.")] = False,
+    why: Annotated[bool, typer.Option("--why", help="Add each answer's reason, and the embedding's score.")] = False,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     graph: GraphOption = None,
@@ -76,6 +79,8 @@ def predict(
         raise UserError("--out writes Parquet. Send N-Triples to a file with `> FILE.nt`.")
     check_triple_format(TripleFormat.TABLE if out else form, base)
     options = parse_assignments(arguments or [])
+    if include_known and only_new:
+        raise UserError("--include-known and --only-new ask for opposite things. Drop one.")
     if queries is not None and (head, relation, tail) != (None, None, None):
         raise UserError("Give either --queries, or two of --head, --relation and --tail.")
     if (queries, links, graph, entities) == (None,) * 4 and options:
@@ -85,7 +90,8 @@ def predict(
     from kg_dist.runs.destinations import output_file
 
     file, model = None if out is None else output_file(out), _model(run, links, entities, options, graph)
-    wanted = {"k": k, "include_known": include_known, "why": why, **_limits(candidate_type, candidates)}
+    wanted = {"k": k, "why": why, "at": at, **_limits(candidate_type, candidates)}
+    wanted["include_known"] = include_known or (False if only_new else None)
     if queries is None:
         answers = iter([model.predict(head=head, relation=relation, tail=tail, **wanted)])
     else:
@@ -107,6 +113,7 @@ def query(
         str | None, typer.Option(metavar="VARIABLE", help="What is asked for. Default: the first.")
     ] = None,
     only_new: Annotated[bool, typer.Option("--only-new", help="Leave out what follows from known facts.")] = False,
+    at: At = None,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
@@ -118,7 +125,9 @@ def query(
             f"The patterns have {len(parts)} parts. Give three for each, and quote variables and labels with spaces."
         )
     patterns = [parts[at : at + 3] for at in range(0, len(parts), 3)]
-    print_frame(_model(run, links, entities, {}).query(patterns, k, answer=answer, include_known=not only_new), form)
+    print_frame(
+        _model(run, links, entities, {}).query(patterns, k, answer=answer, include_known=not only_new, at=at), form
+    )
 
 
 @app.command()
@@ -129,6 +138,7 @@ def discover(
     ] = None,
     relation: Relation = None,
     k: Annotated[int, typer.Option("-k", help="How many triples.")] = 100,
+    at: At = None,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     form: TripleFormatOption = TripleFormat.TABLE,
@@ -140,7 +150,7 @@ def discover(
     model = _model(
         run, links, entities, _layout([word for word in arguments or [] if word not in on_cluster], links or entities)
     )
-    print_triples(model.discover(relation, k, options=parse_assignments(on_cluster)), form, base)
+    print_triples(model.discover(relation, k, at=at, options=parse_assignments(on_cluster)), form, base)
 
 
 @app.command()
@@ -159,6 +169,7 @@ def duplicates(
 def score(
     run: RunArgument,
     arguments: Annotated[list[str], typer.Argument(metavar="FILE KEY=VALUE...", help="Triples, and input. options.")],
+    at: At = None,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
@@ -168,7 +179,7 @@ def score(
     files, options = split_arguments(arguments, None)
     if not files:
         raise UserError("Name a file of triples to score.")
-    print_frame(_model(run, links, entities, options).score(files, options=options), form)
+    print_frame(_model(run, links, entities, options).score(files, at=at, options=options), form)
 
 
 @app.command()
@@ -179,6 +190,7 @@ def paths(
     tail: Annotated[str, typer.Option(metavar="LABEL", help="The tail's label or display name.")],
     arguments: Layout = None,
     k: Annotated[int, typer.Option("-k", help="How many paths.")] = 10,
+    at: At = None,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     graph: GraphOption = None,
@@ -187,9 +199,9 @@ def paths(
     """List the chains of known facts that support a triple."""
     refuse_binary_on_terminal(form)
     model = _model(run, links, entities, _layout(arguments, links or graph or entities), graph)
-    found = model._paths_in_words(head, relation, tail, k) if form == Format.TABLE else None
+    found = model._paths_in_words(head, relation, tail, k, at) if form == Format.TABLE else None
     if found is None:
-        found = model.paths(head=head, relation=relation, tail=tail, k=k)
+        found = model.paths(head=head, relation=relation, tail=tail, k=k, at=at)
     if not len(found):
         log.info("No path supports this triple.")
     if len(found) or form != Format.TABLE:
@@ -236,6 +248,7 @@ def explain(
     head: Head = None,
     relation: Relation = None,
     tail: Tail = None,
+    at: At = None,
     links: LinksOption = None,
     entities: EntitiesOption = None,
     form: FormatOption = Format.TABLE,
@@ -246,13 +259,13 @@ def explain(
         arguments = [entity, *(arguments or [])]
         entity = None
     model = _model(run, links, entities, _layout(arguments, links or entities))
-    explanation = model.explain(entity, head=head, relation=relation, tail=tail)
+    explanation = model.explain(entity, head=head, relation=relation, tail=tail, at=at)
     if form != Format.TABLE:
         return print_frame(explanation, form)
     from kg_dist.cli.sections import entity_sections, triple_sections
 
     if head is not None and relation is not None and tail is not None:
-        sections = triple_sections(explanation, model._paths_in_words(head, relation, tail, _PATHS_CONSIDERED))
+        sections = triple_sections(explanation, model._paths_in_words(head, relation, tail, _PATHS_CONSIDERED, at))
     else:
         sections = entity_sections(explanation)
     for title, table in sections:
@@ -330,6 +343,16 @@ def serve(
     from kg_dist.serving.server import run_server
 
     run_server(run, host, port, token, edits)
+
+
+@app.command()
+def mcp(run: RunArgument) -> None:
+    """Give an agent read-only tools, over the Model Context Protocol on standard input and output."""
+    if not importlib.util.find_spec("mcp"):
+        raise UserError("`mcp` needs the package mcp. Install it with `pip install 'kg-dist[mcp]'`.")
+    from kg_dist.serving.agent_tools import run_agent_tools
+
+    run_agent_tools(run)
 
 
 def _model(

@@ -203,5 +203,6 @@ def _print_run(finished: "Run", form: Format) -> None:
         from kg_dist.inference.loaded import LoadedModel
 
         if (examples := example_predictions(LoadedModel(finished.folder))) is not None:
-            print("\nThe likeliest answers for a few queries, leaving out the training triples:\n")
+            which = "leaving out the training triples" if "held_out" in examples.columns else "after the last event"
+            print(f"\nThe likeliest answers for a few queries, {which}:\n")
             print_frame(examples, form)

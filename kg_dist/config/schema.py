@@ -5,6 +5,7 @@ the value given here only stands in until then.
 """
 
 import codecs
+import datetime
 import os
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
@@ -25,6 +26,10 @@ def _set_of_labels(labels: Any) -> Any:
         return labels
     require_decoded(*map(str, labels))
     return sorted({str(label) for label in labels} - {""}) or None
+
+
+def _time_as_text(time: Any) -> Any:
+    return str(time) if type(time) in (int, float) or isinstance(time, datetime.date) else time
 
 
 def _path_as_text(path: Any) -> Any:
@@ -169,9 +174,14 @@ class SplitOptions(OptionGroup):
     by: Literal["triple", "head", "tail", "time"] = option(
         "triple", "Hold out random triples, all the triples of a share of the heads or tails, or the latest."
     )
+    valid_from: str | None = option(None, "With `split.by=time`: when the validation period starts.", min_length=1)
+    test_from: str | None = option(
+        None, "When the test period starts. Each takes the place of its share.", min_length=1
+    )
     symmetric: list[str] | None = option(None, "Relations whose two directions are split and filtered together.")
 
     _labels = field_validator("relations", "symmetric", mode="before")(_set_of_labels)
+    _times = field_validator("valid_from", "test_from", mode="before")(_time_as_text)
 
 
 class PrepareOptions(OptionGroup):
@@ -510,6 +520,10 @@ class Config(OptionGroup):
             yield "input.columns takes head, relation and tail. For two ends alone, add input.relation=NAME."
         if columns and len(columns) == 3 and relation:
             yield f"With input.relation, give only the two ends: input.columns=[{columns[0]},{columns[2]}]."
+        if self.split.by != "time" and (self.split.valid_from or self.split.test_from):
+            yield "split.valid_from and split.test_from cut a split by time. Add split.by=time."
+        if self.split.by == "time" and (self.text.enabled or self.text.model or self.text.vectors):
+            yield "Forecasts use no text. Drop the text. options, or split.by=time."
         if self.split.by == "time" and self.split.relations:
             yield (
                 "split.by=time holds out all that comes later, of every relation. "

@@ -1,7 +1,9 @@
 """When two labels are one, and when they only look alike. Polars is imported only for labels beyond plain ASCII."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +37,12 @@ def words_in(labels: "pl.Expr") -> "pl.Expr":
     letters = words.str.replace_all(r"[\p{L}\p{M}]*\d[\p{L}\p{M}\d]*", "").str.count_matches(r"[\p{L}\p{M}]")
     is_word = (letters >= 2) | words.str.contains(r"^[\p{Han}\p{Hangul}]$")
     return pl.when(is_word & (2 * letters >= words.str.len_chars()) & ~labels.str.contains(r"^(_:|/[mg]/)")).then(words)
+
+
+def local_name(label: str) -> str:
+    """`Zürich` for `http://x/city/Z%C3%BCrich`, and `city/7` for `http://x/city/7`. Any other label stays."""
+    found = re.fullmatch(r"https?://\S*?[/#]((?:[^/#\s]+/(?=\d+/?$))?[^/#\s]+)/?", label)
+    return unquote(found[1]) if found else label
 
 
 def normalised_labels(labels: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -39,6 +39,25 @@ def for_people(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else inert(value)
 
 
+def spelt_time(time: float, kind: str | None) -> str:
+    """kind: `numbers`, or `dates`, which count microseconds since 1970."""
+    if kind == "dates":
+        import numpy as np
+
+        date = str(np.datetime_as_string(np.datetime64(int(time), "us")))
+        return date.removesuffix(".000000").removesuffix("T00:00:00")
+    return f"{time:.16g}"
+
+
+def spelt_duration(length: float, kind: str | None) -> str:
+    unit, size = "time unit", 1.0
+    if kind == "dates":
+        units = {"day": 86_400e6, "hour": 3600e6, "minute": 60e6, "second": 1e6}
+        unit, size = next((each for each in units.items() if each[1] <= length), ("second", 1e6))
+    count = f"{length / size:,.1f}".removesuffix(".0") if length >= size else f"{length / size:.2g}"
+    return f"{count} {unit}{'s' * (count != '1')}"
+
+
 def in_bytes(size: int) -> str:
     if size < 1e5:
         return f"{size / 1e3:.0f} kB"

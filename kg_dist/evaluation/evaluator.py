@@ -33,6 +33,8 @@ class Evaluation(NamedTuple):
     ranks: Ranks
     by_popularity: RankArray
     in_train: NDArray[np.bool_]
+    """Of a forecast: whether it had occurred before."""
+    times: NDArray[np.float64] | None = None
 
 
 class Unknown(NamedTuple):
@@ -41,6 +43,10 @@ class Unknown(NamedTuple):
     relations: Sequence[str] = ()
     is_asked: NDArray[np.bool_] = np.empty((0, 2), bool)
     """[triples, 2]: the tail, and the head."""
+
+    def thinned(self, fraction: float, seed: int) -> "Unknown":
+        kept = np.random.default_rng(seed).permutation(len(self.relations))[: round(len(self.relations) * fraction)]
+        return Unknown([self.relations[at] for at in kept], self.is_asked[kept])
 
 
 class ScoredExamples(NamedTuple):
@@ -120,10 +126,7 @@ class Evaluator:
             return np.select([known.contains(triples) for known in splits], [_VALID, _TEST], _OUTSIDE)
 
         found, scores = self._rank(sample, examples, place_of, on_progress, also_true)
-        # They are thinned as the others were.
-        missed = np.random.default_rng(self._seed).permutation(len(unknown.relations))
-        missed = missed[: round(len(missed) * len(sample) / available)]
-        misses = Unknown([unknown.relations[at] for at in missed], unknown.is_asked[missed])
+        misses = unknown.thinned(len(sample) / available, self._seed)
         evaluation = self._summed_up(sample, found, available + len(unknown.relations), examples, scores, misses)
         return self._with_left_out(evaluation, [true])
 

@@ -47,7 +47,8 @@ def _with_text(config: Config, graph: PreparedGraph) -> Config:
     has_texts = (
         10 * max(from_labels, counts["named"], counts["described"], counts["with_numbers"]) >= graph.entity_count
     )
-    is_on = config.rules.enabled and (has_encoder or (has_texts and graph.entity_count <= _MOST_WITH_TEXT))
+    may_be_on = config.rules.enabled and config.split.by != "time"
+    is_on = may_be_on and (has_encoder or (has_texts and graph.entity_count <= _MOST_WITH_TEXT))
     config = with_defaults(config, {"text.enabled": is_on, **({"text.steps": 3000} if has_encoder else {})})
     if config.text.enabled and not config.rules.enabled:
         if config.given().get("text.enabled"):

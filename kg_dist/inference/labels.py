@@ -1,6 +1,7 @@
 """Between labels and ids."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Self
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from kg_dist.core.errors import UserError, nearest
-from kg_dist.core.labels import normalised_labels
+from kg_dist.core.labels import local_name, normalised_labels
 from kg_dist.core.text import require_decoded
 from kg_dist.graph.keys import PAIR_IDS, low_of
 from kg_dist.graph.queries import Ids
@@ -90,15 +91,6 @@ class Labels:
             raise UserError(f"{len(named)} labels have the name {label!r}. Give one, such as {self._spelt(named[:5])}.")
         raise UserError(f"The model has no {self._kind} {label!r}. The nearest are {self.spelt_near(label)}.")
 
-    def search(self, text: str, k: int) -> list[int]:
-        """Those whose name or label holds the text: first where it starts a word, and then the shortest."""
-        wanted, shown = pl.select(_as_typed(pl.lit(text))).item(), pl.coalesce("name", "label")
-        holds = pl.any_horizontal(_as_typed(pl.col("label", "name")).str.contains(wanted, literal=True))
-        starts_word = (" " + _as_typed(shown)).str.contains(f" {wanted}", literal=True)
-        order = ~starts_word, shown.str.len_chars(), shown, pl.col("label")
-        parts = (part.with_row_index("id", start).filter(holds).bottom_k(k, by=order) for start, part in self._parts())
-        return pl.concat(parts).sort(order).head(k)["id"].to_list()
-
     def spelt_near(self, label: str) -> str:
         return self._spelt(self._nearest(label))
 
@@ -132,9 +124,19 @@ class Labels:
         return pl.Series(column, pa.concat_arrays(found).take(np.argsort(order)))
 
     def shown(self, ids: ArrayLike) -> list[str]:
-        """Display names, or labels where there are none."""
-        labels = self.of(ids)
-        return (self.of(ids, "name").fill_null(labels) if self.has_names else labels).to_list()
+        """For people: a name, or else the label, of an IRI its end. Where that fits several, it is told apart."""
+        labels = self.of(ids := np.asarray(ids, np.int64)).to_list()
+        names = self.of(ids, "name").to_list() if self.has_names else [None] * len(labels)
+        short = [name or local_name(label) for name, label in zip(names, labels, strict=True)]
+        uses = Counter(text for text, _ in set(zip(short, labels, strict=True)))
+        if named := [name for name in set(names) if name]:
+            asking, holders = self._candidates(pa.array(named), "name")
+            others = zip(asking.tolist(), self.of(holders, "name"), strict=True)
+            uses |= Counter(name for at, name in others if name == named[at])
+        return [
+            text if uses[text] == 1 else f"{name} ({local_name(label)})" if name else label
+            for text, name, label in zip(short, names, labels, strict=True)
+        ]
 
     def names_of(self, **ids: ArrayLike) -> dict[str, pl.Series]:
         """Columns of display names, to follow a table's others. None if the graph has no names."""
@@ -154,7 +156,8 @@ class Labels:
         asking, ids = map(np.concatenate, zip(*found, strict=True))
         return asking, ids
 
-    def _parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
+    def parts(self) -> Iterator[tuple[int, pl.DataFrame]]:
+        """`label` and `name`, each after its first id."""
         return zip(self._starts, map(pl.DataFrame, self._batches), strict=True)
 
     def _spelt(self, ids: Sequence[int]) -> str:
@@ -166,7 +169,7 @@ class Labels:
         runs = [label[start : start + 3] for start in range(max(1, len(label) - 2))]
         shared = pl.col("text").str.extract_many(runs, ascii_case_insensitive=True, overlapping=True).list.len()
         candidates = pl.DataFrame(schema={"id": pl.UInt32, "text": pl.String})
-        for start, part in self._parts():
+        for start, part in self.parts():
             texts = (part.with_row_index("id", start).select("id", text=column).drop_nulls() for column in part.columns)
             if len(candidates := pl.concat([candidates, *texts])) > _MOST_COMPARED:
                 shortlist = candidates.sort(shared, descending=True).head(_MOST_COMPARED)
@@ -185,13 +188,6 @@ def ids_of_triples(entities: Labels, relations: Labels, triples: pl.DataFrame) -
 def labels_of_triples(entities: Labels, relations: Labels, triples: Triples) -> pl.DataFrame:
     columns = zip(COLUMNS, (entities, relations, entities), triples.T, strict=True)
     return pl.DataFrame({name: labels.of(ids) for name, labels, ids in columns})
-
-
-def _as_typed(texts: pl.Expr) -> pl.Expr:
-    """Without letter case and accents, and with a space between words."""
-    return (
-        texts.str.normalize("NFKD").str.to_lowercase().str.replace_all(r"\p{Mn}", "").str.replace_all(r"[\s_-]+", " ")
-    )
 
 
 def _require_text(labels: Iterable[str]) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,7 @@ from kg_dist.core.paths import AnyPath
 from kg_dist.distributed.vectors import Vectors
 from kg_dist.evaluation.evaluator import Evaluator
 from kg_dist.graph.blocks import Block
+from kg_dist.graph.events import Events
 from kg_dist.graph.extended import Types
 from kg_dist.graph.facts import TRAIN, Splits
 from kg_dist.graph.index import GraphIndex, IndexUnion
@@ -43,6 +44,8 @@ from kg_dist.store.model import (
 )
 
 if TYPE_CHECKING:
+    from kg_dist.forecasting.forecaster import Forecaster, ForecastRanker
+    from kg_dist.forecasting.timeline import Timeline
     from kg_dist.ranking.features.rule_features import RuleFeatures
     from kg_dist.text.evidence import TextEvidence
 
@@ -53,6 +56,8 @@ class LoadedModel:
     """As it was trained, without its stored updates."""
 
     has_vectors = True
+    time: float | None = None
+    """What it forecasts from. Only a `ModelAsOf` has one."""
 
     def __init__(self, source: AnyPath | StoredModel | ModelParts) -> None:
         if not isinstance(source, ModelParts):
@@ -79,6 +84,9 @@ class LoadedModel:
     @cached_property
     def facts(self) -> Facts:
         return self.parts.index.facts
+
+    def facts_without(self, triples: Triples) -> Facts:
+        return self.facts.with_changes(triples[:0], triples[:0], triples, self.entities.count)
 
     @cached_property
     def fact_count(self) -> int:
@@ -192,6 +200,48 @@ class LoadedModel:
 
         return type_statistics(self.parts.index.facts.on_paths).on(self.facts.on_paths)
 
+    @property
+    def has_events(self) -> bool:
+        return self.has_vectors and bool(self.graph.events)
+
+    @property
+    def can_forecast(self) -> bool:
+        return self.has_events and self.has_rules
+
+    @cached_property
+    def events(self) -> Events:
+        return self.parts.events
+
+    @cached_property
+    def timeline(self) -> "Timeline":
+        return self.timeline_of(self.events)
+
+    def timeline_of(self, events: Events) -> "Timeline":
+        from kg_dist.forecasting.timeline import Timeline
+
+        half_lives = self.parts.forecast_model.scales.half_lives if self.can_forecast else None
+        return Timeline.of(events.with_mirrors(self.graph), self.relations.count, half_lives)
+
+    @cached_property
+    def forecaster(self) -> "Forecaster":
+        return self.forecaster_on(self.timeline)
+
+    def forecaster_on(self, timeline: "Timeline") -> "Forecaster":
+        """Its embedding and paths are as they were trained, whatever has changed since."""
+        base, scope = LoadedModel(self.parts), EvaluationScope(self.graph, self.config.eval)
+        rules = base.rule_features.on(self.parts.training_paths)
+        return self.parts.forecast_model.forecaster(base.embedding(), rules, scope, timeline, self.entities.count)
+
+    @cached_property
+    def forecasts(self) -> "ForecastRanker | None":
+        return None
+
+    def described_probability(self) -> dict[str, Any] | None:
+        """As in `metrics.json`."""
+        if self.can_forecast:
+            return self.parts.forecast_model.described_probability(self.graph)
+        return self.probability.described() if self.probability else None
+
     def embedding(self, kernels: Kernels = EAGER) -> EmbeddingRanker:
         scorer = (self.link_model if kernels is EAGER else self.parts.link_model_with(kernels)).scorer
         if self.parts.vector_index is None:
@@ -215,7 +265,7 @@ class LoadedModel:
         return GraphIndex.built(self.graph, splits)
 
     def as_trained(self) -> "LoadedModel":
-        """Its paths and reasons go through train alone."""
+        """Its paths and reasons go through train alone. It must not be one that forecasts."""
         model = LoadedModel(self.parts)
         if stage := model.predictor_on(TRAIN).second:
             model = LoadedModel(self.parts)

@@ -1,5 +1,6 @@
 """The model that `kg_dist.load` returns."""
 
+import datetime
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -16,10 +17,11 @@ from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
 from kg_dist.core.wording import probability_basis
-from kg_dist.inference.answers import predictions, scoring
+from kg_dist.inference.answers import browsing, predictions, scoring
 from kg_dist.inference.answers.beam_search import query_table
 from kg_dist.inference.answers.patterns import parse_patterns
 from kg_dist.inference.changes import table
+from kg_dist.inference.changes.as_of import as_of
 from kg_dist.inference.changes.changed import (
     base_of,
     changes_of,
@@ -29,6 +31,7 @@ from kg_dist.inference.changes.changed import (
     with_links,
 )
 from kg_dist.inference.changes.other_graph import on_other_graph
+from kg_dist.inference.changes.updating import read_links
 from kg_dist.inference.explain import explanations
 from kg_dist.inference.layouts import described_for, layout_for
 from kg_dist.inference.loaded import LoadedModel
@@ -43,6 +46,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
+Time = str | float | datetime.date | None
+"""For a model that forecasts: it answers from the events before that time. By default, from all."""
 _CLUSTER_KEYS = ("cluster.address", "cluster.restarts", "cluster.wait_minutes")
 
 
@@ -94,6 +99,17 @@ class Model:
     def _loaded(self) -> LoadedModel:
         return self._source.changed(self._base)
 
+    @cached_property
+    def _latest(self) -> LoadedModel:
+        return as_of(self._loaded)
+
+    @cached_property
+    def _overview(self) -> browsing.Record:
+        return browsing.overview(self._loaded)
+
+    def _at(self, at: Time) -> LoadedModel:
+        return self._latest if at is None else as_of(self._loaded, at)
+
     def __repr__(self) -> str:
         model = self._loaded.config.model
         return f"<kg-dist model: {model.encoder} + {model.scorer}, {self._loaded.entities.count:,} entities>"
@@ -106,22 +122,23 @@ class Model:
         relation: str | None = None,
         tail: str | None = None,
         k: int = 10,
-        include_known: bool = False,
+        include_known: bool | None = None,
         candidate_type: str | None = None,
         candidates: Iterable[str] | None = None,
         why: bool = False,
+        at: Time = None,
     ) -> pl.DataFrame:
         """Given two parts of a triple, the `k` likeliest third ones, best first.
 
         Columns: head, relation, tail, score, rank, known, probability. Known triples are the true ones of all splits.
         candidate_type, candidates: only entities of that type, or with those labels, may be answers.
-        why: add the columns embedding_score and reason, which is the answer's best path in words, or null.
+        why: add the columns embedding_score and reason, which is the answer's reason in words, or null.
+        include_known: by default only a forecast lists them, since a past fact may occur again.
         """
-        answer_options = predictions.checked_answer_options(
-            self._loaded, k, include_known, candidate_type, candidates, why
-        )
+        model = self._at(at)
+        answer_options = predictions.checked_answer_options(model, k, include_known, candidate_type, candidates, why)
         self._state_basis()
-        return predictions.predict_one(self._loaded, (head, relation, tail), answer_options)
+        return predictions.predict_one(model, (head, relation, tail), answer_options)
 
     def predict_many(self, queries: Any, **arguments: Any) -> pl.DataFrame:
         """All of `predict_batches` in one frame."""
@@ -133,17 +150,18 @@ class Model:
         queries: Any,
         *,
         k: int = 10,
-        include_known: bool = False,
+        include_known: bool | None = None,
         candidate_type: str | None = None,
         candidates: Iterable[str] | None = None,
         why: bool = False,
+        at: Time = None,
         options: Options | None = None,
     ) -> Iterator[pl.DataFrame]:
         """`predict` for each row of a file, a frame or a list of triples, in which one part is empty or `?`.
 
         The column `query` counts the rows from 0. options: `input.` options, and `cluster.address` for Ray tasks.
         """
-        model = self._loaded
+        model = self._at(at)
         config = only_these(options, "input.", *_CLUSTER_KEYS)
         answer_options = predictions.checked_answer_options(model, k, include_known, candidate_type, candidates, why)
         batches = predictions.batches_of(
@@ -156,7 +174,13 @@ class Model:
 
     @public
     def query(
-        self, patterns: Iterable[Sequence[str]], k: int = 10, *, answer: str | None = None, include_known: bool = True
+        self,
+        patterns: Iterable[Sequence[str]],
+        k: int = 10,
+        *,
+        answer: str | None = None,
+        include_known: bool = True,
+        at: Time = None,
     ) -> pl.DataFrame:
         """The `k` likeliest values of a variable, in patterns such as `("?x", "born_in", "Oslo")`.
 
@@ -165,12 +189,14 @@ class Model:
         include_known: whether to list the answers that follow from known facts alone.
         """
         predictions.require_answers(k)
-        parsed = parse_patterns(self._loaded, patterns)
+        parsed = parse_patterns(model := self._at(at), patterns)
         self._state_basis()
-        return query_table(self._loaded, parsed, int(k), answer, include_known)
+        return query_table(model, parsed, int(k), answer, include_known)
 
     @public
-    def discover(self, relation: str | None = None, k: int = 100, *, options: Options | None = None) -> pl.DataFrame:
+    def discover(
+        self, relation: str | None = None, k: int = 100, *, at: Time = None, options: Options | None = None
+    ) -> pl.DataFrame:
         """The `k` likeliest missing triples of a relation, or of the whole graph, likeliest first.
 
         Columns: head, relation, tail, probability, reason. options: `cluster.address` for Ray tasks.
@@ -178,7 +204,7 @@ class Model:
         from kg_dist.inference.curation.discovery import discover
 
         predictions.require_answers(k)
-        model, cluster = self._loaded, only_these(options, *_CLUSTER_KEYS).cluster
+        model, cluster = self._at(at), only_these(options, *_CLUSTER_KEYS).cluster
         asked = None if relation is None else model.relations.id_of(relation)
         self._state_basis()
         return discover(model, asked, int(k), partial(self._host.map_batches, cluster))
@@ -192,7 +218,7 @@ class Model:
         return duplicates_table(self._loaded, int(k), candidate_type)
 
     @public
-    def score(self, triples: Any, *, options: Options | None = None) -> pl.DataFrame:
+    def score(self, triples: Any, *, at: Time = None, options: Options | None = None) -> pl.DataFrame:
         """triples: a file, a frame or a list of triples. options: `input.` options.
 
         Columns: head, relation, tail, score, calibrated_score, above_threshold, embedding_score, known.
@@ -200,22 +226,22 @@ class Model:
         """
         layout = layout_for(self._loaded, triples, only_these(options, "input."))
         self._state_basis()
-        return scoring.score_triples(self._loaded, read_triples(triples, layout, has_truth=False))
+        return scoring.score_triples(self._at(at), read_triples(triples, layout, has_truth=False))
 
     @public
-    def paths(self, *, head: str, relation: str, tail: str, k: int = 10) -> pl.DataFrame:
+    def paths(self, *, head: str, relation: str, tail: str, k: int = 10, at: Time = None) -> pl.DataFrame:
         """The `k` best chains of known facts that support the triple, without using it.
 
-        Columns: rule, confidence, support, support_is_estimate, and facts: a list of head, relation and tail, in the
-        path's order.
+        Columns: rule, confidence, support, support_is_estimate; facts: a list of head, relation and tail, in the
+        path's order; pairs, which the support is a part of; and in a forecast the facts' times.
         """
         from kg_dist.inference.explain import reasons
 
-        return reasons.paths_table(self._loaded, self._reasons(head, relation, tail, k))
+        return reasons.paths_table(model := self._at(at), _reasons(model, head, relation, tail, k))
 
     @public
     def rules(self, relation: str | None = None) -> pl.DataFrame:
-        """Columns: relation, rule, confidence, support, support_is_estimate, and body: relation and inverse by step."""
+        """Columns: relation, rule, confidence, support, support_is_estimate, body (its steps), pairs."""
         from kg_dist.inference.explain import reasons
 
         return reasons.rules_table(self._loaded, None if relation is None else self._loaded.relations.id_of(relation))
@@ -236,13 +262,14 @@ class Model:
         head: str | None = None,
         relation: str | None = None,
         tail: str | None = None,
+        at: Time = None,
     ) -> pl.DataFrame:
         """For an entity, its routing weights: neighbour, relation, direction, component, weight.
 
         For a triple, a `value` in rows of each `kind`: its score, a feature's contribution to its rank, a component's
         part in the embedding's score, the change without a neighbour, and a TranSparse matrix's θ.
         """
-        model = self._loaded
+        model = self._at(at) if entity is None else self._loaded
         if entity is None and head is not None and relation is not None and tail is not None:
             ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
             for end in ids[::2]:
@@ -279,9 +306,9 @@ class Model:
 
         Paths go through them at once. Nothing is trained or stored, and no other vector changes.
         """
-        triples = read_facts(links, layout_for(self._loaded, links, only_these(options, "input.")))
+        triples = read_links(self._loaded, links, only_these(options, "input."))
         given = table.followed_by(
-            self._base, table.as_changes(self._source.links), table.each_once(self._base, triples)
+            self._base, table.as_changes(self._source.links), table.each_once(self._loaded, triples)
         )
         return self._changed(with_links(self._loaded, triples), given)
 
@@ -308,8 +335,8 @@ class Model:
 
     def _state_basis(self) -> None:
         if not self._has_stated_basis and self._loaded.has_vectors:
-            self._has_stated_basis, probability = True, self._loaded.probability
-            log.info("%s", probability_basis(probability.described() if probability else None))
+            self._has_stated_basis = True
+            log.info("%s", probability_basis(self._loaded.described_probability()))
 
     def _changed(self, loaded: LoadedModel, links: pl.DataFrame | None = None) -> Self:
         return self._made(ModelSource.of(loaded)._replace(links=links), self._host, loaded)
@@ -318,21 +345,21 @@ class Model:
         """Without its stored updates, which could give test triples away."""
         return with_changes(self._base, table.as_changes(self._source.links))
 
-    def _paths_in_words(self, head: str, relation: str, tail: str, k: int) -> pl.DataFrame | None:
+    def _paths_in_words(self, head: str, relation: str, tail: str, k: int, at: Time = None) -> pl.DataFrame | None:
         """`paths` for people: each by display name, in place of its facts. None if the model has no rules."""
         if not self._loaded.has_rules:
             return None
         from kg_dist.inference.explain import reasons
 
-        found = self._reasons(head, relation, tail, k)
-        words = pl.Series(reasons.in_words(self._loaded, found), dtype=pl.String)
-        shown = reasons.for_people(reasons.paths_table(self._loaded, found))
+        found = _reasons(model := self._at(at), head, relation, tail, k)
+        words = pl.Series(reasons.in_words(model, found), dtype=pl.String)
+        shown = reasons.for_people(reasons.paths_table(model, found))
         return shown.select(pl.lit(words).alias("path"), pl.exclude("rule"), "rule")
 
-    def _reasons(self, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
-        from kg_dist.inference.explain.reasons import reasons_for
 
-        predictions.require_answers(k)
-        model = self._loaded
-        ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
-        return reasons_for(model, np.array([ids]), k)[0]
+def _reasons(model: LoadedModel, head: str, relation: str, tail: str, k: int) -> "list[Reason]":
+    from kg_dist.inference.explain.reasons import reasons_for
+
+    predictions.require_answers(k)
+    ids = model.entities.id_of(head), model.relations.id_of(relation), model.entities.id_of(tail)
+    return reasons_for(model, np.array([ids]), k)[0]

@@ -7,6 +7,9 @@ import polars as pl
 
 from kg_dist.distributed.stored import StoredVectors
 from kg_dist.distributed.vectors import Vectors
+from kg_dist.graph.events import Events
+from kg_dist.graph.facts import TRAIN
+from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.model_index import ModelIndex, written_index
 from kg_dist.graph.twins import Twins
 from kg_dist.inference.labels import Labels
@@ -15,11 +18,12 @@ from kg_dist.models.link_model import LinkModel
 from kg_dist.ops.catalogue import EAGER, Kernels
 from kg_dist.probability.model import Probability
 from kg_dist.store.migrations import upgraded_rules
-from kg_dist.store.model import INDEX, MINED_RULES, ROWS, TEXT, VECTOR_INDEX, VECTORS, StoredModel
+from kg_dist.store.model import FORECASTS, INDEX, MINED_RULES, ROWS, TEXT, VECTOR_INDEX, VECTORS, StoredModel
 from kg_dist.store.tensors import mapped_arrays
 from kg_dist.text.texts import stored_texts
 
 if TYPE_CHECKING:
+    from kg_dist.forecasting.stored import ForecastModel
     from kg_dist.ranking.retrievers.vector_index import VectorIndex
     from kg_dist.rules.table import Rules
     from kg_dist.text.evidence import TextEvidence
@@ -73,6 +77,20 @@ class ModelParts:
         from kg_dist.rules.table import Rules
 
         return Rules.from_tensors(upgraded_rules(self.stored.part(MINED_RULES), self.graph.relation_counts()))
+
+    @cached_property
+    def forecast_model(self) -> "ForecastModel":
+        from kg_dist.forecasting.stored import ForecastModel
+
+        return ForecastModel.from_tensors(self.stored.part(FORECASTS))
+
+    @cached_property
+    def events(self) -> Events:
+        return Events.of_graph(self.graph)
+
+    @cached_property
+    def training_paths(self) -> GraphIndex:
+        return GraphIndex.built(self.graph, TRAIN)
 
     @cached_property
     def texts(self) -> pl.DataFrame:

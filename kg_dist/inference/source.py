@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import polars as pl
 import pyarrow as pa
 
+from kg_dist.inference.changes.as_of import ModelAsOf
 from kg_dist.inference.changes.changed import base_of, changes_of, entities_of, with_changes
 from kg_dist.inference.changes.other_graph import OtherGraphModel
 from kg_dist.inference.loaded import LoadedModel
@@ -21,6 +22,8 @@ class ModelSource(NamedTuple):
     other_graph: pl.DataFrame | None = None
     links: pl.DataFrame | None = None
     """Those of the changes that came from no stored update."""
+    time: float | None = None
+    """What it forecasts from, if that is settled."""
 
     @classmethod
     def with_updates(cls, stored: StoredModel) -> Self:
@@ -29,6 +32,8 @@ class ModelSource(NamedTuple):
 
     @classmethod
     def of(cls, model: LoadedModel) -> Self:
+        if isinstance(model, ModelAsOf):
+            return cls.of(model.whole)._replace(time=model.time)
         other_graph = base.rows_given if isinstance(base := base_of(model), OtherGraphModel) else None
         return cls(model.stored, changes_of(model).to_arrow(), entities_of(model).to_arrow(), None, other_graph)
 
@@ -37,4 +42,5 @@ class ModelSource(NamedTuple):
         return LoadedModel(parts) if self.other_graph is None else OtherGraphModel(parts, self.other_graph)
 
     def changed(self, base: LoadedModel) -> LoadedModel:
-        return with_changes(base, pl.DataFrame(self.changes), pl.DataFrame(self.entities))
+        model = with_changes(base, pl.DataFrame(self.changes), pl.DataFrame(self.entities))
+        return model if self.time is None else ModelAsOf(model, self.time)

@@ -15,6 +15,8 @@ from kg_dist.ingest.formats.pieces import Tally
 from kg_dist.ingest.formats.reader import options_for_entities
 from kg_dist.ingest.sources.inputs import RawInput, resolve_input
 
+_VERDICT = "correct"
+
 
 def read_entities(given: Any, options: InputOptions) -> pl.DataFrame:
     """A row for each label, with its `name`, `type`, `description` and `numbers`."""
@@ -37,7 +39,16 @@ def read_same_as(given: str, options: InputOptions) -> pl.DataFrame:
     from scipy.sparse.csgraph import connected_components
 
     own = InputOptions(encoding=options.encoding, trim=options.trim, relation="same as", typed_ids=False, marks=False)
-    labels = pl.Series(_raw(given, own).read().rows.select(pl.concat_list("head", "tail")).to_series().explode())
+    if _VERDICT in (_raw(given, own).readers()[0].header or ()):  # As in the page's download of decisions.
+        own = own.model_copy(update={"truth": _VERDICT})
+    labels = (
+        _raw(given, own)
+        .read()
+        .rows.filter("true")
+        .select(pl.concat_list("head", "tail").explode())
+        .to_series()
+        .drop_nulls()
+    )
     # A checked list of duplicates comes back with the mark that kept a spreadsheet from running its labels.
     labels = labels.str.replace(r"^'(\s*[-=+@])", "$1")
     keys = pl.select(normalised(pl.lit(labels))).to_series() if options.trim else labels

@@ -25,11 +25,13 @@ class Settings(NamedTuple):
     """[relations]"""
     split_is_given: bool
     ancestry: Ancestry | None
+    period_starts: dict[str, float]
+    """By split, where the user gave them."""
 
     @property
     def time_splitter(self) -> TimeSplitter | None:
         options = self.config.split
-        if options.by != "time" or not options.valid + options.test:
+        if options.by != "time":
             return None
         return TimeSplitter(self.scratch, options, self.config.prepare.seed, self.is_symmetric, self.ancestry)
 
@@ -47,6 +49,8 @@ class Plan(NamedTuple):
     quota: splits.Quota | None = None
     fitting: float | None = None
     """The share of train that stands in for validation triples. None if there are some anyway."""
+    periods: tuple[float, float] | None = None
+    """Under a split by time, when the events of validation and of the test start."""
 
 
 class Merged(NamedTuple):
@@ -81,8 +85,16 @@ def announce_bucket(settings: Settings, plan: Plan, bucket: int) -> None:
 
 
 def _before_the_draw(settings: Settings, plan: Plan, bucket: int) -> pairs.Rows:
-    rows, by_time = pairs.Rows.of(settings.scratch.load(pairs.DISTINCT, bucket)), settings.time_splitter
+    rows, by_time = _distinct(settings, bucket), settings.time_splitter
     return by_time.assign(plan.starts, rows) if by_time and plan.starts else rows
+
+
+def _distinct(settings: Settings, bucket: int) -> pairs.Rows:
+    return pairs.Rows.of(settings.scratch.load(pairs.DISTINCT, bucket))
+
+
+def keep_events(settings: Settings, periods: tuple[float, float], bucket: int) -> partitions.StoredEvents:
+    return partitions.save_events(settings.scratch, bucket, _distinct(settings, bucket), periods)
 
 
 def split_bucket(

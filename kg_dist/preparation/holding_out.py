@@ -35,10 +35,12 @@ def plan_split(settings: Settings, tasks: Tasks, merged: Merged, is_chosen: NDAr
         return tasks.each("Finding the latest triples", count, everyone)
 
     if by_time := settings.time_splitter:
-        plan = Plan(starts := by_time.find_starts(over_buckets))
+        starts = by_time.find_starts(over_buckets, settings.period_starts)
         candidates = train = by_time.count_train(starts, over_buckets)
         fitting = None if starts.valid < starts.test else _fitting_share(settings, train)
         since = by_time.time_at(int(train * (1 - fitting)), over_buckets) if fitting else None
+        valid_from, test_from = map(time_splits.time_of, starts)
+        plan = Plan(starts, periods=(valid_from if since is None else since, test_from))
         shares = SplitOptions(valid=fitting or 0, test=0)
     elif settings.split_is_given:
         candidates = int(merged.triples.sum())
@@ -47,8 +49,9 @@ def plan_split(settings: Settings, tasks: Tasks, merged: Merged, is_chosen: NDAr
     else:
         candidates = int(merged.triples[is_chosen].sum())
         fitting = None if options.valid else _fitting_share(settings, candidates * (1 - options.test))
-        by = "triple" if options.by == "time" else options.by
-        shares = SplitOptions(valid=options.valid or (fitting or 0) * (1 - options.test), test=options.test, by=by)
+        shares = SplitOptions(
+            valid=options.valid or (fitting or 0) * (1 - options.test), test=options.test, by=options.by
+        )
     if not shares.valid + shares.test:
         return HeldOut(plan._replace(fitting=fitting), twins)
 
@@ -74,7 +77,8 @@ def _fitting_share(settings: Settings, train: float) -> float:
     """train: the triples that it is a share of."""
     if (given := settings.config.split.fitting) is not None:
         return given
-    inherits = settings.ancestry is not None and settings.ancestry.has_fitted_parts
+    # Forecasts are always fitted anew, on the latest events.
+    inherits = settings.ancestry is not None and settings.ancestry.has_fitted_parts and not settings.time_splitter
     if inherits or round(train * _FITTING_SHARE) < _FEWEST_FOR_FITTING:
         return 0.0
     return min(_FITTING_SHARE, _MOST_FOR_FITTING / train)

@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from kg_dist.core.hashing import Purpose, hash_ids, pack
 from kg_dist.preparation.ids import ENTITIES, UNLINKED
-from kg_dist.preparation.kinds import KINDS
+from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.neighbours import NEIGHBOURS
 from kg_dist.preparation.pairs import Rows
 from kg_dist.preparation.scratch import Column, Scratch
-from kg_dist.store.graph import COLUMNS, GraphWriter, shard_range
+from kg_dist.store.graph import COLUMNS, SPLITS, GraphWriter, shard_range
 
 ROW_GROUP = 2**17
+_EVENTS = "events"
 
 
 class Stored(NamedTuple):
@@ -30,6 +31,12 @@ class Stored(NamedTuple):
     """The first and the last time; NaN without times."""
 
 
+class StoredEvents(NamedTuple):
+    sizes: list[int]
+    """[splits]"""
+    checksum: int
+
+
 class Sizes(NamedTuple):
     """The rows of each bucket."""
 
@@ -39,6 +46,8 @@ class Sizes(NamedTuple):
     triples: Sequence[Sequence[int]]
     """For each kind."""
     has_details: bool
+    events: Sequence[int]
+    """Empty unless the split is by time."""
 
 
 def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
@@ -64,6 +73,17 @@ def save_triples(scratch: Scratch, bucket: int, rows: Rows) -> Stored:
     return stored
 
 
+def save_events(scratch: Scratch, bucket: int, rows: Rows, periods: tuple[float, float]) -> StoredEvents:
+    """rows: merged by moment, and not yet split."""
+    true = rows.take(rows.kind == TRAIN)
+    assert true.time is not None
+    columns = {name: column for name, column in true.columns().items() if name not in ("kind", "copies")}
+    scratch.save_rows(_EVENTS, bucket, columns)
+    hashes = hash_ids(0, Purpose.PARTITION, pack(true.head, true.tail), true.relation, true.time.view(np.uint64))
+    splits = np.searchsorted(periods, true.time, side="right")
+    return StoredEvents(np.bincount(splits, minlength=len(SPLITS)).tolist(), int(hashes.sum()))
+
+
 def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partitions: int, part: int) -> None:
     def row_groups(name: str, bucket_sizes: Sequence[int], number: str | None = None) -> Iterator[pa.Table]:
         """This partition's equal share of the rows. number: a column to add, which counts them over all partitions."""
@@ -79,6 +99,8 @@ def write_partition(scratch: Scratch, writer: GraphWriter, sizes: Sizes, partiti
     if any(sizes.unlinked):
         writer.unlinked_entities(part, row_groups(UNLINKED, sizes.unlinked))
     writer.neighbours(part, row_groups(NEIGHBOURS, sizes.neighbours, "entity"))
+    if sizes.events:
+        writer.events(part, row_groups(_EVENTS, sizes.events))
     for kind, (split, true) in enumerate(KINDS):
         if true or any(sizes.triples[kind]):
             writer.triples(split, true, part, row_groups(f"kind {kind}", sizes.triples[kind]))

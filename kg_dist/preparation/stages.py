@@ -24,6 +24,7 @@ from kg_dist.core.labels import normalised_labels
 from kg_dist.core.paths import AnyPath, locate
 from kg_dist.graph.options import lists_needed
 from kg_dist.ingest.columns.checks import ids_with_two_types
+from kg_dist.ingest.columns.extra import one_time
 from kg_dist.ingest.entity_tables import read_entities, read_same_as
 from kg_dist.ingest.reading import (
     count_left_out,
@@ -53,7 +54,12 @@ from kg_dist.preparation.holding_out import HeldOut, plan_split
 from kg_dist.preparation.kinds import KINDS, TRAIN
 from kg_dist.preparation.scratch import Scratch
 from kg_dist.preparation.stars import write_stars
-from kg_dist.preparation.statistics import degree_statistics, relation_table, weight_and_time_statistics
+from kg_dist.preparation.statistics import (
+    degree_statistics,
+    event_statistics,
+    relation_table,
+    weight_and_time_statistics,
+)
 from kg_dist.preparation.tasks import Tasks
 from kg_dist.store.checksums import checksum_of_file
 from kg_dist.store.files import staged_folder
@@ -92,8 +98,11 @@ def prepare_graph(raw: RawInput, config: Config, out: AnyPath, tasks: Tasks) -> 
 
 
 def _with_own_split(raw: RawInput, options: SplitOptions) -> RawInput:
-    if options.valid == options.test == 0:
+    if options.by == "time":
+        log.info("The split is by time, so the input's own splits are pooled.")
+    elif options.valid == options.test == 0:
         log.info("split.valid and split.test are 0, so the input's own splits are all taken as train.")
+    if options.by == "time" or options.valid == options.test == 0:
         return replace(raw, sources=[replace(source, is_pooled=True) for source in raw.sources])
     for key in options.model_dump(exclude_defaults=True, include={"relations", "by"}):
         raise UserError(
@@ -127,11 +136,11 @@ class _Stages:
         numbered = self._number(is_described=bool(entity_blocks))
         entity_sizes = [bucket.entities for bucket in numbered]
         self._count_look_alikes(relations, entity_sizes)
-        settings = buckets.Settings(
-            self._scratch, self._config, sum(entity_sizes), is_symmetric, self._raw.split_is_given, self._ancestry
-        )
+        given = self._raw.split_is_given, self._ancestry, self._period_starts()
+        settings = buckets.Settings(self._scratch, self._config, sum(entity_sizes), is_symmetric, *given)
         held_out = plan_split(settings, self._tasks, self._merge(settings, entity_sizes), is_chosen)
         self._config = with_defaults(self._config, {"split.fitting": held_out.plan.fitting})
+        events = self._keep_events(settings, held_out.plan)
         stored, relation_pairs = self._split(settings, held_out.plan)
         linked = self._link(settings, relation_pairs)
 
@@ -146,17 +155,20 @@ class _Stages:
             [stop - start for start, stop in ranges],
             triple_sizes,
             any(bucket.described or bucket.with_numbers for bucket in numbered),
+            [sum(bucket.sizes) for bucket in events],
         )
         self._partition(writer, sizes)
 
         total = ids.Numbered(*map(sum, zip(*numbered, strict=True)))
         checksums = [total.checksum, *map(sum, zip(*(bucket.checksums for bucket in stored), strict=True))]
         content = [[checksum % 2**64 for checksum in checksums], relations.to_list(), is_symmetric.tolist()]
+        if periods := held_out.plan.periods:
+            content.append([sum(bucket.checksum for bucket in events) % 2**64, *map(str, periods)])
         if file := self._config.input.features:
             labels = writer.written_labels(self._config.prepare.partitions)
             content.append(write_features(locate(file), labels, self._naming, folder))
         fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([content, self._config.prepare.model_dump()]).encode())
-        extra_columns = weight_and_time_statistics(stored, self._times)
+        extra_columns = weight_and_time_statistics(stored, self._times) | event_statistics(events, periods)
         return self._manifest(settings, held_out, total, sizes, linked) | extra_columns | {"fingerprint": fingerprint}
 
     @property
@@ -278,6 +290,20 @@ class _Stages:
         scratch.discard(pairs.PAIRED)
         self._rows["contradicted"] += merged.contradicted
         return merged
+
+    def _period_starts(self) -> dict[str, float]:
+        options, time_format = self._config.split, self._config.input.time_format
+        given = {"valid": options.valid_from, "test": options.test_from}
+        return {
+            split: one_time(text, f"split.{split}_from", self._times, time_format)
+            for split, text in given.items()
+            if text
+        }
+
+    def _keep_events(self, settings: buckets.Settings, plan: buckets.Plan) -> list[partitions.StoredEvents]:
+        if plan.periods is None:
+            return []
+        return self._tasks.run("Keeping events", partial(buckets.keep_events, settings, plan.periods), self._buckets)
 
     def _split(
         self, settings: buckets.Settings, plan: buckets.Plan

@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kg_dist.core.text import spelt_time
 from kg_dist.ops.sparsity import sparse_degrees
 from kg_dist.preparation.kinds import TRAIN
-from kg_dist.preparation.partitions import Stored
+from kg_dist.preparation.partitions import Stored, StoredEvents
 from kg_dist.store.graph import SPLITS
 
 _MANY = 1.5
@@ -47,12 +48,14 @@ def weight_and_time_statistics(stored: Sequence[Stored], times: str | None) -> d
     periods = {}
     for kind, split in enumerate(SPLITS):
         if ends := [end for bucket in stored for end in bucket.periods[kind] if not math.isnan(end)]:
-            periods[split] = [_spelt(end, times) for end in (min(ends), max(ends))]
+            periods[split] = [spelt_time(end, times) for end in (min(ends), max(ends))]
     return {"mean_weight": float(np.float32(mean)) or None, "periods": periods}
 
 
-def _spelt(time: float, kind: str | None) -> str:
-    if kind == "dates":
-        date = str(np.datetime_as_string(np.datetime64(int(time), "us")))
-        return date.removesuffix(".000000").removesuffix("T00:00:00")
-    return f"{time:.16g}"
+def event_statistics(stored: Sequence[StoredEvents], periods: tuple[float, float] | None) -> dict[str, Any]:
+    """For the manifest of a split by time: each split's events, and when the held-out ones start, or None for never."""
+    if periods is None:
+        return {}
+    counts = np.sum([bucket.sizes for bucket in stored], axis=0).tolist()
+    starts = [None if math.isinf(start) else start for start in periods]
+    return {"events": {"counts": dict(zip(SPLITS, counts, strict=True)), "starts": starts}}

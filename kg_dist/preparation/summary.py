@@ -32,6 +32,9 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
     if periods := manifest["periods"]:
         yield f"Times: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
+    if graph.events:
+        counts = " / ".join(f"{graph.event_count(split):,}" for split in SPLITS)
+        yield f"Events, which count a triple at each of its times: {counts} in train / valid / test."
     if graph.mean_weight:
         yield f"Mean weight in train: {graph.mean_weight:.4g}."
     degrees = manifest["degrees"]

@@ -1,10 +1,11 @@
 """A split by time: the latest triples are the test, and those before them the validation.
 
-A triple's time is that of its first copy. Each split starts at a moment, so no moment is divided.
+A triple's time is that of its first copy. Each split starts at a moment, so no moment is divided. The repeats are
+kept apart from the triples, as events.
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kg_dist.config.schema import SplitOptions
+from kg_dist.core.errors import UserError
 from kg_dist.preparation.ancestry import Ancestry
 from kg_dist.preparation.kinds import FALSE, TRAIN
 from kg_dist.preparation.pairs import Rows, merged, starts_run
@@ -51,12 +53,15 @@ class TimeSplitter:
         true = rows.take(rows.kind == TRAIN)
         self.scratch.save(MOMENTS, bucket, {"key": np.sort(self._earliest(true)[0])})
 
-    def find_starts(self, over_buckets: OverBuckets) -> Starts:
-        """Each is the moment that comes nearest to the share asked for, and leaves something on both sides."""
+    def find_starts(self, over_buckets: OverBuckets, given: Mapping[str, float]) -> Starts:
+        """given: by split. Any other is the moment that comes nearest to its share, with something on both sides."""
         count_before, starts, start = partial(self._count_before, over_buckets), {}, 2**64 - 1
         total = left = int(count_before(np.array([start], np.uint64))[0])
         for split, fraction in (("test", self.options.test), ("valid", self.options.valid)):
-            if fraction and left:
+            if split in given:
+                start = int(_keys_of(np.array([given[split]]))[0])
+                left = int(count_before(np.array([start], np.uint64))[0])
+            elif fraction and left:
                 wanted = max(0, left - max(1, round(total * fraction)))
                 possible = [cut for cut in _cuts_around(wanted, count_before) if 0 < cut[0] < left]
                 if possible:
@@ -64,6 +69,10 @@ class TimeSplitter:
                 else:
                     log.warning("The %s split is empty: the triples have too few different times.", split)
             starts[split] = start
+        if starts["valid"] > starts["test"]:
+            raise UserError("split.valid_from is later than the test's start. Give a later split.test_from.")
+        if given and total and not left:
+            raise UserError("No triple comes before the held-out periods. Give split.valid_from a later time.")
         return Starts(**starts)
 
     def count_train(self, starts: Starts, over_buckets: OverBuckets) -> int:
@@ -71,8 +80,7 @@ class TimeSplitter:
 
     def time_at(self, rank: int, over_buckets: OverBuckets) -> float:
         """That of the triple which has so many before it."""
-        key = np.uint64(_cuts_around(rank, partial(self._count_before, over_buckets))[0][1])
-        return float((key ^ _SIGN if key >= _SIGN else ~key).view(np.float64))
+        return time_of(_cuts_around(rank, partial(self._count_before, over_buckets))[0][1])
 
     def assign(self, starts: Starts, rows: Rows) -> Rows:
         """A copy from a later split is dropped, or its weight would tell train about the future."""
@@ -99,8 +107,18 @@ class TimeSplitter:
 
 def _keys(rows: Rows) -> Keys:
     assert rows.time is not None
-    bits = rows.time.view(np.uint64)
+    return _keys_of(rows.time)
+
+
+def _keys_of(times: NDArray[np.float64]) -> Keys:
+    bits = times.view(np.uint64)
     return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+
+
+def time_of(key: int) -> float:
+    """Infinite for the start of a split that is empty."""
+    bits = np.uint64(key)
+    return float(np.fmin((bits ^ _SIGN if bits >= _SIGN else ~bits).view(np.float64), np.inf))
 
 
 def _count_in_bucket(scratch: Scratch, keys: Keys, bucket: int) -> NDArray[np.int64]:

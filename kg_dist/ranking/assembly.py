@@ -21,7 +21,7 @@ def second_stage(
     first: FirstStage | None,
     rule_features: RuleFeatures,
     reranker: Reranker | None,
-    twins: Twins,
+    twins: Twins | None,
     scope: EvaluationScope | None = None,
     text: "TextEvidence | None" = None,
 ) -> SecondStage:

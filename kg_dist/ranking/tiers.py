@@ -111,12 +111,19 @@ class SecondStage:
         groups = *self.groups, *self.optional_groups
         return self.reranker.names if self.reranker else tuple(name for group in groups for name in group.names)
 
+    @property
+    def proposal_count(self) -> int:
+        """The rules' own, which end a shortlist."""
+        return min(self.rule_features.options.shortlist // 3, self.rule_features.graph.entity_count)
+
     def on(self, graph: GraphIndex) -> Self:
         """The same model, with paths through other facts."""
         return replace(self, rule_features=self.rule_features.on(graph))
 
-    def shortlists(self, queries: Queries, observe: Observer | None = None) -> Iterator[Shortlists]:
-        """The queries' own `answers` are ignored."""
+    def shortlists(
+        self, queries: Queries, observe: Observer | None = None, also: Ids | None = None
+    ) -> Iterator[Shortlists]:
+        """The queries' own `answers` are ignored. also: [queries, m], further candidates, known or not."""
         graph, length = self.rule_features.graph, self.rule_features.options.shortlist
         leading, typed = length - length // 3, self.scope.candidates if self.scope else None
         width = self.first.vectors.width if isinstance(self.first, EmbeddingRanker) else 1
@@ -135,6 +142,8 @@ class SecondStage:
                 of_type[is_repeat | ~self._is_typed[some.relation_ids, None]] = -1
             for retriever in self.retrievers:
                 listed = _with_new(listed, retriever.candidates(some, length // 2, known), known)
+            if also is not None:
+                listed = _with_new(listed, also[start : start + per_pass], None)
             is_known = known.contains(some.anchors)
             for at in range(0, len(listed), at_once):
                 these = slice(at, min(at + at_once, len(listed)))
@@ -161,8 +170,7 @@ class SecondStage:
     ) -> Shortlists:
         rule_features, length = self.rule_features, self.rule_features.options.shortlist
         shifted: Observer | None = None if observe is None else lambda at, *seen: observe(span.start + at, *seen)
-        proposals = min(length // 3, rule_features.graph.entity_count)
-        candidates, features = rule_features.features(queries, listed, proposals, self._eligible, shifted)
+        candidates, features = rule_features.features(queries, listed, self.proposal_count, self._eligible, shifted)
         is_anchor_last = ~is_loop_known & (
             rule_features.rules.has_loops[rule_features.graph.as_walked(queries.relation_ids)] == 0
         )
@@ -219,9 +227,11 @@ class SecondStage:
         return self.scope.relation_ids() & (self.scope.candidates is not None)
 
 
-def _with_new(listed: Ids, proposed: Ids, known: KnownAnswers) -> Ids:
+def _with_new(listed: Ids, proposed: Ids, known: KnownAnswers | None) -> Ids:
     """Both are [queries, n]. A proposal that is known, or is listed already, becomes -1."""
-    joined = np.hstack([listed, np.where(known.contains(proposed.T.clip(0)).T, -1, proposed)])
+    joined = np.hstack(
+        [listed, proposed if known is None else np.where(known.contains(proposed.T.clip(0)).T, -1, proposed)]
+    )
     firsts = np.unique(pair_key(np.arange(len(joined))[:, None], joined + 1), return_index=True)[1]
     is_first = np.isin(np.arange(joined.size), firsts).reshape(joined.shape)
     return np.where(is_first, joined, -1)

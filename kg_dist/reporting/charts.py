@@ -30,7 +30,8 @@ def stages(result: dict[str, Any]) -> str:
     by_stage, whole = result["by_stage"], result["filtered"]
     bars = {"Popularity": {"mrr": whole["popularity_mrr"]}}
     if by_stage["rules"]:
-        bars |= {"Rules alone": by_stage["rules"], "Embedding alone": by_stage["embedding"]}
+        alone = {"Repeating the past": result.get("repeating_the_past"), "Rules alone": by_stage["rules"]}
+        bars |= {name: each for name, each in (alone | {"Embedding alone": by_stage["embedding"]}).items() if each}
     bars["Whole model"] = whole
     axes = Figure((7, 0.7 + 0.4 * len(bars)), layout="constrained").subplots()
     for name, figures in bars.items():

@@ -14,8 +14,13 @@ def metric_records(split: str, result: dict[str, Any], detailed: bool) -> Record
     """result: one split's figures. Sides, categories and relations are filtered, and shown if `detailed`."""
     triples = result["triples"]
     rows = [(split, "filtered", triples, result["filtered"]), (split, "raw", triples, result["raw"])]
-    if result["novel"] and (detailed or result["also_in_train"]):
-        rows.append((split, "novel", triples - result["also_in_train"], result["novel"]))
+    repeats = result["repeats" if result.get("is_forecast") else "also_in_train"]
+    if result["novel"] and (detailed or repeats):
+        rows.append((split, "novel", triples - repeats, result["novel"]))
+    if result.get("repeated"):
+        rows.append((split, "repeated", repeats, result["repeated"]))
+    if result.get("repeating_the_past"):
+        rows.append((split, "repeating the past", triples, result["repeating_the_past"]))
     if (stages := result["by_stage"])["rules"]:
         rows += [(split, f"{stage} alone", triples, figures) for stage, figures in stages.items() if figures]
     if classified := result["classification"]:
@@ -44,6 +49,8 @@ def readable(records: Records) -> Records:
 
 def caveats(split: str, result: dict[str, Any]) -> Iterator[str]:
     """What a reader must know to trust those figures."""
+    if result.get("is_forecast"):
+        yield f"The {split} figures are of forecasts: each event is asked for from all before it, and repeats count."
     if scope := result["question"]:
         limits = " ".join(f"eval.{key}={spell(value)}" for key, value in scope.items() if value not in (None, "both"))
         yield f"The {split} figures are limited to {limits}."

@@ -1,4 +1,4 @@
-"""The report's predictions with their paths, and its strongest rules."""
+"""The report's predictions with their reasons, and its strongest rules."""
 
 from typing import Any
 
@@ -10,16 +10,16 @@ from kg_dist.inference.loaded import LoadedModel
 _MOST_RULES, _MOST_PER_RELATION = 15, 2
 
 
-def predictions_with_paths(model: LoadedModel, answers: Answers) -> dict[str, Any]:
-    """One query in words, and each answer with its best path, or None."""
+def predictions_with_reasons(model: LoadedModel, answers: Answers) -> dict[str, Any]:
+    """One query in words, and each answer with its reason, or None."""
     heads, relations, tails = answers.triples.T
     relation = model.relations.shown(relations[:1])[0]
     given, found = (heads, tails) if answers.missing == 2 else (tails, heads)
-    anchor, paths = model.entities.shown(given[:1])[0], _paths(model, answers)
-    rows = zip(model.entities.shown(found), answers.known.tolist(), paths, strict=True)
+    anchor, reasons = model.entities.shown(given[:1])[0], _reasons(model, answers)
+    rows = zip(model.entities.shown(found), answers.known.tolist(), reasons, strict=True)
     return {
         "query": (anchor, relation, "?") if answers.missing == 2 else ("?", relation, anchor),
-        "answers": [{"name": name, "is_held_out": is_known, "path": path} for name, is_known, path in rows],
+        "answers": [{"name": name, "is_known": is_known, "reason": reason} for name, is_known, reason in rows],
     }
 
 
@@ -38,20 +38,9 @@ def strongest_rules(model: LoadedModel) -> list[dict[str, Any]]:
     return [describe_rule(model, labels, rule) for rule in best[:_MOST_RULES]]
 
 
-def _paths(model: LoadedModel, answers: Answers) -> list[dict[str, Any] | None]:
+def _reasons(model: LoadedModel, answers: Answers) -> list[Any]:
     if not model.has_rules:
         return [None] * len(answers.triples)
-    from kg_dist.inference.explain.reasons import reasons_for
+    from kg_dist.inference.explain.best_reasons import best_reasons
 
-    rules, paths = model.rule_features.rules, []
-    for found in reasons_for(model, answers.triples, 1):
-        paths.append(
-            {
-                "entities": model.entities.shown(found[0].entities),
-                "steps": [(model.relations.shown([relation])[0], is_back) for relation, is_back in found[0].steps],
-                **rules.figures(found[0].rule),
-            }
-            if found
-            else None
-        )
-    return paths
+    return best_reasons(model, answers.triples)

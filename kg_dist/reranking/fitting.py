@@ -17,11 +17,21 @@ from kg_dist.ranking.reranker import FOLDS, METHODS, Ensemble
 
 FEWEST_QUERIES, FEWEST_FOR_A_NETWORK = 20, 1500
 _FEWEST_FOR_OWN_ROW, _MOST_ROWS = 8, 1024
-_STRONGEST = ("confidence: log", "second confidence: log", "third confidence: log", LOG_PROBABILITY)
 _MOST_FOR_NEWTON, _NEWTON_STEPS, _RIDGE = 2048, 12, 10.0
-_HIDDEN, _UNITS, _BATCH, _NEGATIVES, _RATE, _DECAY, _OWN_RATE = 48, 24, 160, 24, 0.01, 0.05, 0.3
+_HIDDEN, _UNITS, _BATCH, _NEGATIVES, _RATE = 48, 24, 160, 24, 0.01
 _PASSES, _MOST_STEPS = 6, 1000
 _CANDIDATES_FOR_NEWTON, _CANDIDATES_AT_ONCE = 2048 * 257, 2**15
+
+
+class Recipe(NamedTuple):
+    strongest: tuple[str, ...] = ("confidence: log", "second confidence: log", "third confidence: log", LOG_PROBABILITY)
+    """The inputs of the method `strongest rules`. The last is the first stage's."""
+    decay: float = 0.05
+    own_rate: float = 0.3
+    """How fast a relation's own weights move, beside the shared ones."""
+
+
+_FOR_MISSING_FACTS = Recipe()
 
 
 class Examples(NamedTuple):
@@ -53,16 +63,23 @@ class Fit(NamedTuple):
     """[queries], by the chosen one."""
 
 
-def fit_best(examples: Examples, names: Sequence[str], relation_id_count: int, seed: int, may_be_network: bool) -> Fit:
+def fit_best(
+    examples: Examples,
+    names: Sequence[str],
+    relation_id_count: int,
+    seed: int,
+    may_be_network: bool,
+    recipe: Recipe = _FOR_MISSING_FACTS,
+) -> Fit:
     """A more complex method must do better than the simpler ones. Against the first stage, luck must not explain it."""
     shared = np.zeros(relation_id_count, np.int64)
     if len(examples.answers) < FEWEST_QUERIES:
         return Fit(METHODS[0], None, shared, {})
-    first_stage = examples.inputs[examples.shortlists, :, names.index(LOG_PROBABILITY)]
+    first_stage = examples.inputs[examples.shortlists, :, names.index(recipe.strongest[-1])]
     baseline = _reciprocal_ranks(first_stage, examples)
     mrr = {METHODS[0]: baseline.mean().item()}
     best = Fit(METHODS[0], None, shared, mrr, baseline)
-    for method, ensemble, rows in _candidates(examples, names, shared, seed, may_be_network):
+    for method, ensemble, rows in _candidates(examples, names, recipe, shared, seed, may_be_network):
         found = _reciprocal_ranks(_held_out_logits(ensemble, rows, examples), examples)
         mrr[method] = found.mean().item()
         if mrr[method] > mrr[best.method] and is_a_gain(found, baseline):
@@ -76,7 +93,7 @@ def is_a_gain(reciprocal_ranks: Tensor, baseline: Tensor, standard_errors: float
 
 
 def _candidates(
-    examples: Examples, names: Sequence[str], shared: Ids, seed: int, may_be_network: bool
+    examples: Examples, names: Sequence[str], recipe: Recipe, shared: Ids, seed: int, may_be_network: bool
 ) -> Iterator[tuple[str, Ensemble, Ids]]:
     generator = torch.Generator().manual_seed(derived_seed(seed, Purpose.RERANKER))
     most = min(_MOST_FOR_NEWTON, _CANDIDATES_FOR_NEWTON // examples.is_wrong.shape[1])
@@ -87,8 +104,8 @@ def _candidates(
     inputs.sub_(centres).div_(spreads)
     # Each method is drawn towards the one before it, and the first towards the first stage's own log-softmax.
     weights = torch.zeros(len(centres), FOLDS)
-    first_stage, strongest = names.index(LOG_PROBABILITY), [*map(names.index, _STRONGEST)]
-    weights[first_stage] = spreads[first_stage]
+    strongest = [*map(names.index, recipe.strongest)]
+    weights[strongest[-1]] = spreads[strongest[-1]]
     none = torch.empty(0)
     for method, columns, ridge in ((METHODS[1], strongest, 1.0), (METHODS[2], slice(None), _RIDGE)):
         # At 0 the chances are even, where a sharp first stage would leave the Hessian nearly empty.
@@ -103,7 +120,7 @@ def _candidates(
         own = np.argsort(-counts, kind="stable")[: min(_MOST_ROWS, (counts >= _FEWEST_FOR_OWN_ROW).sum())]
         rows = shared.copy()
         rows[own] = 1 + np.arange(len(own))
-        yield METHODS[3], _fit_network(examples, linear, torch.from_numpy(rows), generator), rows
+        yield METHODS[3], _fit_network(examples, linear, torch.from_numpy(rows), recipe, generator), rows
 
 
 def _counted(examples: Examples) -> Tensor:
@@ -140,7 +157,9 @@ def _softmax_regression(
 
 
 @torch.enable_grad()
-def _fit_network(examples: Examples, linear: Ensemble, rows: Tensor, generator: torch.Generator) -> Ensemble:
+def _fit_network(
+    examples: Examples, linear: Ensemble, rows: Tensor, recipe: Recipe, generator: torch.Generator
+) -> Ensemble:
     """A sampled softmax over each shortlist. The members share their batches, and each ignores its own fold."""
     (count, length), width, row_count = examples.is_wrong.shape, len(linear.centres), int(rows.max()) + 1
 
@@ -154,13 +173,13 @@ def _fit_network(examples: Examples, linear: Ensemble, rows: Tensor, generator: 
     parameters = [shift, own_shifts, biases, own_biases, first, second, second_biases, last]
 
     def ensemble() -> Ensemble:
-        weights = linear.linear + shift + _OWN_RATE * own_shifts
+        weights = linear.linear + shift + recipe.own_rate * own_shifts
         return Ensemble(*linear[:2], weights, first, biases + own_biases, second, second_biases, last)
 
     likely = _held_out_logits(linear, np.zeros(len(rows), np.int64), examples).mul_(0.6)
     likely = likely.masked_fill_(~examples.is_wrong, -1e4).softmax(dim=1).add_(0.1 / length).mul_(examples.is_wrong)
     steps = min(_MOST_STEPS, _PASSES * count // _BATCH + 100)
-    optimiser = AdamW(parameters, steps, _RATE, _DECAY, beta2=0.999)
+    optimiser = AdamW(parameters, steps, _RATE, recipe.decay, beta2=0.999)
     order = torch.cat([torch.randperm(count, generator=generator) for _ in range(steps * _BATCH // count + 1)])
     for these in order.split(_BATCH)[:steps]:
         batch = examples.take(these)

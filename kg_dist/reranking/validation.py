@@ -18,7 +18,7 @@ from kg_dist.reranking.fitting import FEWEST_QUERIES, Examples, Fit, fit_best, i
 from kg_dist.store.graph import PreparedGraph, Triples
 
 _LEAST_COVERED, _FEWEST_NEW, _REAL_FOR_EACH_NEW = 0.5, 50, 20
-_Found = tuple[Examples, Ids]
+Found = tuple[Examples, Ids]
 """With each query's position among all."""
 
 
@@ -60,7 +60,7 @@ def fit_reranker(
         fit: Any = None
         if group.is_rank_zero:
             real = sum(int((positions < len(queries.answers)).sum()) for shard in shards for _, positions in shard)
-            fit = _with_inputs_chosen(_joined(shards), real, stage, reranker, seed)
+            fit = _with_inputs_chosen(joined(shards), real, stage, reranker, seed)
         fit, names, compared = group.gather(fit)[0]
         reranker = reranker._replace(names=names)
         if is_within:
@@ -78,7 +78,7 @@ def fit_for_unlinked(
     """Collective. queries: links that the stage's graph hides. Also returns their MRR, on held-out folds."""
     shards, fit = group.gather_at_rank_zero(_examples(stage, graph, queries, None, group, report)), None
     if group.is_rank_zero and any(shards):
-        fit = fit_best(_joined(shards), stage.input_names, 2 * graph.relation_count, seed, may_be_network=True)
+        fit = fit_best(joined(shards), stage.input_names, 2 * graph.relation_count, seed, may_be_network=True)
     if not (fit := group.gather(fit)[0]) or not fit.mrr:
         return None, None
     reranker = Reranker.unfitted(stage.input_names, len(fit.rows))
@@ -124,7 +124,7 @@ def _served(graph: PreparedGraph, is_member: np.ndarray, queries: Queries) -> np
 
 def _examples(
     stage: SecondStage, graph: PreparedGraph, queries: Queries, allowed: Allowed, group: Group, report: Report
-) -> list[_Found]:
+) -> list[Found]:
     """This worker's share."""
     distinct, shortlist_of = queries.distinct()
     known, folds = KnownTriples(graph, WITHOUT_TEST).answers(queries), folds_of(queries)
@@ -148,7 +148,7 @@ def _examples(
     return found
 
 
-def _joined(shards: list[list[_Found]]) -> Examples:
+def joined(shards: list[list[Found]]) -> Examples:
     """In the order of the queries, so that the fit does not depend on the number of workers. Empties the shares."""
     found = [each for shard in shards for each in shard]
     shards.clear()

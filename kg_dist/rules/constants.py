@@ -8,8 +8,9 @@ from kg_dist.graph.index import GraphIndex
 from kg_dist.graph.keys import end_of, high_of, low_of, pair_key, relation_of
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import all_within, find, sorted_distinct
+from kg_dist.rules.table import UNSEEN_PAIRS
 
-_FEWEST_AGREEING, _DOUBT, _LEAST_CONFIDENCE = 2, 5, 0.05
+_FEWEST_AGREEING, _LEAST_CONFIDENCE = 2, 0.05
 _MOST_COUNTED = 50_000
 """Entities, over all the links that are tried for one end of a triple. The rarest links come first."""
 
@@ -30,7 +31,7 @@ class SharedLink(NamedTuple):
 
     @property
     def confidence(self) -> float:
-        return self.agreeing / (_DOUBT + self.others)
+        return self.agreeing / (UNSEEN_PAIRS + self.others)
 
 
 def best_shared_link(graph: GraphIndex, head: int, relation: int, tail: int) -> SharedLink | None:
@@ -56,7 +57,7 @@ def _best_of_end(graph: GraphIndex, entity: int, concluded: Link) -> SharedLink 
     (start,), (stop,) = _edges_back(graph, *np.array([concluded]).T)
     agrees = find(end_of(graph.edges.keys_between(start, stop)), low_of(holders))[1]
     others, agreeing = (np.bincount(high_of(each), minlength=len(tried)) for each in (holders, holders[agrees]))
-    best = np.argmax((agreeing >= _FEWEST_AGREEING) * agreeing / (_DOUBT + others))
+    best = np.argmax((agreeing >= _FEWEST_AGREEING) * agreeing / (UNSEEN_PAIRS + others))
     if agreeing[best] < _FEWEST_AGREEING:
         return None
     known = Link(int(relation_ids[tried[best]]), int(ends[tried[best]]))

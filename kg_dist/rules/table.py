@@ -75,6 +75,10 @@ class Rules:
             "support_is_estimate": not self.are_exact,
         }
 
+    def whole_pairs(self, rule: int) -> int:
+        """What its shown support is a part of: the pairs that its body reaches from anchors that have some answer."""
+        return round(int(self.pairs[rule]) * int(self.whole_supports[rule]) / max(1, int(self.supports[rule])))
+
     def span(self, relation_id: int) -> slice:
         return slice(*self.relation_ids.searchsorted([relation_id, relation_id + 1]))
 

@@ -39,7 +39,6 @@ _MOST_FOLDS = 100
 _VALID_TRIPLES, _VALID_FRACTIONS = 300, (0.05, 0.2)
 # A fold's own figures matter little, so few triples are ranked for them.
 _FOLD_DEFAULTS = {"eval.max_triples": 3000}
-_REASONS = ("reason", "suggestion_reason")
 
 
 class _Plan(NamedTuple):
@@ -84,11 +83,18 @@ def run_audit(inputs: Any, out: Location | None, settings: Config, entity_frame:
         if unjudged := judged["unjudged"].count():
             log.info("%s triples cannot be judged. They come last, with the cause in `unjudged`.", f"{unjudged:,}")
         with replacing(audit.table) as stream:
-            judged.drop(_REASONS).write_parquet(stream)
-        has_rules = options.get("rules.enabled", True)
-        write_audit_report(audit.report, graph.manifest["name"], judged, folds, wrong, has_rules)
+            judged.drop("case").write_parquet(stream)
+        write_audit_report(
+            audit.report,
+            graph.manifest["name"],
+            judged,
+            folds,
+            wrong,
+            Labels.of_entities(graph),
+            Labels.of_relations(graph),
+        )
     log.info("The audit is in %s, and its report is %s", audit.table, audit.report)
-    return judged.drop(_REASONS)
+    return judged.drop("case")
 
 
 def _refuse_unfit(settings: Config, folds: int) -> None:

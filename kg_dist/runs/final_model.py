@@ -17,7 +17,7 @@ from kg_dist.store.tensors import write_tensors
 def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -> Config:
     """Copies them into the run, by relation label, so that it can resume without the other. Returns its options."""
     assert config.train.init_from is not None
-    if not isinstance(origin := open_origin(config.train.init_from), StoredModel):
+    if graph.events or not isinstance(origin := open_origin(config.train.init_from), StoredModel):
         return config
     # Rules without a re-ranker would change the scores, and leave the probability behind.
     if not graph.triple_count("valid") and config.sources().get("rules.enabled") != Source.GIVEN:

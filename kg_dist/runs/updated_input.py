@@ -25,7 +25,8 @@ class UpdatedInput:
     def __init__(self, folder: AnyPath) -> None:
         self._model = model = LoadedModel(folder)
         self._graph, self._changes = model.graph, pl.DataFrame(model.stored.updates().read()[1])
-        changed = resolved(model.entities, model.relations, self._changes)[0]
+        replacing = self._changes.filter(pl.col("times").is_null())  # A further event leaves the earlier ones.
+        changed = resolved(model.entities, model.relations, replacing)[0]
         self._changed: Triples = self._graph.with_mirrors(changed)
         self._schema = self._rows("train", 0, True).schema
 
@@ -48,7 +49,8 @@ class UpdatedInput:
         """entity_sources: the command's own. Without any, the model's names and types stay."""
         graph, found, name = self._graph, [], Path(f"the graph of {self._model.stored.folder}")
         for split, true, part in product(SPLITS, (True, False), range(graph.partitions)):
-            if graph.triple_count(split, true):
+            # The events are those of all splits.
+            if split == "train" if graph.events and true else graph.triple_count(split, true):
                 frame = pl.defer(partial(self._rows, split, part, true), schema=self._schema)
                 found.append(files.Source(name, self._split_of(split), true, frame=frame))
         for true in (True, False):
@@ -93,7 +95,10 @@ class UpdatedInput:
         return None if not is_own else "train" if split == "valid" and manifest["valid_is_from_train"] else split
 
     def _rows(self, split: str, part: int, true: bool) -> pl.DataFrame:
-        stored = pl.DataFrame(self._graph.triple_table(split, part, true))
+        graph = self._graph
+        stored = pl.DataFrame(
+            graph.event_table(part) if graph.events and true else graph.triple_table(split, part, true)
+        )
         triples = stored.select(COLUMNS).to_numpy().astype(np.int64)
         rows = stored.with_columns(labels_of_triples(self._model.entities, self._model.relations, triples))
         return self._dated(rows.filter(~are_among(triples, self._changed)))
@@ -101,6 +106,8 @@ class UpdatedInput:
     def _completed(self, changes: pl.DataFrame) -> pl.DataFrame:
         """A fact that came without a weight gets the mean one."""
         rows = changes.with_columns(pl.col("weight").fill_null(self._graph.mean_weight or 1))
+        rows = rows.with_columns(weight=pl.col("weight") / pl.col("times").list.len().fill_null(1)).explode("times")
+        rows = rows.with_columns(time=pl.coalesce("times", "time"))
         if self._schema.get("time") == pl.Datetime:
             rows = rows.with_columns(pl.col("time").cast(pl.Int64))
         return self._dated(rows.select(self._schema.names()).cast(self._schema))

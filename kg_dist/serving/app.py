@@ -3,11 +3,11 @@
 import asyncio
 import csv
 import io
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import polars as pl
@@ -19,22 +19,16 @@ from pydantic_core import to_json
 
 from kg_dist.core.errors import Damaged, InfrastructureError, UserError, as_infrastructure_error
 from kg_dist.core.text import for_spreadsheet, require_decoded
-from kg_dist.core.wording import probability_basis
-from kg_dist.inference.answers import browsing, scoring
+from kg_dist.inference.answers import scoring
 from kg_dist.inference.model import Model
 from kg_dist.serving import requests, responses
 from kg_dist.serving.attendance import Attendance
 from kg_dist.serving.current import CurrentModel, version_of
-from kg_dist.serving.guard import HEADERS, Guard, refusal, refuse_other_pages, refuse_repeated_keys
+from kg_dist.serving.guard import HEADERS, PAGE_FILES, Guard, refusal, refuse_other_pages, refuse_repeated_keys
+from kg_dist.serving.questions import QUESTIONS, Lane, Question
 from kg_dist.store.graph import COLUMNS
 
-Route = Callable[[Any], Awaitable[Response]]
-
-_PAGE = {
-    "/": ("page.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
-}
+_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 
 
 def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None, has_edits: bool = False) -> FastAPI:
@@ -46,7 +40,7 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None,
         app.add_exception_handler(kind, _refuse)
     # The bearer scheme is only declared here. The guard checks it.
     schemes = [Depends(HTTPBearer(auto_error=False))] if token else []
-    _add_questions(app, current, schemes)
+    _add_questions(app, current, schemes, has_edits)
     _add_edits(app, current, schemes, has_edits)
 
     @app.get("/health", response_model=responses.Health, responses=responses.refusals(403))
@@ -55,111 +49,52 @@ def create_app(current: CurrentModel, hosts: set[str] | None, token: str | None,
         status = "stale" if current.is_stale else "ok"
         return JSONResponse({"status": status, "model_version": version_of(current.model)}, headers=HEADERS)
 
-    for path, (name, media_type) in _PAGE.items():
-        app.add_api_route(path, _file_route(name, media_type), include_in_schema=False)
+    for path, file in PAGE_FILES.items():
+        app.add_api_route(path, _file_route(file), include_in_schema=False)
     return app
 
 
-def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any]) -> None:
-    # Queries hold Python's lock for most of their time, so more threads would only slow each other. Long work has a
-    # thread of its own, and keeps no single query waiting. So have searches, which are long on a large graph, and for
-    # which somebody who types is waiting, and discoveries, which take longest of all.
-    quick, slow, searching, discovering = (ThreadPoolExecutor(1) for _ in range(4))
+def _add_questions(app: FastAPI, current: CurrentModel, schemes: list[Any], has_edits: bool) -> None:
+    threads = {lane: ThreadPoolExecutor(1) for lane in get_args(Lane)}
     for_bodies = [*schemes, Depends(refuse_repeated_keys)]
 
-    async def answer(
-        question: Callable[[Model], Any], form: str = "json", thread: ThreadPoolExecutor = quick
-    ) -> Response:
+    async def answer(question: Callable[[Model], Any], lane: Lane, form: str = "json") -> Response:
         def work() -> Response:
             found, answered_by = current.ask(question)
             return Response(**_encoded(found, form), headers=HEADERS | {"X-Model-Version": answered_by})
 
-        return await asyncio.wrap_future(thread.submit(work))
+        return await asyncio.wrap_future(threads[lane].submit(work))
 
-    def route(arguments: type[requests.Arguments], shape: Any, also_post: bool = False) -> Callable[[Route], None]:
-        """Adds the route that the function names. A POST takes the same arguments as a JSON object."""
+    def add(question: Question) -> None:
+        def found(model: Model, asked: Any) -> Any:
+            own = question.answer(model, asked)
+            return own | {"has_edits": has_edits} if question.shape is responses.Graph else own
 
-        def add(respond: Route) -> None:
-            async def by_get(asked: Annotated[arguments, Query()]) -> Response:  # type: ignore[valid-type]
-                return await respond(asked)
+        async def respond(asked: Any) -> Response:
+            lane = question.lane(asked) if callable(question.lane) else question.lane
+            return await answer(lambda model: found(model, asked), lane, getattr(asked, "format", "json"))
 
-            async def by_post(asked: Annotated[arguments, Body()]) -> Response:  # type: ignore[valid-type]
-                return await respond(asked)
+        async def by_get(asked: Annotated[question.arguments, Query()]) -> Response:  # type: ignore[name-defined]
+            return await respond(asked)
 
-            name, answers = respond.__name__, responses.answer_of(shape, issubclass(arguments, requests.Table))
-            described: dict[str, Any] = {"name": name, "description": respond.__doc__, "responses": answers}
-            app.get(f"/{name}", dependencies=schemes, **described)(by_get)
-            if also_post:
-                app.post(f"/{name}", dependencies=for_bodies, **described)(by_post)
+        async def by_post(asked: Annotated[question.arguments, Body()]) -> Response:  # type: ignore[name-defined]
+            return await respond(asked)
 
-        return add
+        answers = responses.answer_of(question.shape, issubclass(question.arguments, requests.Table))
+        described: dict[str, Any] = {"name": question.name, "description": question.description, "responses": answers}
+        if "GET" in question.methods:
+            app.get(f"/{question.name}", dependencies=schemes, **described)(by_get)
+        if "POST" in question.methods:
+            app.post(f"/{question.name}", dependencies=for_bodies, **described)(by_post)
 
-    @route(requests.Predict, list[responses.Prediction], also_post=True)
-    async def predict(asked: requests.Predict) -> Response:
-        """Given two of head, relation and tail, the likeliest third ones."""
-        thread = slow if asked.relation is None else quick
-        return await answer(lambda model: model.predict(**asked.model_dump(exclude={"format"})), asked.format, thread)
-
-    @route(requests.Similar, list[responses.SimilarEntity], also_post=True)
-    async def similar(asked: requests.Similar) -> Response:
-        """The entities whose vectors are most like this one's."""
-        return await answer(lambda model: model.similar(**asked.model_dump(exclude={"format"})), asked.format)
-
-    @route(requests.Paths, list[responses.Path], also_post=True)
-    async def paths(asked: requests.Paths) -> Response:
-        """The chains of known facts that support a triple."""
-        return await answer(lambda model: model.paths(**asked.model_dump(exclude={"format"})), asked.format)
-
-    @route(requests.Discover, list[responses.Discovery], also_post=True)
-    async def discover(asked: requests.Discover) -> Response:
-        """The likeliest missing triples of a relation, or of the whole graph."""
-        return await answer(lambda model: _discovered(model, asked.relation, asked.k), asked.format, discovering)
-
-    @route(requests.Duplicates, list[responses.Duplicate], also_post=True)
-    async def duplicates(asked: requests.Duplicates) -> Response:
-        """The pairs that are likeliest to be one entity."""
-        arguments = asked.model_dump(exclude={"format"})
-        return await answer(lambda model: model.duplicates(**arguments), asked.format, discovering)
-
-    @route(requests.Rules, list[responses.Rule], also_post=True)
-    async def rules(asked: requests.Rules) -> Response:
-        """The most confident rules of a relation, or of each."""
-        return await answer(lambda model: _best_rules(model, asked), asked.format, slow)
-
-    @route(requests.Table, list[responses.Change])
-    async def changes(asked: requests.Table) -> Response:
-        """What updates have added, removed and marked false."""
-        return await answer(Model.changes, asked.format, slow)
+    for question in QUESTIONS:
+        add(question)
 
     @app.post("/score", dependencies=for_bodies, responses=responses.answer_of(list[responses.ScoredTriple]))
     async def score(triples: Annotated[requests.Triples, Body()]) -> Response:
         """Takes a list of triples, each as `[head, relation, tail]` or as an object."""
         frame = _frame(triples)
-        return await answer(lambda model: scoring.score_triples(model._loaded, frame), thread=slow)
-
-    @route(requests.Search, list[responses.Entity])
-    async def search(asked: requests.Search) -> Response:
-        """The entities whose name or label holds the text."""
-        return await answer(
-            lambda model: _described(model, model._loaded.entities.search(asked.text, asked.k)), thread=searching
-        )
-
-    @route(requests.Entities, list[responses.Entity], also_post=True)
-    async def entities(asked: requests.Entities) -> Response:
-        """The name and the type of each label."""
-        return await answer(lambda model: _described(model, list(map(model._loaded.entities.id_of, asked.labels))))
-
-    @route(requests.Facts, list[responses.FactGroup])
-    async def facts(asked: requests.Facts) -> Response:
-        """What is known about an entity, by relation and side."""
-        return await answer(
-            lambda model: browsing.known_facts(model._loaded, model._loaded.entities.id_of(asked.entity), asked.k)
-        )
-
-    @route(requests.Arguments, responses.Graph)
-    async def graph(asked: requests.Arguments) -> Response:
-        """Its name, its size, its relations and its types, and what its probabilities rest on."""
-        return await answer(_overview)
+        return await answer(lambda model: scoring.score_triples(model._at(None), frame), "slow")
 
 
 def _add_edits(app: FastAPI, current: CurrentModel, schemes: list[Any], has_edits: bool) -> None:
@@ -193,44 +128,8 @@ def _frame(triples: list[Any]) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=dict.fromkeys(COLUMNS, pl.String), orient="row")
 
 
-def _discovered(model: Model, relation: str | None, k: int) -> pl.DataFrame:
-    """In this process, whatever cluster is at hand."""
-    from kg_dist.inference.curation.discovery import discover
-
-    asked = None if relation is None else model._loaded.relations.id_of(relation)
-    return discover(model._loaded, asked, k, lambda loaded, task, batches: (task(loaded, each) for each in batches))
-
-
-def _described(model: Model, ids: list[int]) -> list[browsing.Record]:
-    return browsing.describe_entities(model._loaded, ids)
-
-
-def _best_rules(model: Model, asked: requests.Rules) -> pl.DataFrame:
-    from kg_dist.inference.explain.reasons import rules_table
-
-    relation = None if asked.relation is None else model._loaded.relations.id_of(asked.relation)
-    found = rules_table(model._loaded, relation, asked.k)
-    return found.drop("body") if asked.format == "csv" else found
-
-
-def _overview(model: Model) -> dict[str, Any]:
-    loaded = model._loaded
-    probability = loaded.probability.described() if loaded.probability else None
-    return {
-        "name": loaded.graph.manifest["name"],
-        "entities": loaded.entities.count,
-        "triples": loaded.fact_count,
-        "relations": loaded.relations.of(np.arange(loaded.relations.count)).to_list(),
-        "types": loaded.types[0],
-        "has_rules": loaded.has_rules,
-        "example": _described(model, [loaded.entities.id_of(loaded.graph.manifest["degrees"]["hub"])])[0],
-        "probability": probability,
-        "probability_basis": probability_basis(probability),
-    }
-
-
-def _file_route(name: str, kind: str) -> Callable[[], Any]:
-    content = (files("kg_dist.serving") / name).read_bytes()
+def _file_route(file: str) -> Callable[[], Any]:
+    content, kind = (files("kg_dist") / file).read_bytes(), _MEDIA_TYPES[file.rpartition(".")[2]]
 
     async def route() -> Response:
         return Response(content, media_type=kind, headers=HEADERS)

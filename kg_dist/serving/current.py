@@ -119,8 +119,8 @@ def _checked(model: Model) -> Model:
 
 def _ready(model: Model) -> Model:
     """Asked everything once, so that it has mapped and compiled all that it will need."""
-    loaded = model._loaded
-    loaded.probability  # noqa: B018
+    loaded = model._at(None)
+    model._overview  # noqa: B018
     # Only what was trained can be asked about.
     entity_id = 0 if loaded.trained is None else int(loaded.trained.argmax())
     (entity,), (relation,) = loaded.entities.of([entity_id]), loaded.relations.of([loaded.trained_relations.argmax()])

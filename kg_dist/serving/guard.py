@@ -17,7 +17,15 @@ from kg_dist.core.text import inert
 
 LARGEST_BODY = 2**20
 _LISTS = ("candidates", "labels")
-OPEN_PATHS = ("/", "/page.js", "/page.css", "/health")
+PAGE_FILES = {
+    "/": "serving/page/page.html",
+    "/parts.css": "reporting/parts.css",
+    **{
+        f"/{name}": f"serving/page/{name}"
+        for name in ("page.css", "page.js", "service.js", "parts.js", "entity.js", "review.js", "search.js")
+    },
+}
+OPEN_PATHS = (*PAGE_FILES, "/health")
 """They hold nothing of the graph."""
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "

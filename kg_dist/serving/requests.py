@@ -26,11 +26,17 @@ class Listing(Table):
     k: Count = 10
 
 
-class Predict(Listing):
+class Dated(Arguments):
+    at: Label | float | None = Field(
+        None, description="For a model that forecasts: use only what came before this time."
+    )
+
+
+class Predict(Listing, Dated):
     head: Label | None = None
     relation: Label | None = None
     tail: Label | None = None
-    include_known: bool = False
+    include_known: bool | None = None
     candidate_type: Label | None = None
     candidates: Labels | None = None
     why: bool = False
@@ -42,10 +48,16 @@ class Similar(Listing):
     candidates: Labels | None = None
 
 
-class Paths(Listing):
+class Paths(Listing, Dated):
     head: Label
     relation: Label
     tail: Label
+
+
+class Patterns(Listing, Dated):
+    patterns: Annotated[list[tuple[Label, Label, Label]], Field(max_length=MOST_TRIPLES)]
+    answer: Label | None = Field(None, description="The variable that is asked for, if not the first.")
+    include_known: bool = True
 
 
 class Triple(Arguments):
@@ -57,7 +69,7 @@ class Triple(Arguments):
 Triples = Annotated[list[tuple[Label, Label, Label] | Triple], Field(min_length=1, max_length=MOST_TRIPLES)]
 
 
-class Discover(Listing):
+class Discover(Listing, Dated):
     relation: Label | None = None
     k: Annotated[Count, Field(ge=1)] = 100
 
@@ -105,9 +117,12 @@ class Search(Arguments):
     k: Annotated[Count, Field(ge=1)] = 10
 
 
-class Facts(Arguments):
+class Facts(Dated):
     entity: Label
-    k: Annotated[Count, Field(ge=1)] = 10
+    k: Annotated[Count, Field(ge=1, description="For each relation and side.")] = 10
+    relation: Label | None = None
+    side: Literal["head", "tail"] | None = None
+    offset: Annotated[int, Field(ge=0, lt=2**31, description="How many to pass over, for a later page.")] = 0
 
 
 class Entities(Arguments):

@@ -5,7 +5,7 @@ A field with a default is absent from some answers.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 Name = Annotated[str | None, Field(description="The display name. Absent if the graph has none.")]
 Probability = Annotated[
@@ -28,7 +28,7 @@ class Prediction(Fact):
     head_name: Name = None
     tail_name: Name = None
     embedding_score: float | None = Field(None, description="With `why`: the score of the embedding alone.")
-    reason: str | None = Field(None, description="With `why`: the best path, in words.")
+    reason: str | None = Field(None, description="With `why`: its reason, in words.")
 
 
 class ScoredTriple(Fact):
@@ -87,6 +87,9 @@ class RuleFigures(BaseModel):
     rule: str
     confidence: float
     support: int
+    pairs: int = Field(
+        description="What the support is a part of: the pairs of the rule's paths whose head has an answer."
+    )
     support_is_estimate: bool = Field(description="Whether it is scaled up from a sample of the graph.")
 
 
@@ -97,12 +100,33 @@ class Rule(RuleFigures):
 
 class Path(RuleFigures):
     facts: list[Fact] = Field(description="In the path's order.")
+    times: list[str] | None = Field(None, description="In a forecast: when each fact last occurred.")
+
+
+class Assignment(BaseModel):
+    """It also has a column for each variable, without its `?`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    probability: float
+    known: bool = Field(description="Whether the graph has all its facts.")
+    predicted: str | None = Field(description="The others, in words.")
 
 
 class Entity(BaseModel):
     label: str
     name: str | None
     type: str | None
+    shown: str = Field(description="What to call it: its name, told apart from others like it, or else its label.")
+    description: str | None
+
+
+class Relation(BaseModel):
+    label: str
+    shown: str
+    is_symmetric: bool
+    head_type: str | None = Field(description="The type that most of its heads have.")
+    tail_type: str | None
 
 
 class FactGroup(BaseModel):
@@ -113,12 +137,13 @@ class FactGroup(BaseModel):
 
 
 class ProbabilityBasis(BaseModel):
-    basis: Literal["assumed", "marked"] = Field(
+    basis: Literal["assumed", "marked", "forecast"] = Field(
         description="`marked` if it was fitted on validation triples that were marked true and false."
     )
     missing: float | None = Field(
         description="If `assumed`: the share of all true facts that the graph is taken to lack."
     )
+    horizon: str | None = Field(None, description="Of a forecast: within how long the triple is to occur.")
     reviews: int = Field(0, description="The accepted and rejected suggestions that have moved it.")
 
 
@@ -127,8 +152,11 @@ class Graph(BaseModel):
     entities: int
     triples: int
     relations: list[str]
+    relation_details: list[Relation]
     types: list[str]
     has_rules: bool
+    has_edits: bool
+    forecasts_after: str | None = Field(description="If it forecasts: `at` must be later than this.")
     example: Entity
     probability: ProbabilityBasis | None = Field(
         description="What probabilities rest on. Null if the model gives none."

@@ -27,7 +27,7 @@ STARS = "stars"
 """It has a manifest of its own, and a model's copy of the graph leaves it out."""
 FEATURES = "features.npy"
 _DETAILS, _RELATION_NAMES, _ALIASES = "details", "relation_names.parquet", "aliases.parquet"
-_ALIAS_LINKS = "alias_links.parquet"
+_ALIAS_LINKS, _EVENTS = "alias_links.parquet", "events"
 TABLES = (
     FEATURES,
     "entities",
@@ -39,6 +39,7 @@ TABLES = (
     _RELATIONS_FILE,
     "triples",
     "false_triples",
+    _EVENTS,
     "neighbours",
     STARS,
 )
@@ -162,6 +163,9 @@ class GraphWriter:
         row_groups = map(self._with_stored_times, row_groups) if "time" in self._triples.names else row_groups
         self._write(f"{_triple_folder(split, true)}/{part_name(part, 'parquet')}", row_groups, self._triples)
 
+    def events(self, part: int, row_groups: Iterable[pa.Table]) -> None:
+        self._write(f"{_EVENTS}/{part_name(part, 'parquet')}", map(self._with_stored_times, row_groups), self._triples)
+
     def neighbours(self, part: int, row_groups: Iterable[pa.Table]) -> None:
         self._write(f"neighbours/{part_name(part, 'parquet')}", row_groups, _NEIGHBOURS)
 
@@ -229,6 +233,23 @@ class PreparedGraph:
     def triple_table(self, split: str, part: int, true: bool = True) -> pa.Table:
         """With `weight` and `time`, if the graph has them."""
         return self._read_part(_triple_folder(split, true), part)
+
+    @property
+    def events(self) -> dict[str, Any] | None:
+        """What the manifest says of them. Only a graph that is split by time has any."""
+        return self.manifest.get("events")
+
+    def event_count(self, split: str) -> int:
+        return self.manifest["events"]["counts"][split]
+
+    def event_table(self, part: int) -> pa.Table:
+        """As `triple_table`, of all splits, with a row for each time at which a true triple occurs."""
+        return self._read_part(_EVENTS, part)
+
+    def period(self, split: str) -> tuple[float, float]:
+        """Its events are from the first of these times on, and before the second."""
+        bounds = [-np.inf, *(np.inf if start is None else start for start in self.manifest["events"]["starts"]), np.inf]
+        return bounds[SPLITS.index(split)], bounds[SPLITS.index(split) + 1]
 
     def kind_of_times(self) -> str | None:
         """`numbers` or `dates`. None if it has no times."""

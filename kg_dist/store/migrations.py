@@ -37,7 +37,7 @@ _OPTIONS_ADDED_IN = {
     },
     3: {
         **dict.fromkeys(("input.features", "input.types", "input.decimal", "probability.missing")),
-        **dict.fromkeys(("input.relations", "input.same_as")),
+        **dict.fromkeys(("input.relations", "input.same_as", "split.valid_from", "split.test_from")),
         "text.enabled": False,
         "split.fitting": 0.0,
         "cluster.capture": True,

@@ -33,6 +33,8 @@ EARLIER_TRAIN = "earlier_train"
 MINED_RULES = f"{RULES}/rules"
 TEXT, UNLINKED_RERANKER = "text/evidence", "text/reranker"
 """The second answers for entities without links."""
+FORECASTS = "forecasts"
+"""Only a model with rules whose graph is split by time has it."""
 VECTOR_INDEX = "vector_index"
 """Only a large model has one."""
 

@@ -14,7 +14,9 @@ import torch.multiprocessing
 from fixed_shapes import use_fixed_shapes
 from helpers import history, parameters, resolved
 from kernel_cases import assert_all
+from tiny_encoder import write_encoder
 
+import kg_dist
 from kg_dist.cluster.environment import LOOPBACK_INTERFACE
 from kg_dist.config.parsing import choices
 from kg_dist.distributed.group import Group
@@ -101,6 +103,26 @@ def test_the_gpu_ranks_for_the_rules_as_the_cpu_does(small, tmp_path):
     options = COMPARABLE | {"rules.enabled": True, "cluster.kernels": "eager"}
     on_gpu = trained(small, tmp_path / "gpu", options | {"cluster.gpu": True})
     assert mrr(on_gpu) == pytest.approx(mrr(trained(small, tmp_path / "cpu", options)), abs=0.01)
+
+
+def test_the_gpu_encodes_texts_as_the_cpu_does(tmp_path, monkeypatch):
+    texts = pytest.importorskip("polars").Series(["red wine", "", "white"])
+    from kg_dist.text.encoder import SentenceEncoder
+
+    folder, vectors = str(write_encoder(tmp_path / "encoder", ["red", "white", "wine"])), []
+    for device in ("cuda:0", "cpu"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / device))
+        vectors.append(SentenceEncoder(folder, device).encode(texts))
+    torch.testing.assert_close(*vectors)
+
+
+def test_forecasts_are_as_good_as_on_the_cpu(tmp_path):
+    pytest.importorskip("polars")
+    from stream_of_events import BY_TIME, stream
+
+    graph = PreparedGraph(kg_dist.prepare(stream(), out=tmp_path / "graph", options=BY_TIME))
+    on_gpu = trained(graph, tmp_path / "gpu", BY_TIME | {"cluster.gpu": True})
+    assert mrr(on_gpu) == pytest.approx(mrr(trained(graph, tmp_path / "cpu", BY_TIME)), abs=0.03)
 
 
 def share_the_gpu(rank, training):

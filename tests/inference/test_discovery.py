@@ -34,7 +34,7 @@ def test_it_finds_what_was_taken_about_as_often_as_it_says(run, cli):
     share = np.mean([row in TAKEN for row in triples(found)])
     assert share > 0.6 and found["probability"].mean() == pytest.approx(share, abs=0.2)
     head, relation, tail, _, reason = found.row(0)
-    assert reason == model._paths_in_words(head, relation, tail, 1)["path"][0]
+    assert reason.startswith(model._paths_in_words(head, relation, tail, 1)["path"][0] + ", and ")
     assert json.loads(cli("discover", run.folder, "-k", 5, "--format", "json").out) == found.head(5).to_dicts()
 
 

@@ -48,7 +48,7 @@ def test_every_rule_s_figures_match_a_count_over_the_labels(model):
         ends[tail, relation, True].add(head)
     rules = model.rules()
     assert (
-        rules.columns == ["relation", "rule", "confidence", "support", "support_is_estimate", "body"]
+        rules.columns == ["relation", "rule", "confidence", "support", "support_is_estimate", "body", "pairs"]
         and len(rules) > 20
     )
     for rule in rules.to_dicts():
@@ -58,13 +58,14 @@ def test_every_rule_s_figures_match_a_count_over_the_labels(model):
         pairs = {(path[0], rule["relation"], path[-1]) for path in paths}
         assert rule["support"] == len(pairs & TRAIN) and not rule["support_is_estimate"]
         assert rule["confidence"] == pytest.approx(len(pairs & TRAIN) / (len(pairs) + 5))
+        assert rule["pairs"] == len(pairs)
     assert BY_TOWN in model.rules("citizen of")["rule"][:3]
 
 
 def test_every_path_is_a_chain_of_given_facts_without_the_triple(model):
-    rules, count = set(model.rules().drop("relation", "body").rows()), 0
+    rules, count = set(model.rules().drop("relation", "body", "pairs").rows()), 0
     for triple in SPLITS["train"][:40] + SPLITS["test"]:
-        for *figures, facts in model.paths(**parts(triple)).rows():
+        for *figures, facts in model.paths(**parts(triple)).drop("pairs").rows():
             at, count = triple[0], count + 1
             for fact in (tuple(fact.values()) for fact in facts):
                 assert (fact in TRAIN or fact in SPLITS["valid"]) and fact != triple
@@ -78,7 +79,7 @@ def test_the_commands_give_the_same_reason(cli, towns, citizen):
     words = f"{person} -[lives in]-> {town} -[lies in]-> {country}"
     asked = cli("predict", towns.folder, *flags(citizen[0])[:4], "--include-known", "--why", "--format", "json")
     best, printed = json.loads(asked.out)[0], cli("paths", towns.folder, *flags(citizen[0])).out
-    assert best["tail"] == country and best["reason"] in printed.splitlines()[2] and words in printed
+    assert best["tail"] == country and best["reason"].split(", and ")[0] in printed and words in printed
     paths = json.loads(cli("paths", towns.folder, *flags(citizen[0]), "--format", "json").out)
     by_town = next(path["facts"] for path in paths if path["rule"] == BY_TOWN)
     assert by_town == [parts((person, "lives in", town)), parts((town, "lies in", country))]
@@ -93,7 +94,14 @@ def test_it_says_so_when_no_path_supports_a_triple(cli, towns, model):
     odd = ("Country::1", "lives in", "Country::2")
     assert "No path" in cli("paths", towns.folder, *flags(odd)).err
     assert "No path" in cli("explain", towns.folder, *flags(odd)).out
-    assert model.paths(**parts(odd)).columns == ["rule", "confidence", "support", "support_is_estimate", "facts"]
+    assert model.paths(**parts(odd)).columns == [
+        "rule",
+        "confidence",
+        "support",
+        "support_is_estimate",
+        "facts",
+        "pairs",
+    ]
     assert model.predict(head=odd[0], relation=odd[1], candidates=[odd[2]], why=True)["reason"].item() is None
 
 
@@ -159,7 +167,7 @@ def test_rules_answer_on_a_graph_of_other_entities(cli, towns, model, tmp_path):
     moved = model.on_graph(facts)
     answers = moved.predict(head=asked[1][0], relation="citizen of", k=1000, why=True)
     assert len(answers) == 108 and answers["tail"].str.contains("other").all()
-    assert answers["reason"][0].endswith("-[lives in]-> Town::other 4 -[lies in]-> Country::other 4")
+    assert "-[lives in]-> Town::other 4 -[lies in]-> Country::other 4, and" in answers["reason"][0]
     assert len(moved.predict(head=asked[1][0], relation="citizen of", candidate_type="Country")) == 8
     assert moved.score(asked)["calibrated_score"].null_count() == len(asked)
     with pytest.raises(kg_dist.UserError, match="no vectors"):

@@ -47,7 +47,7 @@ def test_a_member_learns_nothing_from_its_own_fold():
     given = examples(1600, lambda x, r: 3 * x[..., 4])
     moved = given.answers.where(given.folds != 0, given.inputs[..., 7].argmax(dim=1))
     misled = given._replace(answers=moved, is_wrong=torch.arange(12) != moved[:, None])
-    *_, (_, network, rows) = fitting._candidates(misled, NAMES, np.zeros(2, np.int64), 0, True)
+    *_, (_, network, rows) = fitting._candidates(misled, NAMES, fitting.Recipe(), np.zeros(2, np.int64), 0, True)
     reranker = Reranker.from_tensors(Reranker(NAMES, [network], np.zeros(2, np.int64), rows).tensors())
     inputs = given.inputs.float()
     raised = inputs + torch.eye(inputs.shape[2])[7]

@@ -1,5 +1,6 @@
 """The support that is shown, where mining saw only a part of the graph, against the count over all of it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -101,4 +102,4 @@ def test_every_table_of_rules_or_paths_marks_an_estimate(cli, towns, tmp_path, m
             assert "confidence" in out and ("support_is_estimate" in out) == is_estimate
         assert set(kg_dist.load(run).rules()["support_is_estimate"]) == {is_estimate}
     page = (tmp_path / "report.html").read_text()
-    assert "support_is_estimate" in page and "support about " in page
+    assert "support_is_estimate" in page and re.search(r"about [\d,]+ of [\d,]+ pairs", page)

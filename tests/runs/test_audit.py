@@ -3,6 +3,7 @@
 import html
 import json
 import random
+import re
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from helpers import TOWN_OPTIONS, contents, labelled, town_triples
 
 import kg_dist
 from kg_dist.evaluation.logistic import positive_fraction
+from kg_dist.inference.labels import Labels
 from kg_dist.reporting.audit import write_audit_report
 from kg_dist.runs import audit
 from kg_dist.store.graph import PreparedGraph
@@ -47,24 +49,36 @@ def test_wrong_triples_come_first_with_their_correction(audited):
     assert HOSTILE not in page and html.escape(HOSTILE) in page and "because of" in page
 
 
-def test_the_report_lists_every_suspect_and_tells_equal_names_apart(tmp_path):
-    judged = pl.DataFrame({"head": [f"P{n}" for n in range(90)], "suspicion": [0.9] * 70 + [0.1] * 19 + [None]})
-    same = {
-        "relation": "born_in",
-        "tail": "Q1",
-        "suggestion": "Q2",
-        "tail_name": "Springfield",
-        "suggestion_name": "Springfield",
-    }
-    same |= dict.fromkeys(("head_name", "reason", "suggestion_reason"))
+def test_the_report_lists_every_suspect_and_tells_equal_names_apart(prepare, tmp_path):
+    people = [f"P{n}" for n in range(90)]
+    graph = prepare(
+        [(each, "born_in", town) for each in people for town in ("Q1", "Q2")],
+        {"input.entities": [("Q1", "Springfield"), ("Q2", "Springfield")]},
+    )
+    judged = pl.DataFrame({"head": people, "suspicion": [0.9] * 70 + [0.1] * 19 + [None], "case": None})
     judged = judged.with_columns(
         unjudged=pl.when(pl.col("suspicion").is_null()).then(pl.lit("its head is new")),
-        **{name: pl.lit(value, pl.String) for name, value in same.items()},
+        relation=pl.lit("born_in"),
+        tail=pl.lit("Q1"),
     )
-    write_audit_report(tmp_path / "a.html", "a", judged, 3, 0.1, has_rules=False)
+    write_audit_report(tmp_path / "a.html", "a", judged, 3, 0.1, Labels.of_entities(graph), Labels.of_relations(graph))
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert [n for n in range(90) if f">P{n}<" in page] == [*range(70), 89]
-    assert "Springfield (Q1)" in page and "Springfield (Q2)" in page and "No path" not in page
+    assert "Springfield (Q1)" in page and "No rule" not in page
+
+
+def test_the_report_says_which_end_is_wrong_why_and_what_is_likelier(audited):
+    items = (audited[0] / "report.html").read_text(encoding="utf-8").split("<li>")
+    texts = [" ".join(html.unescape(re.sub("<[^<>]*>", " ", item)).split()) for item in items]
+    cases = [
+        (text, right)
+        for (head, _, tail), right in WRONG.items()
+        for text in texts
+        if text.startswith(f"{HOSTILE} {head} lives in {tail} ")
+    ]
+    assert len(cases) >= 8 and all("looks wrong" in text for text, _ in cases)
+    assert sum(f"A likelier tail is {right} , with a probability of" in text for text, right in cases) >= 5
+    assert all(re.search(r"in place \d+|No rule speaks|and \S+ has not|no other|also has", text) for text, _ in cases)
 
 
 @pytest.mark.parametrize("wrong", [0.01, 0.1, 0.3])

@@ -1,13 +1,12 @@
-import threading
-import time
-from contextlib import ExitStack, contextmanager
+import shutil
+from contextlib import ExitStack
 
 import pytest
-import uvicorn
 from helpers import HOSTILE_LABEL, HOSTILE_RELATION, TOWN_OPTIONS, town_triples
+from playwright.sync_api import expect, sync_playwright
+from service_calls import serving
 
 import kg_dist
-from kg_dist.serving import server
 
 
 @pytest.fixture(scope="session")
@@ -22,28 +21,6 @@ def served_run(tmp_path_factory):
     return kg_dist.run(rows, out=tmp_path_factory.mktemp("served"), options=options)
 
 
-@contextmanager
-def serving(run, token=None, has_edits=False):
-    started, real = [], uvicorn.Server
-
-    def remembered(config):
-        started.append(real(config))
-        return started[0]
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(uvicorn, "Server", remembered)
-        thread = threading.Thread(target=server.run_server, args=(run, "127.0.0.1", 0, token, has_edits))
-        thread.start()
-        while not (started and started[0].started):
-            assert thread.is_alive()
-            time.sleep(0.02)
-    try:
-        yield f"http://127.0.0.1:{started[0].servers[0].sockets[0].getsockname()[1]}"
-    finally:
-        started[0].should_exit = True
-        thread.join()
-
-
 @pytest.fixture(scope="module")
 def address(served_run):
     with serving(served_run) as address:
@@ -54,3 +31,27 @@ def address(served_run):
 def serve():
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(serving(*arguments))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on the PATH")
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    # Without the page's own policy, a script or an image in a label would take effect.
+    context, errors, hosts = browser.new_context(bypass_csp=True), [], set()
+    page = context.new_page()
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split(":")[1]))
+    expect.set_options(timeout=30_000)
+    yield page
+    assert (errors, hosts) == ([], {"//127.0.0.1"})
+    assert page.locator("main img, main script, main b, #matches img, #matches script").count() == 0
+    assert page.title() != "broken"
+    context.close()

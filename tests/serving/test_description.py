@@ -13,6 +13,7 @@ ASKED = {
     "/entities": [{"labels": ["Person::40", "Town::0"]}],
     "/facts": [{"entity": "Town::0"}],
     "/discover": [{"relation": "knows", "k": 3}],
+    "/query": [{"patterns": [["?x", "lives in", "Town::0"]]}],
     "/duplicates": [{"k": 3}],
     "/rules": [{}, {"relation": "knows", "k": 2}],
     "/graph": [{}],
@@ -62,9 +63,9 @@ def test_a_missing_token_and_a_failing_disk_are_as_they_are_described(served_run
 
     address, token = serve(served_run, "secret"), {"Authorization": "Bearer secret"}
     description = call(address, "/openapi.json", headers=token)[1]
-    monkeypatch.setattr("kg_dist.inference.answers.browsing.describe_entities", fail)
+    monkeypatch.setattr("kg_dist.inference.answers.browsing.known_facts", fail)
     for status, headers in ((401, {}), (503, token)):
-        found, answer, _ = call(address, "/graph", headers=headers)
+        found, answer, _ = call(address, "/facts", {"entity": "Town::0"}, headers=headers)
         assert found == status
-        assert_described(description, "/graph", "get", status, answer)
+        assert_described(description, "/facts", "get", status, answer)
     assert "security" not in description["paths"]["/health"]["get"]

@@ -1,38 +1,16 @@
 """The page, in a real browser."""
 
-import shutil
+import re
 from urllib.parse import urlencode
 
 import pytest
 from helpers import HOSTILE_LABEL, HOSTILE_RELATION
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import kg_dist
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-
 QUESTION = urlencode({"entity": HOSTILE_LABEL, "relation": HOSTILE_RELATION, "side": "tail", "answer": "Country::0"})
-
-
-@pytest.fixture(scope="module")
-def browser():
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def page(browser):
-    # Without the page's own policy, a script or an image in a label would take effect.
-    page, errors, hosts = browser.new_page(bypass_csp=True), [], set()
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: hosts.add(request.url.removeprefix("blob:").split(":")[1]))
-    expect.set_options(timeout=30_000)
-    yield page
-    assert (errors, hosts) == ([], {"//127.0.0.1"})
-    assert page.locator("main img, main script, main b, #matches img, #matches script").count() == 0
-    assert page.title() != "broken"
-    page.close()
+QUESTION += "&any=true"
 
 
 def resolved(page):
@@ -64,21 +42,21 @@ def test_from_a_name_to_a_drawn_path_and_on_by_keyboard_alone(page, address):
     resolved(page)
     tab_to(page, ".why")
     page.keyboard.press("Enter")
-    expect(page.locator("svg a.end")).to_have_count(2)
+    expect(page.locator(".paths .path").first).to_contain_text("</script> land 0")
     resolved(page)
     assert "answer=Country%3A%3A0" in page.url and "\u202e" not in page.locator("main").inner_text()
-    tab_to(page, "svg a.stop")
-    name = page.evaluate("document.activeElement.querySelector('title').textContent")
+    tab_to(page, ".hop .entity")
+    name = page.evaluate("document.activeElement.textContent")
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text(name)
     page.go_back()
-    expect(page.locator("svg a.end")).to_have_count(2)
+    expect(page.locator(".hop .entity:focus")).to_have_text(name)
 
 
 def test_a_shared_address_opens_on_a_narrow_screen_and_its_list_downloads(page, address):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(f"{address}/?{QUESTION}")
-    expect(page.locator(".paths li").first).to_contain_text("% of cases")
+    expect(page.locator(".paths .remark").first).to_contain_text(re.compile(r"\d+ of \d+ pairs with such a path"))
     too_wide = (
         "[...document.querySelectorAll('*')].filter(e => e.getBoundingClientRect().right > 340).map(e => e.tagName)"
     )
@@ -100,7 +78,7 @@ def test_it_asks_for_the_token_and_works_under_its_own_policy(browser, served_ru
     page.goto(f"{serve(served_run, 'secret')}/?{QUESTION}")
     page.locator("#token").fill("secret")
     page.keyboard.press("Enter")
-    expect(page.locator("svg a.end")).to_have_count(2, timeout=30_000)
+    expect(page.locator(".paths .path").first).to_be_visible(timeout=30_000)
     assert "secret" not in page.url and [text for text in complaints if "401" not in text] == []
     page.close()
 
@@ -110,7 +88,7 @@ def test_closing_an_answer_keeps_the_place_and_a_wrong_relation_keeps_the_entity
     expect(page.locator(".open .why")).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator("#answers > li:not(.open)").first.locator(".why")).to_be_focused()
-    expect(page.locator("svg")).to_have_count(0)
+    expect(page.locator(".path")).to_have_count(0)
     page.goto(f"{address}/?entity=Town::0&relation=nothing")
     expect(page.locator("main [role=alert]")).to_contain_text("no relation 'nothing'")
     expect(page.locator("#known")).to_contain_text("Ada Lovelace")
@@ -138,12 +116,12 @@ def test_a_probability_is_never_shown_as_certain_and_may_be_missing(page, addres
 
 
 def test_a_search_is_given_up_at_the_next_letter(page, address):
-    page.route("**/search?text=A", lambda route: None)  # It is never answered.
+    page.route("**/search?text=A&*", lambda route: None)  # It is never answered.
     page.goto(address)
     resolved(page)
-    with page.expect_request("**/search?text=A"):
+    with page.expect_request("**/search?text=A&*"):
         page.keyboard.type("A")
-    with page.expect_event("requestfailed", lambda request: request.url.endswith("text=A")):
+    with page.expect_event("requestfailed", lambda request: "text=A&" in request.url):
         page.keyboard.type("da")
     expect(page.locator("#matches a").first).to_contain_text("Ada Lovelace")
     expect(page.locator("#message")).to_be_hidden()

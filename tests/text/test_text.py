@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 import torch
 from helpers import labelled, write_tsv
+from tiny_encoder import write_encoder
 
 import kg_dist
 from kg_dist import UserError
@@ -133,22 +134,8 @@ def test_an_audit_judges_a_triple_whose_entity_has_no_other_link(tmp_path):
 
 @pytest.fixture
 def tiny_encoder(tmp_path, monkeypatch):
-    """A bag of words with random vectors."""
-    from sentence_transformers import SentenceTransformer
-    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(["?", *REGIONS])}, "?"))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.Whitespace()
-    weights = (
-        torch.randn(21, 32, generator=torch.Generator().manual_seed(0))
-        * (torch.arange(21) + 0.01).clamp(max=1)[:, None]
-    )
-    SentenceTransformer(modules=[StaticEmbedding(tokenizer, weights)]).save(
-        str(folder := tmp_path / "encoder"), create_model_card=False
-    )
-    return folder
+    return write_encoder(tmp_path / "encoder", REGIONS)
 
 
 def test_an_encoder_sees_each_text_once(tiny_encoder, tmp_path, monkeypatch):
@@ -305,5 +292,5 @@ def test_a_relations_name_serves_in_queries_and_reasons(tmp_path):
     options = {"input.relations": names, "train.epochs": 1, "eval.relations": ["P2"]}
     model = kg_dist.load(kg_dist.run(rows, out=tmp_path / "run", options=options))
     best = model.predict(head="a40", relation="works in", candidates=["b4"], why=True).row(0, named=True)
-    assert (best["relation"], best["reason"]) == ("P2", "a40 -[lives in]-> b4")
+    assert (best["relation"], best["reason"].partition(", and")[0]) == ("P2", "a40 -[lives in]-> b4")
     assert model.paths(head="a40", relation="P2", tail="b4")["facts"][0][0]["relation"] == "P1"

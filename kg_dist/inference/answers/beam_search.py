@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
+from kg_dist.core.wording import arrow
 from kg_dist.evaluation.logistic import logistic
 from kg_dist.graph.keys import pair_key
 from kg_dist.graph.queries import Ids, Queries
@@ -53,7 +54,7 @@ def query_table(
 ) -> pl.DataFrame:
     if k > MOST_ANSWERS:
         raise UserError(f"k={k} asks for too many answers. Use at most {MOST_ANSWERS}.")
-    if model.probability is None:
+    if model.described_probability() is None:
         raise UserError("There is no probability to multiply. Train on this graph, with enough validation triples.")
     search = BeamSearch(model, patterns, answer_first(patterns, answer), max(_WIDTH, 2 * k))
     found = search.run(include_known).take(slice(k))
@@ -63,7 +64,7 @@ def query_table(
         parts = zip((model.entities, model.relations, model.entities), triples.T, strict=True)
         heads, relations, tails = (labels.shown(ids) for labels, ids in parts)
         for at in np.flatnonzero(~model.given.contains(triples)):
-            predicted[at].append(f"{heads[at]} -[{relations[at]}]-> {tails[at]}")
+            predicted[at].append(heads[at] + arrow(relations[at]) + tails[at])
     columns = {name: model.entities.of(ids) for name, ids in values.items()}
     in_words = pl.Series(["; ".join(facts) or None for facts in predicted], dtype=pl.String)
     figures = {"probability": found.probabilities, "known": found.is_known, "predicted": in_words}
@@ -172,7 +173,7 @@ class BeamSearch:
     def _estimates(self, pattern: Pattern, name: str, values: Ids, scores: Floats | None) -> Floats:
         """Of the facts' probabilities. A re-ranker's score is about the logarithm of how often to expect its answer."""
         triples, found = self.triples(pattern, values), np.zeros(len(values))
-        if self._predictor.second is None:
+        if not self._model.has_rules:
             return np.nan_to_num(judge(self._model, self._predictor, triples, are_new=True).probabilities)
         if len(these := np.flatnonzero(self._model.is_trained(triples))):
             queries = self._queries(pattern, name, values[these])

@@ -11,11 +11,16 @@ from kg_dist.graph.index import IndexUnion
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.answers.best import AnswerOptions, Answers, best_answers
 from kg_dist.inference.answers.predictions import answers_table
+from kg_dist.inference.changes.as_of import as_of
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.store.graph import Triples
 
 _QUERIES = 3
 _ANSWERS = 3
+
+
+def for_examples(model: LoadedModel) -> LoadedModel:
+    return as_of(model) if model.can_forecast else model.as_trained()
 
 
 def example_triples(model: LoadedModel) -> Triples:
@@ -31,14 +36,15 @@ def example_triples(model: LoadedModel) -> Triples:
 def example_answers(model: LoadedModel) -> Iterator[Answers]:
     """The best answers outside train, for each example. They are `known` if they were held out.
 
-    model: from `as_trained`, or the held-out triples would give themselves away.
+    model: from `for_examples`, or the held-out triples would give themselves away. A forecast looks past the last event
+    instead, and its answers are `known` if they have occurred before.
     """
     scope, train = (
         EvaluationScope(model.graph, model.config.eval),
         IndexUnion(model.rule_features.graph if model.has_rules else model.paths_through(TRAIN)),
     )
     masks = [mask for mask in (scope.candidates, model.trained) if mask is not None]
-    options = AnswerOptions(_ANSWERS, False, np.logical_and.reduce(masks) if masks else None)
+    options = AnswerOptions(_ANSWERS, model.time is not None, np.logical_and.reduce(masks) if masks else None)
     for triple in example_triples(model)[:, None]:
         answers = best_answers(
             model.predictor(), train, model.false, triple, 2 if scope.asked(triple)[0, 0] else 0, options
@@ -47,8 +53,9 @@ def example_answers(model: LoadedModel) -> Iterator[Answers]:
 
 
 def example_predictions(model: LoadedModel) -> pl.DataFrame | None:
-    model = model.as_trained()
+    model = for_examples(model)
     tables = [answers_table(model, answers, model.has_rules) for answers in example_answers(model)]
     if not tables:
         return None
-    return pl.concat(tables).drop("rank", "probability", "embedding_score", strict=False).rename({"known": "held_out"})
+    table = pl.concat(tables).drop("rank", "embedding_score", strict=False)
+    return table.drop("probability").rename({"known": "held_out"}) if model.time is None else table

@@ -41,12 +41,13 @@ def require_answers(k: int) -> None:
 def checked_answer_options(
     model: LoadedModel,
     k: int,
-    include_known: bool,
+    include_known: bool | None,
     candidate_type: str | None,
     candidates: Iterable[str] | None,
     why: bool = False,
 ) -> AnswerOptions:
     require_answers(k)
+    include_known = model.time is not None if include_known is None else include_known
     k = min(int(k), max(model.entities.count, model.relations.count))
     if why and not model.has_rules:
         log.warning("This model has no rules, so it gives no reasons. Repeat its run with rules.enabled=true.")
@@ -153,6 +154,8 @@ def _untrained(model: LoadedModel, query: Ids) -> str:
         return f"The relation {relation!r} has no training triple, so the model knows nothing about it."
     assert model.trained is not None
     entity = next(end for end in query[::2] if end != MISSING and not model.trained[end])
+    if model.time is not None:
+        return f"The entity {model.entities.of([entity])[0]!r} has no event before that time. Ask about a later one."
     return (
         f"The entity {model.entities.of([entity])[0]!r} has no training triple, so the model knows nothing about it. "
         + "Train with facts about it"
@@ -184,13 +187,13 @@ def answers_table(
 
 
 def _reasons(model: LoadedModel, answers: Answers) -> list[pl.Series]:
-    """The embedding's own score for each answer, and its best path. Null where the model has none."""
+    """The embedding's own score for each answer, and its reason. Null where the model has none."""
     triples, first, scores, words = answers.triples, model.predictor().first, None, None
-    if model.has_vectors and len(triples):
+    if model.has_vectors and len(triples) and model.time is None:
         queries = Queries.one_side(triples, model.relations.count, ask_head=answers.missing == 0)
         scores = first.score_triples(triples) if answers.missing == 1 else first.score_answers(queries)
     if model.has_rules:
-        from kg_dist.inference.explain.reasons import best_in_words
+        from kg_dist.inference.explain.best_reasons import best_in_words
 
         words = best_in_words(model, triples)
     nulls = [None] * len(triples)

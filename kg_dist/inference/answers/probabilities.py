@@ -1,6 +1,6 @@
 """The one probability, as `predict`, `score` and `discover` all show it."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,9 @@ from kg_dist.evaluation.logistic import logistic
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ranking.predictor import Predictor
 from kg_dist.store.graph import Triples
+
+if TYPE_CHECKING:
+    from kg_dist.forecasting.forecaster import ForecastRanker
 
 Floats = NDArray[np.float64]
 
@@ -28,6 +31,8 @@ def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: b
     are_new: none of them is either, which spares looking them up.
     """
     found, these = Judgement(*np.full((3, len(triples)), np.nan)), model.is_trained(triples)
+    if model.forecasts:
+        return _of_forecasts(model, model.forecasts, triples, found, these)
     side_scores = predictor.side_scores(trained := triples[these])
     found.scores[these] = side_scores.mean(axis=1)
     if len(trained) and (probability := model.probability):
@@ -46,9 +51,24 @@ def judge(model: LoadedModel, predictor: Predictor, triples: Triples, are_new: b
     return found
 
 
+def _of_forecasts(
+    model: LoadedModel, ranker: "ForecastRanker", triples: Triples, found: Judgement, these: NDArray[np.bool_]
+) -> Judgement:
+    """A past fact is no more certain to occur again than its evidence says."""
+    from kg_dist.forecasting.probability import probability_features
+
+    features, found.scores[these] = probability_features(ranker, triples[these])
+    if probability := model.parts.forecast_model.probability:
+        found.probabilities[these] = logistic(probability.logits(features, triples[these, 1]))
+        found.is_above_threshold[these] = found.probabilities[these] > 0.5
+    is_false = model.false.contains(triples)
+    found.probabilities[is_false] = found.is_above_threshold[is_false] = 0
+    return found
+
+
 def probabilities_of(model: LoadedModel, predictor: Predictor, triples: Triples, is_known: NDArray[np.bool_]) -> Floats:
     """Of a query's answers, none of which is marked false."""
-    if model.probability is None:
+    if model.probability is None and not model.forecasts:
         return (
             np.where(is_known & model.given.contains(triples), 1, np.nan)
             if is_known.any()

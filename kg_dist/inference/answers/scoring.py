@@ -20,7 +20,7 @@ def score_triples(model: LoadedModel, labelled: pl.DataFrame) -> pl.DataFrame:
     triples, predictor = ids.filter(is_known).cast(pl.Int64).to_numpy(writable=True), model.predictor()
     pieces = (triples[at : at + _TRIPLES_AT_ONCE] for at in range(0, len(triples), _TRIPLES_AT_ONCE))
     scores, probabilities, is_above = np.hstack([judge(model, predictor, piece) for piece in pieces])
-    by_embedding = predictor.first.score_triples(triples) if model.has_vectors else np.nan
+    by_embedding = predictor.first.score_triples(triples) if model.has_vectors and model.time is None else np.nan
     figures = {
         "score": pl.Series(scores, nan_to_null=True).cast(pl.Float32),
         "calibrated_score": pl.Series(probabilities, nan_to_null=True),

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.distributed.vectors import PatchedVectors, Vectors
+from kg_dist.graph.events import Events
 from kg_dist.graph.extended import ExtendedGraph, Types
 from kg_dist.graph.facts import Splits
 from kg_dist.graph.index import GraphIndex
+from kg_dist.graph.model_index import Facts
 from kg_dist.graph.queries import Ids
+from kg_dist.graph.search import are_among
 from kg_dist.inference.answers.predictions import known_rows
 from kg_dist.inference.changes import table
 from kg_dist.inference.changes.encoding import Encoded, encode_changes
@@ -22,7 +25,7 @@ from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.neighbours import Links
 from kg_dist.probability.model import Probability
 from kg_dist.reranking.hidden_links import FEW_LINKS
-from kg_dist.store.graph import DESCRIPTIONS, PreparedGraph
+from kg_dist.store.graph import DESCRIPTIONS, PreparedGraph, Triples
 from kg_dist.text.texts import texts_of
 
 if TYPE_CHECKING:
@@ -47,6 +50,13 @@ class ChangedModel(LoadedModel):
         self.facts = base.facts.with_changes(self._added, self._false, self._removed, self.entities.count)
         self._dropped = np.concatenate([self._false, self._removed])
 
+    def facts_without(self, triples: Triples) -> Facts:
+        """An index has one overlay, so the changes go into it again."""
+        added = self._added[~are_among(self._added, self.graph.with_mirrors(triples))]
+        return self.base.facts.with_changes(
+            added, self._false, np.vstack([self._removed, triples]), self.entities.count
+        )
+
     @cached_property
     def types(self) -> Types:
         return with_types_of(self._described, self.base.types, self.config.input.type_separator)
@@ -59,6 +69,12 @@ class ChangedModel(LoadedModel):
     @cached_property
     def graph_in_use(self) -> PreparedGraph:
         return ExtendedGraph(self.base.graph_in_use, self._added, self._false, self._removed, self.types)
+
+    @cached_property
+    def events(self) -> Events:
+        earlier = self.base.events
+        kept = earlier.take(~are_among(earlier.triples, self.graph.with_mirrors(self._dropped)))
+        return Events.joined([kept, table.events_in(self, self.changes)])
 
     @cached_property
     def embedded(self) -> NDArray[np.bool_] | None:
@@ -155,6 +171,7 @@ def with_links(model: LoadedModel, given: pl.DataFrame) -> LoadedModel:
     labels, trained = _new_labels(model, given), grown.trained
     if (
         model.has_vectors
+        and not model.can_forecast
         and trained is not None
         and len(lonely := labels.filter(~trained[grown.entities.ids_of(labels)]))
     ):

@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kg_dist.graph.events import Events
+from kg_dist.graph.queries import Queries
 from kg_dist.inference.labels import Labels, ids_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.store.graph import COLUMNS, Triples
@@ -33,18 +35,52 @@ def triple_keys(model: LoadedModel, rows: pl.DataFrame) -> pl.Series:
 
 
 def each_once(model: LoadedModel, rows: pl.DataFrame) -> pl.DataFrame:
-    """As in `prepare`: one that is both true and false is false, repeats' weights add, and the earliest time holds."""
+    """As in `prepare`: one that is both true and false is false, repeats' weights add, and the earliest time holds.
+
+    A model with events keeps all of a triple's `times`. One without a time counts as the latest.
+    """
     rows, true, weight = rows.with_columns(triple_keys(model, rows)), pl.col("true"), pl.col("weight")
     rows = rows.filter(~(true.fill_null(False) & (~true).any().over("key")))
     summed = pl.when(weight.is_not_null()).then(weight.sum().over("key"))
-    rows = rows.with_columns(weight=summed, time=pl.col("time").min().over("key"))
-    return rows.filter(pl.col("key").is_first_distinct()).drop("key")
+    rows = rows.with_columns(weight=summed)
+    if model.has_events:
+        times = pl.coalesce("time", _latest_time(model, rows))
+        rows = rows.with_columns(times=pl.when("true").then(times.unique().sort().implode().over("key")))
+    return (
+        rows.with_columns(time=pl.col("time").min().over("key")).filter(pl.col("key").is_first_distinct()).drop("key")
+    )
+
+
+def _latest_time(model: LoadedModel, rows: pl.DataFrame) -> float:
+    return float(np.nanmax(np.append(model.events.times, rows["time"].to_numpy())))
 
 
 def followed_by(model: LoadedModel, earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
-    """Each triple's last row."""
+    """Each triple's last row. While it stays true, it keeps its earlier times."""
     rows = pl.concat([earlier, as_changes(later)])
-    return rows.filter(triple_keys(model, rows).is_last_distinct())
+    rows = rows.with_columns(triple_keys(model, rows))
+    if model.has_events:
+        times = pl.col("times").explode().drop_nulls().unique().sort().implode().over("key")
+        rows = rows.with_columns(times=pl.when("true").then(times))
+    return rows.filter(pl.col("key").is_last_distinct()).drop("key")
+
+
+def events_in(model: LoadedModel, rows: pl.DataFrame) -> Events:
+    rows = rows.filter(pl.col("times").list.len() > 0).explode("times")
+    triples, is_known = resolved(model.entities, model.relations, rows)
+    return Events(triples, rows["times"].to_numpy()[is_known])
+
+
+def with_new_times_only(model: LoadedModel, rows: pl.DataFrame) -> pl.DataFrame:
+    """Without the times at which the model has those triples already."""
+    if not model.has_events or rows.is_empty():
+        return rows
+    events = rows.select(*COLUMNS, "times").with_row_index("row").explode("times").drop_nulls("times")
+    (triples, is_known), is_old = resolved(model.entities, model.relations, events), np.zeros(len(events), bool)
+    tails = Queries.one_side(triples, model.relations.count, ask_head=False)
+    is_old[is_known] = model.timeline.answers_at(tails, events["times"].to_numpy()[is_known]).contains(tails.answers)
+    new = events.filter(~is_old).group_by("row").agg("times")
+    return rows.drop("times").with_row_index("row").join(new, "row", "left", maintain_order="left").select(rows.columns)
 
 
 def resolved(entities: Labels, relations: Labels, rows: pl.DataFrame) -> tuple[Triples, NDArray[np.bool_]]:

@@ -16,7 +16,7 @@ from kg_dist.inference.changes.table import FALSE, TRUE, UNKNOWN
 from kg_dist.inference.labels import ids_of_triples
 from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
-from kg_dist.ingest.model_inputs import is_empty, read_facts_to_store, read_triples
+from kg_dist.ingest.model_inputs import is_empty, read_facts, read_facts_to_store, read_triples
 from kg_dist.probability.model import LEAST_FALSE_FRACTION
 from kg_dist.store.graph import COLUMNS
 
@@ -29,15 +29,26 @@ def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl
     """The rows for `store_update`. Both inputs are read whole before anything is stored."""
     rows = [table.as_changes()]
     if add is not None and not is_empty(add):
-        facts, times = read_facts_to_store(add, layout_for(model, add, config, has_times=True))
-        if times and (own := model.graph.kind_of_times()) not in (None, times):
-            raise UserError(f"The times to add are {times}, but the graph's are {own}. Write them as the graph's are.")
-        rows.append(table.as_changes(facts))
+        rows.append(table.as_changes(read_dated_facts(model, add, config)))
     if remove is not None and not is_empty(remove):
         rows.append(
             table.as_changes(read_triples(remove, layout_for(model, remove, config), has_truth=False).drop("true"))
         )
     return pl.concat(rows)
+
+
+def read_dated_facts(model: LoadedModel, given: Any, config: Config) -> pl.DataFrame:
+    facts, times = read_facts_to_store(given, layout_for(model, given, config, has_times=True))
+    if times and (own := model.graph.kind_of_times()) not in (None, times):
+        raise UserError(f"The times to add are {times}, but the graph's are {own}. Write them as the graph's are.")
+    return facts
+
+
+def read_links(model: LoadedModel, given: Any, config: Config) -> pl.DataFrame:
+    """With their times, if the model takes any notice of those."""
+    if model.has_events:
+        return read_dated_facts(model, given, config)
+    return read_facts(given, layout_for(model, given, config))
 
 
 def store_update(
@@ -59,21 +70,25 @@ def store_update(
     if any((base.relations.keys(rows[name]) == "").any() for name in COLUMNS):
         raise UserError("A triple has a label with nothing visible in it. Mend it, or leave it out.")
     _refuse_contradictions(base, rows)
-    rows = table.each_once(base, table.as_changes(rows).with_columns(is_review=is_review))
+    given = table.as_changes(rows).with_columns(is_review=is_review)
     with base.stored.updates().locked():
         if base.stored.checked.is_replaced():
             raise Replaced(f"{base.stored.folder} was replaced during the update, which changed nothing. Repeat it.")
         earlier, described = map(pl.DataFrame, base.stored.updates().read_whole()[1:])
         now_described = described if entities is None else followed_by_entities(base, described, entities)
         newly_described = len(now_described) - len(described)
+        so_far = with_changes(base, earlier, described) if base.has_events else base
+        rows = table.with_new_times_only(so_far, table.each_once(so_far, given))
         _refuse_foreign(base, earlier, rows)
         before, wanted = _states_now(base, earlier, rows), table.states_given(rows)
         is_judged = (rows["is_review"] & rows["true"].is_not_null()).to_numpy() & (before == UNKNOWN)
-        others, reviews = (rows.filter(mask).drop("is_review") for mask in ((before != wanted) & ~is_judged, is_judged))
+        is_changed = (before != wanted) | rows["times"].is_not_null().to_numpy()
+        others, reviews = (rows.filter(mask).drop("is_review") for mask in (is_changed & ~is_judged, is_judged))
         if len(reviews):
             reviews = with_logits(with_changes(base, earlier, described), base, reviews)
         changes = table.followed_by(base, earlier, pl.concat([others, reviews]))
-        changes = changes.filter(table.states_in(base, changes) != table.states_given(changes))
+        differs = table.states_in(base, changes) != table.states_given(changes)
+        changes = changes.filter(differs | table.with_new_times_only(base, changes)["times"].is_not_null().to_numpy())
         if len(others) or len(reviews) or not now_described.equals(described):
             # What cannot be encoded now could not be when the model is loaded.
             if base.config.text.model or base.config.text.vectors:
@@ -85,10 +100,10 @@ def store_update(
         example = rows.filter(is_idle).select(COLUMNS).row(0)
         log.warning("%s false triples have a label that the model lacks, such as %s.", f"{is_idle.sum():,}", example)
     counts = {
-        "added": (wanted == TRUE) & (before != TRUE),
+        "added": (wanted == TRUE) & is_changed,
         "removed": (wanted == UNKNOWN) & (before != UNKNOWN),
         "marked_false": (wanted == FALSE) & (before != FALSE) & ~is_idle,
-        "unchanged": (wanted == before) & (wanted != UNKNOWN) & ~is_idle,
+        "unchanged": ~is_changed & (wanted != UNKNOWN) & ~is_idle,
         "not_found": is_idle | ((wanted == UNKNOWN) & (before == UNKNOWN)),
     }
     found = {name: int(mask.sum()) for name, mask in counts.items()}

@@ -6,7 +6,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,12 +14,15 @@ import polars as pl
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.answers.probabilities import judge
 from kg_dist.inference.curation.duplicates import rest_on_duplicates
-from kg_dist.inference.explain.reasons import best_in_words
+from kg_dist.inference.explain.best_reasons import best_in_words
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.probability.candidates import Candidates, best_candidates, in_batches, likeliest_gaps
 from kg_dist.probability.gaps import Floats, Gaps
 from kg_dist.store.graph import Triples
+
+if TYPE_CHECKING:
+    from kg_dist.forecasting.forecaster import ForecastRanker
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +31,41 @@ MapBatches = Callable[[LoadedModel, Callable[[LoadedModel, Any], Any], Iterable[
 
 _SCORES_PER_DISCOVERY, _FEWEST_QUERIES, _MOST_QUERIES = 10**10, 2000, 20_000
 _FEWEST_CANDIDATES, _CANDIDATES_PER_RESULT, _CANDIDATES_AT_ONCE = 8000, 4, 4096
+_ANSWERS_OF_A_FORECAST = 16
 
 
 def discover(model: LoadedModel, relation: int | None, k: int, map_batches: MapBatches) -> pl.DataFrame:
+    if model.forecasts:
+        triples = _likely_events(model, model.forecasts, relation, k)
+    else:
+        triples = _likely_gaps(model, relation, k, map_batches)
+    probabilities = np.full(len(triples), np.nan)
+    if model.described_probability() and len(triples):
+        # Triples that share their head's query then stand together.
+        order = np.lexsort([triples[:, 0], triples[:, 1]])
+        batches = np.array_split(triples[order], -(-len(triples) // _CANDIDATES_AT_ONCE))
+        probabilities[order] = np.concatenate(list(map_batches(model, _probabilities, batches)))
+    best = np.argsort(-probabilities, kind="stable")[:k]
+    return _table(model, triples[best], probabilities[best])
+
+
+def _likely_events(model: LoadedModel, ranker: "ForecastRanker", relation: int | None, k: int) -> Triples:
+    """The best answers of the queries that have lately been busiest. Past facts are among them."""
+    from kg_dist.forecasting.probability import as_triples
+
+    (queries, counts), count = ranker.forecaster.recency.timeline.activity(ranker.time), model.relations.count
+    counts *= relation is None or queries.relation_ids % count == relation
+    busiest = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), max(k, _FEWEST_QUERIES))])
+    top = ranker.top_answers(queries.take(busiest), _ANSWERS_OF_A_FORECAST, None, model.trained)
+    best = np.argsort(-top.scores - np.log(counts[busiest[top.queries]]), kind="stable")
+    best = best[: max(_FEWEST_QUERIES, _CANDIDATES_PER_RESULT * k)]
+    triples = as_triples(queries.take(busiest[top.queries[best]])._replace(answers=top.ids[best]), count)
+    is_mirror = model.graph.is_symmetric()[triples[:, 1]] & (triples[:, 0] > triples[:, 2])
+    triples = np.unique(np.where(is_mirror[:, None], triples[:, ::-1], triples), axis=0)
+    return triples[~model.false.contains(triples) & model.is_trained(triples)]
+
+
+def _likely_gaps(model: LoadedModel, relation: int | None, k: int, map_batches: MapBatches) -> Triples:
     relations = range(model.relations.count) if relation is None else [relation]
     most = max(k, int(np.clip(_SCORES_PER_DISCOVERY // model.entities.count, _FEWEST_QUERIES, _MOST_QUERIES)))
     gaps = model.probability.gaps if model.probability else Gaps.counted(model.graph_in_use)
@@ -41,15 +76,7 @@ def discover(model: LoadedModel, relation: int | None, k: int, map_batches: MapB
         found.triples
     )
     is_new &= ~rest_on_duplicates(model, found.triples)
-    triples = found.triples[is_new][: max(min(most, _FEWEST_CANDIDATES), _CANDIDATES_PER_RESULT * k)]
-    probabilities = np.full(len(triples), np.nan)
-    if model.probability and len(triples):
-        # Triples that share their head's query then stand together.
-        order = np.lexsort([triples[:, 0], triples[:, 1]])
-        batches = np.array_split(triples[order], -(-len(triples) // _CANDIDATES_AT_ONCE))
-        probabilities[order] = np.concatenate(list(map_batches(model, _probabilities, batches)))
-    best = np.argsort(-probabilities, kind="stable")[:k]
-    return _table(model, triples[best], probabilities[best])
+    return found.triples[is_new][: max(min(most, _FEWEST_CANDIDATES), _CANDIDATES_PER_RESULT * k)]
 
 
 def _candidates(model: LoadedModel, batch: tuple[Gaps, Queries]) -> Candidates:

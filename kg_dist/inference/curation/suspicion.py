@@ -3,11 +3,13 @@
 import numpy as np
 import polars as pl
 
+from kg_dist.core.hashing import Purpose, hash_ids
 from kg_dist.evaluation.false_triples import generate_false_triples
 from kg_dist.evaluation.logistic import Examples, fit_logistic, logistic, logit, positive_fraction
 from kg_dist.evaluation.samples import sample_split
 from kg_dist.graph.known import KnownTriples
 from kg_dist.graph.queries import Queries
+from kg_dist.inference.curation.objections import cases_against
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.rules.kernels import Floats
@@ -15,11 +17,12 @@ from kg_dist.store.graph import COLUMNS, Triples
 
 MOST_EXPLAINED = 50
 _MOST_EXAMPLES, _TRIPLES_AT_ONCE = 20_000, 2**17
-_PRIOR_WEIGHTS = np.array([-0.25, -0.25, 0, 0, -2])
+_GROUPS = 4
+_PRIOR_WEIGHTS = np.array([-0.25, -0.25, *[0] * 12, -2])
 
 
 def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
-    """The columns of an audit, for `with_suspicion`. The most suspect rows also get their best paths.
+    """The columns of an audit, for `with_suspicion`. The most suspect rows also get the `case` against them.
 
     `log_odds` compares a triple with those made up by swapping an end, and `made_up_above` is the fraction of those
     that look at least as wrong.
@@ -31,19 +34,18 @@ def judge_test_triples(model: LoadedModel) -> pl.DataFrame:
     )
     usable = model.is_trained(real) & model.is_trained(made_up)
     examples, is_made_up = np.concatenate([real[usable], made_up[usable]]), np.repeat([False, True], usable.sum())
-    odds, tables = None, []
+    sources, odds, tables = np.tile(real[usable], (2, 1)), None, []
     for part in graph.triple_parts("test"):
         for triples in np.array_split(part, -(-len(part) // _TRIPLES_AT_ONCE)) if len(part) else ():
             # Scored together, the examples share most of their queries with the first triples.
-            scored = np.concatenate([triples, examples]) if odds is None else triples
-            scores, of_examples = np.split(_scores(model, scored), [len(triples)])
+            scored, origins = (np.vstack([triples, each]) if odds is None else triples for each in (examples, sources))
+            features, inputs = np.split(_features(model, scored, origins, triples), [len(triples)])
             if odds is None:
-                inputs = _features(of_examples)
                 odds = fit_logistic(Examples(inputs, examples[:, 1], is_made_up), graph.relation_count, _PRIOR_WEIGHTS)
                 of_made_up = np.sort(odds.logits(inputs, examples[:, 1])[is_made_up])
-            log_odds = np.where(model.is_trained(triples), odds.logits(_features(scores), triples[:, 1]), np.nan)
+            log_odds = np.where(model.is_trained(triples), odds.logits(features, triples[:, 1]), np.nan)
             above = 1 - of_made_up.searchsorted(log_odds) / max(1, len(of_made_up))
-            tables.append(_table(model, triples, log_odds, scores[:, 0]).with_columns(made_up_above=above))
+            tables.append(_table(model, triples, log_odds, features[:, 0]).with_columns(made_up_above=above))
     return pl.concat(tables)
 
 
@@ -56,12 +58,37 @@ def with_suspicion(judged: pl.DataFrame) -> tuple[pl.DataFrame, float]:
     return judged.drop("made_up_above"), wrong
 
 
-def _scores(model: LoadedModel, triples: Triples) -> Floats:
-    """[triples, 2]: of the tail and of the head."""
-    return model.predictor().score_answers(Queries.both_sides(triples, model.relations.count)).reshape(-1, 2)
+def _features(model: LoadedModel, triples: Triples, sources: Triples, others: Triples) -> Floats:
+    """[triples, 14], the tail's score first. sources: the test triple that each one is, or was made from.
+
+    A score is a share of its query's missing answers, so it means little without how many answers the query has.
+    """
+    queries, own = (Queries.both_sides(each, model.relations.count) for each in (triples, sources))
+    held_out = model.facts.test.answers(queries).counts(None) - (queries.keys() == own.keys())
+    counts = np.log1p([held_out, model.given.answers(queries).counts(None)])
+    by_side = [each.reshape(-1, 2) for each in (*counts, model.embedding().score_answers(queries))]
+    alone = model.predictor().score_answers(queries).reshape(-1, 2)
+    beside = _scores_beside(model, triples, sources, others) if model.has_rules else alone
+    return np.column_stack([_with_curvature(alone), _with_curvature(beside), *by_side])
 
 
-def _features(scores: Floats) -> Floats:
+def _scores_beside(model: LoadedModel, triples: Triples, sources: Triples, others: Triples) -> Floats:
+    """[triples, 2]. Most of the `others` are true, so all but a triple's own group of them serve as facts on paths."""
+
+    def groups(some: Triples) -> np.ndarray:
+        """By the two ends, so that twins stay together."""
+        return hash_ids(model.config.seed, Purpose.AUDIT, *np.sort(some[:, ::2], axis=1).T) % np.uint64(_GROUPS)
+
+    scores = np.zeros((len(triples), 2))
+    for group in np.unique(own := groups(sources)):
+        added = others[groups(others) != group]
+        predictor = model.predictor().on(model.rule_features.graph.with_changes(added, added[:0], model.entities.count))
+        queries = Queries.both_sides(triples[own == group], model.relations.count)
+        scores[own == group] = predictor.score_answers(queries).reshape(-1, 2)
+    return scores
+
+
+def _with_curvature(scores: Floats) -> Floats:
     scores = scores.clip(-30, 30)
     return np.column_stack([scores, scores.min(axis=1), (scores**2).sum(axis=1) / 20])
 
@@ -91,12 +118,7 @@ def _table(model: LoadedModel, triples: Triples, log_odds: Floats, tail_scores: 
         **names,
     )
     worst = np.argsort(-log_odds, kind="stable")[:MOST_EXPLAINED]
-    for column, these in (("reason", triples), ("suggestion_reason", corrected)):
-        reasons = pl.repeat(None, len(triples), dtype=pl.String, eager=True)
-        if model.has_rules:
-            from kg_dist.inference.explain.reasons import best_paths_in_words
-
-            words = dict(zip(worst.tolist(), best_paths_in_words(model, these[worst]), strict=True))
-            reasons = pl.Series(map(words.get, range(len(triples))), dtype=pl.String)
-        table = table.with_columns(reasons.alias(column))
+    worst = worst[~np.isnan(log_odds[worst])]
+    cases = dict(zip(worst.tolist(), cases_against(model, triples[worst]), strict=True))
+    table = table.with_columns(case=pl.Series(map(cases.get, range(len(triples))), dtype=pl.String))
     return table.with_columns(pl.when(pl.Series(is_better)).then(pl.col("^suggestion.*$")).name.keep())

@@ -62,14 +62,21 @@ def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> p
     """Rows of several kinds: the `score`, each `feature`'s contribution in the re-ranker, each `component`'s part in
     the embedding's score, each `neighbour`'s effect on that, and each `matrix`.
     """
+    triple, records = np.array([[head, relation, tail]]), []
+    if model.has_rules:
+        records += [{"kind": "score", "value": model.predictor().score_triples(triple).item()}]
+        records += _with_shares("feature", _contributions(model, triple))
+    if model.time is None:  # A forecast owes little to the embedding, which may not even know its ends.
+        records += _of_embedding(model, head, relation, tail)
+    names = dict.fromkeys(("entity_name", "neighbour_name") if model.entities.has_names else (), pl.String)
+    return pl.DataFrame(records, schema=_TRIPLE_COLUMNS | names)
+
+
+def _of_embedding(model: LoadedModel, head: int, relation: int, tail: int) -> list[dict[str, Any]]:
     scorer, encoder = model.link_model.scorer, model.link_model.encoder
     heads, tails = model.vectors.gather([head, tail])[:, None]
     terms = scorer.triple_terms(heads, torch.tensor([relation]), tails)[0].double()
-    triple = np.array([[head, relation, tail]])
-    score = model.predictor().score_triples(triple).item() if model.has_rules else terms.sum().item()
-    records: list[dict[str, Any]] = [{"kind": "score", "value": score}]
-    if model.has_rules:
-        records += _with_shares("feature", _contributions(model, triple))
+    records: list[dict[str, Any]] = [] if model.has_rules else [{"kind": "score", "value": terms.sum().item()}]
     if encoder.has_components:
         values = terms.view(scorer.parts, model.config.router.components, -1).sum(dim=(0, 2)).tolist()
         records += _with_shares("component", dict(enumerate(values)))
@@ -77,9 +84,7 @@ def explain_triple(model: LoadedModel, head: int, relation: int, tail: int) -> p
         removals = (row for end in dict.fromkeys([head, tail]) for row in _removals(model, end, head, relation, tail))
         records += sorted(removals, key=lambda row: -abs(row["value"]))
     label = model.relations.of([relation])[0]
-    records += [{"kind": "matrix", "relation": label} | matrix for matrix in scorer.describe_matrices(relation)]
-    names = dict.fromkeys(("entity_name", "neighbour_name") if model.entities.has_names else (), pl.String)
-    return pl.DataFrame(records, schema=_TRIPLE_COLUMNS | names)
+    return records + [{"kind": "matrix", "relation": label} | matrix for matrix in scorer.describe_matrices(relation)]
 
 
 def _with_shares(kind: str, values: dict[Any, float]) -> list[dict[str, Any]]:
@@ -93,14 +98,23 @@ def _with_shares(kind: str, values: dict[Any, float]) -> list[dict[str, Any]]:
 
 def _contributions(model: LoadedModel, triple: Triples) -> dict[str, float]:
     """The largest first. Each is the mean over the sides on which the re-ranker places the triple."""
-    from kg_dist.ranking.contributions import feature_contributions
-
     sides = [Queries.one_side(triple, model.relations.count, ask_head) for ask_head in (False, True)]
-    found = [feature_contributions(model.predictor().by_stage(side)[0][0], side) for side in sides]
+    found = [_of_one_side(model, side) for side in sides]
     if not (placed := [values for values in found if values is not None]):
         return {}
     means = {name: sum(values.get(name, 0) for values in placed) / len(placed) for each in placed for name in each}
     return {name: means[name] for name in sorted(means, key=lambda name: -abs(means[name])) if means[name]}
+
+
+def _of_one_side(model: LoadedModel, query: Queries) -> dict[str, float] | None:
+    from kg_dist.ranking.contributions import contributions_among, feature_contributions
+
+    if not model.forecasts:
+        return feature_contributions(model.predictor().by_stage(query)[0][0], query)
+    ((forecasts, _),), reranker = model.forecasts.shortlists(query), model.forecasts.forecaster.reranker
+    if not reranker or not reranker.ensembles:
+        return None
+    return contributions_among(reranker, query, forecasts.candidates[0], forecasts.inputs[0])
 
 
 def _named(model: LoadedModel, links: Links) -> dict[str, pl.Series]:

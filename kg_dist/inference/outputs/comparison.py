@@ -17,11 +17,14 @@ from kg_dist.distributed.group import Group
 from kg_dist.evaluation.metrics import RankArray, mean_reciprocal_rank, paired_difference
 from kg_dist.evaluation.ranks import RankingTask
 from kg_dist.evaluation.samples import sample_split
+from kg_dist.graph.events import Events
 from kg_dist.graph.facts import splits_for_ranking
 from kg_dist.graph.scope import EvaluationScope
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
+from kg_dist.inference.outputs.evaluation import forecast_evaluator
 from kg_dist.ops.choice import choose_kernels
+from kg_dist.ranking.top import ignore_progress
 from kg_dist.store.graph import COLUMNS
 from kg_dist.store.model import StoredModel
 
@@ -38,10 +41,16 @@ def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
     _refuse_other_questions(folders, stored)
     first, most = LoadedModel(stored[0]), min(each.config.eval.max_triples for each in stored)
     scope = EvaluationScope(first.graph, first.config.eval)
-    sample = sample_split(first.graph, "test", most, first.config.seed, scope=scope)
+    sample, times = sample_split(first.graph, "test", most, first.config.seed, scope=scope), None
+    if first.has_events:
+        from kg_dist.forecasting.moments import held_out_events, sample_events
+
+        sample, times = sample_events(
+            held_out_events(first.graph, first.events, "test", scope), most, first.config.seed
+        )
     if not len(sample):
         raise UserError(f"{folders[0]} has no test triples to compare on. Train with a split.test above 0.")
-    asked = labels_of_triples(first.entities, first.relations, sample)
+    asked = labels_of_triples(first.entities, first.relations, sample).with_columns(time=times)
     # No run is asked about a triple that any of them descends from training on.
     for model in map(LoadedModel, stored):
         if model.earlier_train is not None:
@@ -96,11 +105,18 @@ def _test_checksum(stored: StoredModel) -> int:
     """By label, since ids differ between graphs."""
     model = LoadedModel(stored)
     parts = (labels_of_triples(model.entities, model.relations, part) for part in model.graph.triple_parts("test"))
+    if model.has_events:
+        events = model.events.within(*model.graph.period("test"))
+        rows = labels_of_triples(model.entities, model.relations, events.triples).with_columns(time=events.times)
+        return int(rows.hash_rows().to_numpy().sum())
     return sum(int(part.hash_rows().to_numpy().sum()) for part in parts) % 2**64
 
 
 def _ranks(model: LoadedModel, asked: pl.DataFrame, question: EvalOptions) -> RankArray:
     triples = ids_of_triples(model.entities, model.relations, asked).to_numpy().astype(np.int64)
+    if model.has_events:
+        evaluator = forecast_evaluator(model, model.config.model_copy(update={"eval": question}))
+        return evaluator.ranks(Events(triples, asked["time"].to_numpy()), ignore_progress, False)["filtered"]
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     task = RankingTask(model.graph, triples, Group(), scope=EvaluationScope(model.graph, question))
     return task.rank(model.predictor_on(splits_for_ranking(model.graph, "test"), kernels)).filtered

@@ -2,21 +2,26 @@
 
 import logging
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 import torch
 
 from kg_dist.config.parsing import inherited_options, only_these, with_defaults
-from kg_dist.config.schema import SCOPE_KEYS, EvalOptions, Source, flatten
+from kg_dist.config.schema import SCOPE_KEYS, Config, EvalOptions, Source, flatten
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath
+from kg_dist.core.text import spelt_time
+from kg_dist.distributed.group import Group
 from kg_dist.evaluation.evaluator import Evaluation, Unknown
-from kg_dist.graph.scope import of_type
+from kg_dist.graph.events import Events
+from kg_dist.graph.scope import EvaluationScope, of_type
 from kg_dist.inference.answers.predictions import known_rows
+from kg_dist.inference.changes.as_of import as_of
 from kg_dist.inference.changes.changed import with_links
 from kg_dist.inference.changes.other_graph import on_other_graph
+from kg_dist.inference.changes.updating import read_dated_facts, read_links
 from kg_dist.inference.labels import ids_of_triples, labels_of_triples
 from kg_dist.inference.layouts import layout_for
 from kg_dist.inference.loaded import LoadedModel
@@ -25,6 +30,9 @@ from kg_dist.ops.choice import choose_kernels
 from kg_dist.ranking.top import OnProgress, ignore_progress
 from kg_dist.store.files import replacing
 from kg_dist.store.graph import COLUMNS
+
+if TYPE_CHECKING:
+    from kg_dist.forecasting.evaluation import ForecastEvaluator
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +56,14 @@ def evaluate_model(
     if graph is not None:
         model = on_other_graph(model, read_facts(graph, layout_for(model, graph, asked)))
     if links is not None:
-        model = with_links(model, read_facts(links, layout_for(model, links, asked)))
+        model = with_links(model, read_links(model, links, asked))
     kernels, _ = choose_kernels(model.config, torch.device("cpu"))
     evaluator = model.evaluator(config, kernels)
-    if files is None:
-        evaluation, more = evaluator.split("test", on_progress), {}
+    more: dict[str, Any] = {}
+    if model.has_events:
+        evaluation, more = _of_forecasts(model, files, asked, config, on_progress)
+    elif files is None:
+        evaluation = evaluator.split("test", on_progress)
     else:
         rows = read_triples(files, layout_for(model, files, asked))
         rows = rows.unique(maintain_order=True) if config.input.duplicates == "merge" else rows
@@ -68,7 +79,7 @@ def evaluate_model(
             {"unknown": int((~is_known).sum())},
         )
     if evaluation is None:
-        if files is None and not model.graph.triple_count("test"):
+        if files is None and not (model.graph.event_count if model.has_events else model.graph.triple_count)("test"):
             raise UserError(
                 f"The model in {model.stored.folder} has no test triples. Give a file of triples to evaluate."
             )
@@ -77,6 +88,39 @@ def evaluate_model(
         with replacing(ranks_file) as stream:
             _ranks_table(model, evaluation).write_parquet(stream)
     return evaluation.figures | more
+
+
+def forecast_evaluator(model: LoadedModel, config: Config, more: Events | None = None) -> "ForecastEvaluator":
+    """more: events that join the model's."""
+    from kg_dist.forecasting.evaluation import ForecastEvaluator
+
+    timeline = model.timeline if more is None else model.timeline_of(Events.joined([model.events, more]))
+    forecaster = model.forecaster_on(timeline) if model.can_forecast else None
+    scope = EvaluationScope(model.graph_in_use, config.eval, model.earlier_train)
+    return ForecastEvaluator(config, model.graph_in_use, scope, timeline, model.embedding(), forecaster, Group())
+
+
+def _of_forecasts(
+    model: LoadedModel, files: Any, layout: Config, config: Config, on_progress: OnProgress
+) -> tuple[Evaluation | None, dict[str, Any]]:
+    """A file's events are each asked for from the model's and its own earlier ones. Without times, they come next."""
+    if files is None:
+        return forecast_evaluator(model, config).split("test", model.events, on_progress), {}
+    from kg_dist.forecasting.moments import trained_until
+
+    rows = read_dated_facts(model, files, layout).filter("true").unique([*COLUMNS, "time"], maintain_order=True)
+    next_time = as_of(model).time or np.nextafter(model.events.times.max(), np.inf)
+    ids, times = ids_of_triples(model.entities, model.relations, rows), rows["time"].fill_null(next_time)
+    if count := (times <= (until := trained_until(model.graph, model.parts.events))).sum():
+        raise UserError(
+            f"{count:,} of the events are from the time that the model was trained on. "
+            f"Give only those after {spelt_time(until, model.graph.kind_of_times())}."
+        )
+    is_known = known_rows(model, rows, ids, "triples")
+    events = Events(ids.filter(is_known).to_numpy().astype(np.int64), times.filter(is_known).to_numpy())
+    unknown = _within_scope(model, config.eval, rows.filter(~is_known)["relation"], ids.filter(~is_known))
+    evaluation = forecast_evaluator(model, config, events).of(events, on_progress, misses=unknown)
+    return evaluation, {"unknown": int((~is_known).sum())}
 
 
 def _within_scope(model: LoadedModel, options: EvalOptions, relations: pl.Series, ids: pl.DataFrame) -> Unknown:
@@ -105,4 +149,8 @@ def _ranks_table(model: LoadedModel, evaluation: Evaluation) -> pl.DataFrame:
     heads, _, tails = evaluation.triples.T
     labels = labels_of_triples(model.entities, model.relations, evaluation.triples)
     names = model.entities.names_of(head_name=heads, tail_name=tails)
-    return labels.with_columns(*ranks, in_train=evaluation.in_train, **names).sort(COLUMNS)
+    if evaluation.times is None:
+        return labels.with_columns(*ranks, in_train=evaluation.in_train, **names).sort(COLUMNS)
+    times = pl.Series("time", evaluation.times)
+    times = times.cast(pl.Int64).cast(pl.Datetime("us")) if model.graph.kind_of_times() == "dates" else times
+    return labels.with_columns(times, *ranks, is_repeat=evaluation.in_train, **names).sort("time", *COLUMNS)

@@ -109,6 +109,17 @@ def times(texts: pl.Series, time_format: str | None, conventions: Conventions, e
     return _looked_up(texts, cells, pl.coalesce(number, date, *ordered), spellings, examples)
 
 
+def one_time(given: object, what: str, kind: str | None, time_format: str | None) -> float:
+    """As `times` gives it. kind: whether the graph has `numbers` or `dates`. An ISO date needs no format."""
+    for each in dict.fromkeys([time_format, None]):
+        seen: dict[str, str] = {}
+        (time,) = times(pl.Series([str(given).strip()]), each, Conventions(years_are_dates=kind == "dates"), seen)
+        if time is not None and kind_of_times(seen) == kind and "either first" not in seen:
+            return time
+    example = "a date, such as 2024-03-01 or 2024-03-01T12:30" if kind == "dates" else "a number"
+    raise UserError(f"{what}={str(given)[:40]} is not one of this graph's times. Give {example}.")
+
+
 def conventions_of(seen: Mapping[str, str], options: InputOptions, has_semicolons: bool) -> Conventions:
     """seen: an example of each spelling, with its file."""
     rivals = [("day first", "month first"), ("date", "number"), ("date", "fraction")]

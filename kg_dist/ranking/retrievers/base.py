@@ -45,7 +45,7 @@ class FirstStage(ABC):
         """candidates: [queries, n]; returns their scores in that shape."""
 
     @abstractmethod
-    def _tiles(self, queries: Queries) -> Iterator[Tile]:
+    def tiles(self, queries: Queries) -> Iterator[Tile]:
         """Every query's scores for every candidate, those of lower ids first."""
 
     def score_answers(self, queries: Queries) -> NDArray[np.float64]:
@@ -64,7 +64,7 @@ class FirstStage(ABC):
     ) -> NDArray[np.float64]:
         """[1 + filters, queries]: each answer's raw rank, then its rank under each filter. Ties share their mean."""
         targets, ranks, done = self.score_answers(queries), np.ones((1 + len(filters), len(queries.answers))), 0
-        for these, first, scores in self._tiles(queries):
+        for these, first, scores in self.tiles(queries):
             ids = np.arange(first, first + scores.shape[1])
             counted = (ids != queries.answers[these, None]) & (allowed is None or allowed[ids])
             higher = beats(scores.numpy(), targets[these]) * counted
@@ -86,7 +86,7 @@ class FirstStage(ABC):
     ) -> Top:
         """The best `k` entities for each query. among: each one's only candidates."""
         top = TopK(len(queries.anchors), min(k, self.count), excluded, allowed)
-        for these, first, scores in self._tiles(queries):
+        for these, first, scores in self.tiles(queries):
             if among is not None:
                 rows, columns = among.take(these).pairs((first, first + scores.shape[1]))
                 kept = scores.numpy()[rows, columns - first]
@@ -120,7 +120,7 @@ class FirstStage(ABC):
         count = len(queries.anchors)
         tops = [TopK(count, k, None, allowed) for allowed in kinds]
         normalisers, lowest = np.full(count, -np.inf), np.full(count, np.inf)
-        for these, first, scores in self._tiles(queries):
+        for these, first, scores in self.tiles(queries):
             least = scores.amin(dim=1)
             for each in left_out:
                 strike_out(scores, each.take(these), first)

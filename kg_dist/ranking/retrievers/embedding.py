@@ -141,7 +141,7 @@ class EmbeddingRanker(FirstStage):
     def _more(self) -> int:
         return 1 if self.vectors.group.device.type == "cpu" else _MORE_ON_A_GPU
 
-    def _tiles(self, queries: Queries) -> Iterator[Tile]:
+    def tiles(self, queries: Queries) -> Iterator[Tile]:
         longest = min(self.vectors.count, self.vectors.block_rows)
         ends, positions = self.vectors.lookup(torch.from_numpy(queries.anchors))
         shape = max(1, SCORES_AT_ONCE * self._more**2 // longest), longest

@@ -26,7 +26,7 @@ class TextRanker(FirstStage):
 
     def candidates(self, queries: Queries, k: int, known: KnownAnswers) -> Ids:
         found = []
-        for these, first, scores in self._tiles(queries):
+        for these, first, scores in self.tiles(queries):
             strike_out(scores, known.take(these), first)
             found.append(scores.topk(min(k, self.count), dim=1)[1].numpy())
         return np.concatenate(found)
@@ -45,7 +45,7 @@ class TextRanker(FirstStage):
             scores.append(products + _FOR_A_MENTION * torch.from_numpy(is_named))
         return torch.cat([torch.empty(0, candidates.shape[1]), *scores])
 
-    def _tiles(self, queries: Queries) -> Iterator[Tile]:
+    def tiles(self, queries: Queries) -> Iterator[Tile]:
         at_once, positions = max(1, _SCORES_AT_ONCE // self.count), np.arange(len(queries.anchors))
         for these in np.split(positions, range(at_once, len(positions), at_once)):
             scores = self.query_vectors(some := queries.take(these)) @ self.evidence.vectors.T

@@ -28,7 +28,7 @@ class TypePrior(FirstStage):
             scores[these] = self._scores(candidates[these].ravel(), relation_id).view(-1, candidates.shape[1])
         return scores
 
-    def _tiles(self, queries: Queries) -> Iterator[Tile]:
+    def tiles(self, queries: Queries) -> Iterator[Tile]:
         at_once = max(1, _SCORES_AT_ONCE // self.count)
         for relation_id in np.unique(queries.relation_ids).tolist():
             asking = np.flatnonzero(queries.relation_ids == relation_id)

@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.torch
 
 from kg_dist.core.events import Note, Report, Stage
+from kg_dist.core.wording import reranker_outcome
 from kg_dist.distributed.group import Group
 from kg_dist.distributed.vectors import PatchedVectors
 from kg_dist.graph.facts import TRAIN, Splits, trained_entities
@@ -71,9 +72,14 @@ class RuleStages:
         stage = self.second_stage(draft)
         of_text, new_answers = self._fit_for_unlinked(draft, stage)
         fit = partial(fit_reranker, graph=graph, seed=config.seed, group=self._group, report=self._report)
-        reranker, choice = fit(
-            stage, scope=draft.scope, most=most_fitted_triples(config, graph), new_answers=new_answers
-        )
+        reranker = Reranker.unfitted(stage.input_names, 2 * graph.relation_count)
+        if graph.events:
+            from kg_dist.training.stages.forecasts import fit_forecast_model
+
+            choice = fit_forecast_model(config, graph, draft, stage, self._group, self._report)
+        else:
+            most = most_fitted_triples(config, graph)
+            reranker, choice = fit(stage, scope=draft.scope, most=most, new_answers=new_answers)
         if RERANKER in draft.inherited and not choice["shortlist_mrr"]:
             reranker, for_prior = (Reranker.from_tensors(draft.inherited[part]) for part in (RERANKER, PRIOR_RERANKER))
             choice = {"method": "inherited", "queries": 0, "shortlist_mrr": {}}
@@ -85,7 +91,7 @@ class RuleStages:
             draft.writer.part(RERANKER, reranker.tensors())
             draft.writer.part(PRIOR_RERANKER, for_prior.tensors())
         described = draft.notes["rules"]
-        self._report(Note(f"Found {described['count']:,} rules. {_outcome(choice)}"))
+        self._report(Note(f"Found {described['count']:,} rules. {reranker_outcome(choice)}"))
         if of_text:
             compared = choice.pop("text", {"is_used": len(reranker.names) == len(stage.input_names)})
             of_text = compared | of_text
@@ -167,13 +173,3 @@ class RuleStages:
         if self._group.is_rank_zero:
             checkpoints.keep_mined_rules(step, settings, serialised(rules.tensors()))
         return rules
-
-
-def _outcome(choice: dict[str, Any]) -> str:
-    if choice["method"] == "inherited":
-        return "The re-ranker is that of train.init_from."
-    if not choice["shortlist_mrr"]:
-        return "There are too few validation triples to fit a re-ranker, so they give reasons but do not change ranks."
-    if choice["method"] == "embedding":
-        return "They do not help on held-out validation queries, so they give reasons but do not change ranks."
-    return f"Held-out validation queries chose the re-ranker: {choice['method']}."

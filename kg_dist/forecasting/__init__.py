@@ -1,0 +1,1 @@
+"""What happens next: time as a retriever and a feature group, for a graph that is split by time."""
