@@ -1,5 +1,13 @@
-# An autoscaling GPU cluster on AWS, for Ray's launcher. docs/cloud.md says what to fill in and how to use it.
-# It is checked against Ray's schema, and has not been run on a real cloud.
+# An autoscaling GPU cluster on AWS, for Ray's launcher. docs/cluster.md has the commands.
+# It is checked against Ray's schema, and has not been run on a real cloud. Before `ray up`:
+#
+# 1. Make a bucket in the cluster's region, with a lifecycle rule that aborts incomplete multipart uploads.
+# 2. Make two instance profiles, `kg-dist-worker` and `kg-dist-head`, that may list, read, write and delete in that
+#    bucket, or only under the prefixes of the dump and the runs. The head's must also be allowed to run, tag, describe
+#    and terminate EC2 instances, and `iam:PassRole` for the worker's role.
+# 3. Fill in `ImageId` with an image whose driver is for CUDA 13, and the region and zone if yours differ.
+#
+# `ray job stop` waits only 3 seconds for a checkpoint, unless RAY_JOB_STOP_WAIT_TIME_S on the head says more.
 cluster_name: kg-dist
 max_workers: 36
 upscaling_speed: 8.0
@@ -42,7 +50,7 @@ available_node_types:
       IamInstanceProfile: {Name: kg-dist-worker}
       BlockDeviceMappings: *disk
   gpu:
-    # Sized for Freebase, as docs/cloud.md works out: one node holds its table, and 25 Gbit/s keep up with the card.
+    # Sized for Freebase, as docs/cluster.md works out: one node holds its table, and 25 Gbit/s keep up with the card.
     min_workers: 0
     max_workers: 32
     # kg-dist keeps its CPU tasks off nodes with this label, so that they never start one.

@@ -1,7 +1,7 @@
-"""Trains the papers' recipes, and makes the page that sets their figures beside the papers'.
+"""Trains the papers' recipes, and prints tables that set their figures beside the papers'.
 
 Usage: python benchmarks/papers.py train RUNS PATTERN [KEY=VALUE...]    such as 'router-*-wikidata*' seed=1
-       python benchmarks/papers.py page RUNS > docs/papers.md
+       python benchmarks/papers.py page RUNS
 
 RUNS has a folder for each case, with a run for each seed. Training resumes, and skips what is finished.
 """
@@ -116,8 +116,7 @@ def page(runs: Path) -> None:
         "`benchmarks/papers.py` trains them all,\nand makes this page from their run folders. "
         "Figures are means on test "
         "data, with the number of seeds in brackets. **Short** marks\none below the paper's. The options were chosen "
-        "on validation data. Every run had one thread of an AMD EPYC and\n`cluster.precision=bfloat16`. "
-        "[What the figures show](findings.md) discusses them."
+        "on validation data. Every run had one thread of an AMD EPYC and\n`cluster.precision=bfloat16`."
     )
     section(
         "Knowledge Router",

@@ -38,9 +38,9 @@ def test_it_grows_gpu_nodes_with_python_311_and_opens_no_port(cluster):
 
 
 def test_the_manuals_jobs_take_real_options():
-    page = (CHECKOUT / "docs" / "cloud.md").read_text(encoding="utf-8")
-    job = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    page = (CHECKOUT / "docs" / "cluster.md").read_text(encoding="utf-8")
+    job = yaml.safe_load((CHECKOUT / "kuberay.yaml").read_text())
     assert job["kind"] == "RayJob"
-    for command in (job["spec"]["entrypoint"], re.search(r"ray job submit .*?[^\\]\n", page, re.DOTALL)[0]):
+    for command in (job["spec"]["entrypoint"], re.search(r"ray job submit --address .*?[^\\]\n", page, re.DOTALL)[0]):
         options = load_config(None, parse_assignments(re.findall(r"\w+\.\w+=\S+", command))).cluster
         assert (options.gpu, options.autoscale, options.workers) == (True, True, 4)

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 import typer
 from helpers import CHECKOUT, clustered_triples
+from stream_of_events import BY_TIME, stream
 
 import kg_dist
 from kg_dist.cli import app
@@ -54,11 +55,13 @@ def test_the_tutorial(cli, tmp_path, monkeypatch):
     (tmp_path / "hetionet-edges.sif.gz").write_bytes(
         gzip.compress("".join("\t".join(row) + "\n" for row in rows).encode())
     )
-    run, *others, serve = commands("docs/tutorial.md")
+    run, *others, serve, changes = commands("docs/tutorial.md")
     outcomes = [cli(*run, "train.epochs=3"), *(cli(*command) for command in others)]
-    assert [outcome.status for outcome in outcomes] == [0] * 7, outcomes
+    assert [outcome.status for outcome in outcomes] == [0] * 5, outcomes
     monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
     assert "Serving runs/hetionet at http://127.0.0.1:" in cli(*serve, "--port", 0).err
+    kg_dist.update("runs/hetionet", add=[(compound, "CtD", disease)])
+    assert f"{compound}\tCtD\t{disease}\tadded" in cli(*changes[:-2]).out
     assert outcomes[1].out.count("\nCompound::") == 5 and "reason" in outcomes[1].out
     assert "path" in outcomes[2].out.splitlines()[0] and "CtD(a, b) if" in outcomes[3].out
 
@@ -87,6 +90,8 @@ def examples_folder(tmp_path_factory):
     dump.write_csv(folder / "edges.csv")
     dump.tail(2).with_columns(correct=False).write_csv(folder / "verdicts.csv")
     dump.head(2).with_columns(tail=pl.lit("virus")).write_csv(folder / "retracted.csv")
+    stream().write_csv(folder / "events.csv")
+    kg_dist.run(folder / "events.csv", out=folder / "runs/stream", options=BY_TIME)
     for name, more in {"first": {}, "distmult": {}, "complex": {}, "complex-seed-1": {"seed": 1}}.items():
         more |= {"model.scorer": "complex"} if "complex" in name else {}
         kg_dist.run(folder / "triples.csv", out=folder / "runs" / name, options=QUICK | more)
@@ -100,17 +105,32 @@ def among_examples(examples_folder, tmp_path, monkeypatch):
     shutil.copy("triples.csv", "umls")
 
 
-@pytest.mark.parametrize("page", ["answers", "commands", "discovery", "evaluation", "options", "rules", "updates"])
-def test_a_pages_commands(page, cli, among_examples):
+@pytest.mark.parametrize(
+    "page",
+    [
+        *("answers", "data", "evaluation", "extending", "options", "rules", "service"),
+        *(pytest.param(page, marks=pytest.mark.ray) for page in ("cluster", "models")),
+    ],
+)
+def test_a_pages_commands(page, cli, among_examples, monkeypatch, request):
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    if page == "extending":
+        monkeypatch.syspath_prepend(request.getfixturevalue("installed_example"))
+    if page == "data":
+        shutil.rmtree("runs/stream")
     for words in commands(f"docs/{page}.md"):
         words, file = (words[:-2], words[-1]) if ">" in words else (words, None)
-        if words[0] in ("run", "audit") and not any(word.startswith("train.epochs=") for word in words):
-            words += [f"{key}={value}" for key, value in QUICK.items()]
-        # The captured output is text.
-        outcome = cli(*words[:-1], "json") if words[0] == "predict" and words[-1] == "parquet" else cli(*words)
+        if words[0] in ("run", "train", "audit", "tune"):
+            words += [f"{key}={value}" for key, value in QUICK.items() if not any(key in word for word in words)]
+        outcome = cli(*words, *["--port", 0] * (words[0] == "serve"))
         assert outcome.status == 0, (words, outcome.err)
         if file:
             Path(file).write_text(outcome.out, encoding="utf-8")
+
+
+def test_no_page_has_commands_that_no_test_runs():
+    run = {"README", "tutorial", "answers", "data", "evaluation", "extending", "options", "rules", "service"}
+    assert {page.stem for page in PAGES if commands(page)} == run | {"cluster", "models"}
 
 
 @pytest.mark.parametrize("page", ["commands", "files"])
