@@ -30,7 +30,7 @@ class Matches(NamedTuple):
 
 
 def find_duplicates(entities: Entities, plantings: Sequence[Halves], inverses: Ids) -> Matches:
-    finder, merged = PairFinder(entities), np.arange(len(entities.texts))
+    finder, merged = PairFinder(entities, plantings[0].are_real), np.arange(len(entities.texts))
     for classifier in _classifiers_by_round(entities, plantings, inverses):
         keys, features = finder.pairs(merged)
         probabilities = logistic(classifier.logits(keys, features))
@@ -40,7 +40,10 @@ def find_duplicates(entities: Entities, plantings: Sequence[Halves], inverses: I
 
 
 def _classifiers_by_round(entities: Entities, plantings: Sequence[Halves], inverses: Ids) -> list[Classifier]:
-    finders, count = [PairFinder(planted(entities, halves, inverses)) for halves in plantings], len(entities.texts)
+    finders, count = (
+        [PairFinder(planted(entities, halves, inverses), halves.are_real) for halves in plantings],
+        len(entities.texts),
+    )
     truths = [pair_key(halves.entities, count + np.arange(len(halves.entities))) for halves in plantings]
     merged, found = [np.arange(each.count) for each in finders], []
     for _ in range(_MOST_ROUNDS):

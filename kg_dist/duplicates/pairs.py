@@ -37,7 +37,9 @@ class Entities(NamedTuple):
 
 
 class PairFinder:
-    def __init__(self, entities: Entities) -> None:
+    def __init__(self, entities: Entities, may_differ_in_number: bool) -> None:
+        """may_differ_in_number: whether names such as `Apollo 1` and `Apollo 11` may be of one entity."""
+        self._may_differ_in_number = may_differ_in_number
         self._texts, self._edges, self.count = *entities, len(entities.texts)
         self._words, self._names = words(entities.texts["name"]), NameComparison(entities.texts["name"])
 
@@ -49,6 +51,7 @@ class PairFinder:
         ends = self._edges.select("entity", term=pl.Series(merged).gather(self._edges["end"]))
         neighbours = self._lists(ends.unique())
         keys = sorted_distinct(np.concatenate([self._by_name, _sharing(neighbours)]))
+        keys = keys if self._may_differ_in_number else keys[self._numbers_agree(high_of(keys), low_of(keys))]
         likeness = sum(_cosines(each, high_of(keys), low_of(keys)) for each in (self._trigrams, neighbours))
         keys = keys[_are_among_the_best(likeness, high_of(keys), low_of(keys), self.count)]
         features = np.empty((len(FEATURES), len(keys)), np.float32)
@@ -87,6 +90,13 @@ class PairFinder:
         yield leads(spelling["edits"] + spelling["edits of a part"]).max(axis=0)
         yield leads(spelling["matched words"] + two_steps / 2).max(axis=0)
         yield by_name.min(axis=0)
+
+    def _numbers_agree(self, one: Ids, other: Ids) -> NDArray[np.bool_]:
+        """[pairs]: whether one name has all the numbers of the other."""
+        numbers = self._words.list.join(" ").str.extract_all(r"[1-9][0-9]*|\b0+\b")
+        lists = self._lists(listed(numbers).unique(), is_weighted=False)
+        counts = np.diff(lists.offsets)
+        return _cosines(lists, one, other) >= np.minimum(counts[one], counts[other])
 
     def _other_single_answers(self, merged: Ids, one: Ids, other: Ids) -> Floats:
         """[pairs]: under how many relations with one answer both have one, but not the same."""

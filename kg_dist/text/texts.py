@@ -51,5 +51,6 @@ def listed(lists: pl.Series) -> pl.DataFrame:
 def with_rarity(terms: pl.DataFrame, count: int) -> pl.DataFrame:
     """terms: distinct `entity` and `term`. Adds `weight`, its inverse frequency. Each entity's have length 1."""
     weight = pl.col("weight")
-    terms = terms.with_columns(weight=(1 + count / pl.len().over("term")).log().cast(pl.Float32))
-    return terms.with_columns(weight / weight.pow(2).sum().over("entity").sqrt())
+    terms = terms.with_columns(weight=(1 + count / pl.len().over("term")).log())
+    # Rounded last, or the order of the rows would show in the sums.
+    return terms.with_columns((weight / weight.pow(2).sum().over("entity").sqrt()).cast(pl.Float32))

@@ -31,6 +31,7 @@ def write_graph(folder):
             (iri("Drug", n), RESEMBLES, iri("Drug", (n + 12) % 60)),
         ]
         rows += [(iri("Drug", n), TREATS, iri("Disease", n % 12 + 12 * k)) for k in range(3) if draw.random() < 0.8]
+    rows.remove((iri("Drug", 0), TREATS, iri("Disease", 24)))
     names = {iri("Disease", 30): "Springfield fever", iri("Disease", 31): "Springfield fever", iri("Gene", 0): CHINESE}
     labels = sorted({label for row in rows for label in row[::2]})
     table = pl.DataFrame({"id": labels}).with_columns(
@@ -126,7 +127,7 @@ def test_the_download_has_the_rows_on_the_screen_after_the_model_has_changed(pag
 
 
 def test_paths_fit_any_width_and_no_caption_lies_under_a_node(page, address):
-    opened(page, address, entity=iri("Drug", 0), relation=RESEMBLES)
+    opened(page, address, entity=iri("Drug", 0), relation=TREATS)
     page.locator(".why").first.click()
     expect(page.locator(".paths")).to_contain_text("Drug_0")
     faults = """() => {

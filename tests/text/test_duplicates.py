@@ -138,3 +138,13 @@ def test_a_word_is_matched_if_it_is_shortened_or_has_one_typing_error(other, mat
     )
     assert first[0, NAME_FEATURES.index("matched words of both")] == pytest.approx(matched)
     assert both[1].tolist() == first[0].tolist()
+
+
+def test_names_with_other_numbers_are_other_entities_and_hide_no_missing_fact(tmp_path):
+    rows = [(f"Mission {n}", "flew to", f"Moon {n % 12}") for n in range(240)]
+    rows += [(f"Mission {n}", "landed on", f"Moon {n % 12}") for n in range(240) if n % 7]
+    rows += [("Mision 5", "flew to", "Moon 5"), ("Mision 5", "landed on", "Moon 5")]
+    run = kg_dist.run(rows, out=tmp_path, options=BRIEF)
+    found, again = (kg_dist.load(run).duplicates() for _ in range(2))
+    assert pairs_of(found.filter(found["probability"] > 0.5).rows()) == {frozenset(["Mission 5", "Mision 5"])}
+    assert found.equals(again)
