@@ -87,8 +87,8 @@ class Recency(NamedTuple):
         compared = values.add_(_FLOOR).log_()[..., _BESIDE_THE_BEST]
         return torch.cat([repeating.log()[..., None], values, compared - compared.amax(dim=1, keepdim=True)], dim=-1)
 
-    def strongest_rule(self, anchor: int, relation_id: int, answer: int, time: float) -> tuple[int, int, int] | None:
-        """The relation id of the past event that it rests on, and how often the rule was right and was tried."""
+    def strongest_rule(self, anchor: int, relation_id: int, answer: int, time: float) -> tuple[int, ...] | None:
+        """The relation id and the age of the past event that it rests on, and how often it was right and was tried."""
         past, rules = self.timeline.by_anchor, self.rules
         events = past.between(np.array([anchor]), np.array(-np.inf), np.array(time))[1][-MOST_REMEMBERED:]
         events = events[(past.answers[events] == answer) & (self.timeline.next_times[events] >= time)]
@@ -97,7 +97,7 @@ class Recency(NamedTuple):
         if not len(found := rules.offsets[relation_id] + places[is_rule]):
             return None
         best = found[self.confidences[found].argmax()]
-        return int(rules.bodies[best]) // AGES, int(rules.right[best]), int(rules.tried[best])
+        return *divmod(int(rules.bodies[best]), AGES), int(rules.right[best]), int(rules.tried[best])
 
     def _each(self, work: object, queries: Queries, times: Times, *arrays: NDArray) -> None:
         given = np.array(queries.anchors), np.array(queries.relation_ids), np.array(times)

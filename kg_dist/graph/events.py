@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kg_dist.graph.queries import Ids, Queries
+from kg_dist.graph.search import are_among
 from kg_dist.store.graph import COLUMNS, PreparedGraph, Triples, join_triples
 
 Times = NDArray[np.float64]
@@ -40,6 +41,15 @@ class Events(NamedTuple):
         """Adds the reverse of each whose relation is declared symmetric."""
         symmetric = self.take(graph.is_symmetric()[self.triples[:, 1]])
         return self.joined([self, symmetric._replace(triples=symmetric.triples[:, ::-1])])
+
+    def are_among(self, others: "Events", graph: PreparedGraph) -> NDArray[np.bool_]:
+        """[events]. Under a relation that is declared symmetric, either direction counts."""
+        others = others.take(are_among(others.triples, graph.with_mirrors(self.triples))).with_mirrors(graph)
+        return np.isin(self._as_bytes(), others._as_bytes())
+
+    def _as_bytes(self) -> NDArray[np.void]:
+        columns = np.column_stack([self.triples, (self.times + 0.0).view(np.int64)])
+        return np.ascontiguousarray(columns).view("V32").ravel()
 
     def both_sides(self, relation_count: int) -> tuple[Queries, Times]:
         return Queries.both_sides(self.triples, relation_count), self.times.repeat(2)

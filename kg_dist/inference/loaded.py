@@ -85,9 +85,6 @@ class LoadedModel:
     def facts(self) -> Facts:
         return self.parts.index.facts
 
-    def facts_without(self, triples: Triples) -> Facts:
-        return self.facts.with_changes(triples[:0], triples[:0], triples, self.entities.count)
-
     @cached_property
     def fact_count(self) -> int:
         return sum(map(self.graph.triple_count, SPLITS))

@@ -16,6 +16,7 @@ from kg_dist.config.schema import ClusterOptions
 from kg_dist.core.errors import UserError
 from kg_dist.core.paths import AnyPath, Location
 from kg_dist.core.process import public, public_steps
+from kg_dist.core.text import spelt_time
 from kg_dist.core.wording import probability_basis
 from kg_dist.inference.answers import browsing, predictions, scoring
 from kg_dist.inference.answers.beam_search import query_table
@@ -328,10 +329,14 @@ class Model:
     @public
     def changes(self) -> pl.DataFrame:
         """What differs from the graph that it was trained on. Columns: head, relation, tail, and change, which is
-        `added`, `removed` or `false`.
+        `added`, `removed` or `false`. A model with events has their `time` too.
         """
         words = pl.col("true").replace_strict({True: "added", False: "false"}, default="removed")
-        return changes_of(self._loaded).select(*COLUMNS, change=words.fill_null("removed"))
+        changes, kind = changes_of(self._loaded), self._loaded.graph.kind_of_times()
+        found = changes.select(*COLUMNS, change=words.fill_null("removed"))
+        if not self._loaded.has_events:
+            return found
+        return found.with_columns(time=pl.Series([spelt_time(time, kind) for time in changes["time"]], dtype=pl.String))
 
     def _state_basis(self) -> None:
         if not self._has_stated_basis and self._loaded.has_vectors:

@@ -42,7 +42,7 @@ class Ancestry(NamedTuple):
             return cls(trained, Lineage(), Lineage()) if len(trained := Lineage.of_origin(location)) else None
         keys = LabelKeys.of_graph(origin.graph)
         valid, test = (Lineage.of_graph(origin.graph, split, keys) for split in ("valid", "test"))
-        is_fitted = bool(len(valid) or origin.config.train.init_from)
+        is_fitted = bool(len(valid) or origin.config.train.init_from) and not origin.graph.events
         lacks_rules = config.chosen().get("rules.enabled") and not origin.config.rules.enabled
         return cls(Lineage.of_origin(location), valid, test, True, is_fitted and not lacks_rules)
 

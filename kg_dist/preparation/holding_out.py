@@ -39,6 +39,8 @@ def plan_split(settings: Settings, tasks: Tasks, merged: Merged, is_chosen: NDAr
         candidates = train = by_time.count_train(starts, over_buckets)
         fitting = None if starts.valid < starts.test else _fitting_share(settings, train)
         since = by_time.time_at(int(train * (1 - fitting)), over_buckets) if fitting else None
+        if since is not None and since == by_time.time_at(0, over_buckets):  # No moment would be left before it.
+            fitting, since = 0.0, None
         valid_from, test_from = map(time_splits.time_of, starts)
         plan = Plan(starts, periods=(valid_from if since is None else since, test_from))
         shares = SplitOptions(valid=fitting or 0, test=0)

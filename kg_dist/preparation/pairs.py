@@ -75,6 +75,8 @@ def merge_duplicates(scratch: Scratch, seed: int, by_moment: bool, bucket: int) 
     contradicted = 0
     if (is_false := rows.kind == TRAIN + FALSE).any():
         triple = starts_run(rows.head, rows.relation, rows.tail).cumsum()
+        if by_moment:  # That an event did not occur says nothing about another time.
+            triple = pl.DataFrame({"triple": triple, "time": rows.time}).to_struct().rank("dense").to_numpy()
         dropped = (rows.kind == TRAIN) & np.isin(triple, triple[is_false])
         rows, contradicted = rows.take(~dropped), int(rows.copies[dropped].sum())
     scratch.save(DISTINCT, bucket, rows.columns())

@@ -31,7 +31,8 @@ def describe_data(graph: PreparedGraph) -> Iterator[str]:
         yield f"Twins, which are held out together: {'; '.join(twins[:_MOST_TWINS_SHOWN])}{more}."
     yield from (f"{what}: {count:,}." for what, count in _details(graph).items() if count)
     if periods := manifest["periods"]:
-        yield f"Times: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
+        what = "Times at which triples first occur" if graph.events else "Times"
+        yield f"{what}: {'; '.join(f'{split} from {first} to {last}' for split, (first, last) in periods.items())}."
     if graph.events:
         counts = " / ".join(f"{graph.event_count(split):,}" for split in SPLITS)
         yield f"Events, which count a triple at each of its times: {counts} in train / valid / test."

@@ -94,7 +94,11 @@ class TimeSplitter:
                 earlier = self.ancestry.earlier_splits(self.scratch, these, twin_classes([], self.is_symmetric))
                 splits[earlier == TRAIN] = TRAIN
             parts.append(these._replace(kind=(kind + splits).astype(np.uint8)).take(is_in_time).columns())
-        return merged(Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), self.seed)
+        rows = merged(Rows(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]}), self.seed)
+        # A triple that has occurred by then is no false one. Its true copies are sorted before the others.
+        is_first = starts_run(rows.head, rows.relation, rows.tail)
+        first_kinds = rows.kind[is_first][is_first.cumsum() - 1].astype(np.int64)
+        return rows.take(rows.kind < first_kinds + FALSE)
 
     def _count_before(self, over_buckets: OverBuckets, keys: Keys) -> NDArray[np.int64]:
         return sum(over_buckets(partial(_count_in_bucket, self.scratch, keys)), np.zeros(len(keys), np.int64))

@@ -19,6 +19,8 @@ def inherit_fitted_parts(config: Config, graph: PreparedGraph, run: RunFolder) -
     assert config.train.init_from is not None
     if graph.events or not isinstance(origin := open_origin(config.train.init_from), StoredModel):
         return config
+    if origin.graph.events:  # Its parts are for forecasts.
+        return config
     # Rules without a re-ranker would change the scores, and leave the probability behind.
     if not graph.triple_count("valid") and config.sources().get("rules.enabled") != Source.GIVEN:
         config = with_values(config, {"rules.enabled": origin.config.rules.enabled})

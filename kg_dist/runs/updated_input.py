@@ -12,8 +12,9 @@ import polars as pl
 
 from kg_dist.config.schema import Config, InputOptions, Source
 from kg_dist.core.paths import AnyPath
+from kg_dist.graph.events import Events, times_in
 from kg_dist.graph.search import are_among
-from kg_dist.inference.changes.table import resolved
+from kg_dist.inference.changes.table import events_in, resolved
 from kg_dist.inference.labels import labels_of_triples
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.sources import files
@@ -25,17 +26,15 @@ class UpdatedInput:
     def __init__(self, folder: AnyPath) -> None:
         self._model = model = LoadedModel(folder)
         self._graph, self._changes = model.graph, pl.DataFrame(model.stored.updates().read()[1])
-        replacing = self._changes.filter(pl.col("times").is_null())  # A further event leaves the earlier ones.
-        changed = resolved(model.entities, model.relations, replacing)[0]
-        self._changed: Triples = self._graph.with_mirrors(changed)
+        changed = resolved(model.entities, model.relations, self._changes)[0]
+        self._changed: Triples = changed[:0] if model.has_events else self._graph.with_mirrors(changed)
         self._schema = self._rows("train", 0, True).schema
 
     def options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Those that say how its input was read and split, unless the command does."""
-        config, skipped = (
-            self._model.config,
-            ("input.entities", "input.entity_columns", "input.relations", "input.same_as", *given),
-        )
+        config, of_entities = self._model.config, ("input.entities", "input.entity_columns", "input.same_as")
+        # With the old periods, no new event would ever be trained on.
+        skipped = (*of_entities, "input.relations", "split.valid_from", "split.test_from", *given)
         kept = {
             key: value
             for key, value in config.chosen().items()
@@ -95,19 +94,20 @@ class UpdatedInput:
         return None if not is_own else "train" if split == "valid" and manifest["valid_is_from_train"] else split
 
     def _rows(self, split: str, part: int, true: bool) -> pl.DataFrame:
-        graph = self._graph
-        stored = pl.DataFrame(
-            graph.event_table(part) if graph.events and true else graph.triple_table(split, part, true)
-        )
+        graph, are_events = self._graph, self._model.has_events
+        table = graph.event_table(part) if are_events and true else graph.triple_table(split, part, true)
+        stored = pl.DataFrame(table)
         triples = stored.select(COLUMNS).to_numpy().astype(np.int64)
         rows = stored.with_columns(labels_of_triples(self._model.entities, self._model.relations, triples))
+        if are_events:
+            return rows.filter(
+                ~Events(triples, times_in(table)).are_among(events_in(self._model, self._changes), graph)
+            )
         return self._dated(rows.filter(~are_among(triples, self._changed)))
 
     def _completed(self, changes: pl.DataFrame) -> pl.DataFrame:
         """A fact that came without a weight gets the mean one."""
         rows = changes.with_columns(pl.col("weight").fill_null(self._graph.mean_weight or 1))
-        rows = rows.with_columns(weight=pl.col("weight") / pl.col("times").list.len().fill_null(1)).explode("times")
-        rows = rows.with_columns(time=pl.coalesce("times", "time"))
         if self._schema.get("time") == pl.Datetime:
             rows = rows.with_columns(pl.col("time").cast(pl.Int64))
         return self._dated(rows.select(self._schema.names()).cast(self._schema))

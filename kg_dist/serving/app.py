@@ -20,7 +20,9 @@ from pydantic_core import to_json
 from kg_dist.core.errors import Damaged, InfrastructureError, UserError, as_infrastructure_error
 from kg_dist.core.text import for_spreadsheet, require_decoded
 from kg_dist.inference.answers import scoring
+from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.model import Model
+from kg_dist.ingest.columns.extra import one_time
 from kg_dist.serving import requests, responses
 from kg_dist.serving.attendance import Attendance
 from kg_dist.serving.current import CurrentModel, version_of
@@ -106,7 +108,9 @@ def _add_edits(app: FastAPI, current: CurrentModel, schemes: list[Any], has_edit
         """
         rows, is_review = [], []
         for kind, (truth, is_verdict) in requests.EDITS.items():
-            rows.append(_frame(getattr(asked, kind)).with_columns(true=pl.lit(truth, pl.Boolean)))
+            edits = getattr(asked, kind)
+            times = pl.Series([_time_of(edit, current.model._base) for edit in edits], dtype=pl.Float64)
+            rows.append(_frame(edits).with_columns(true=pl.lit(truth, pl.Boolean), time=times))
             is_review += [is_verdict] * len(rows[-1])
         if not is_review:
             raise UserError(f"Send at least one triple, under {', '.join(requests.EDITS)}.")
@@ -120,6 +124,16 @@ def _add_edits(app: FastAPI, current: CurrentModel, schemes: list[Any], has_edit
         app.post("/facts", dependencies=[*schemes, *checks], responses=responses.answer_of(responses.Counts))(update)
     else:
         app.post("/facts", include_in_schema=False)(refuse)
+
+
+def _time_of(edit: Any, model: LoadedModel) -> float | None:
+    if (time := getattr(edit, "time", None)) is None:
+        if model.has_events:
+            raise UserError("This model's facts are events. Send each as an object with head, relation, tail and time.")
+        return None
+    if not (kind := model.graph.kind_of_times()):
+        raise UserError("This graph has no times. Leave out `time`.")
+    return one_time(time, "time", kind, model.config.input.time_format)
 
 
 def _frame(triples: list[Any]) -> pl.DataFrame:

@@ -91,6 +91,7 @@ class Edit(Arguments):
     head: Filled
     relation: Filled
     tail: Filled
+    time: Filled | int | float | None = Field(None, description="For a model whose facts are events.")
 
 
 Edits = Annotated[list[tuple[Filled, Filled, Filled] | Edit], Field(max_length=MOST_TRIPLES)]

@@ -67,6 +67,7 @@ class Duplicate(BaseModel):
 
 class Change(Fact):
     change: Literal["added", "removed", "false"]
+    time: str | None = Field(None, description="Of an event.")
 
 
 class Counts(BaseModel):

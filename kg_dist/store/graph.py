@@ -381,4 +381,7 @@ class PreparedGraph:
         return self._read(f"{table}/{part_name(part, 'parquet')}", columns)
 
     def _read(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(self.checked.read(name))).read(columns)
+        # Arrow's threads may let go of these bytes late, and that aborts a Python which is already ending.
+        return pq.ParquetFile(pa.BufferReader(self.checked.read(name)), pre_buffer=False).read(
+            columns, use_threads=False
+        )

@@ -30,8 +30,6 @@ SCHEMA = pa.schema(
         "true": pa.bool_(),  # Null for a triple that was removed.
         "weight": pa.float32(),
         "time": pa.float64(),
-        # Where the graph is split by time: each time at which the triple has occurred since training.
-        "times": pa.large_list(pa.float64()),
         # For a suggestion that was accepted or rejected: its logit by then, and the version of the model that gave it.
         "logit": pa.float64(),
         "judged_by": pa.large_string(),

@@ -83,9 +83,62 @@ def test_a_model_follows_a_stream_of_repeats_and_can_be_trained_on_it(own, tmp_p
     again = kg_dist.run(own, out=tmp_path / "again", options=options | {"train.epochs": 1, "model.dim": 8})
     counts = kg_dist.load(again)._loaded.graph.events["counts"]
     assert (sum(counts.values()), counts["test"]) == (len(ROWS) + 2, 2)
-    kg_dist.update(own, remove=[(head, "calls", tail)], add=events((head, "calls", "newcomer", "2020-03-05")))
-    both = [(head, "calls", tail), (head, "calls", "newcomer")]
-    assert kg_dist.load(own).score(both)["known"].to_list() == [False, True]
+
+
+def test_a_removal_or_a_false_row_takes_one_event_and_leaves_the_past(own, tmp_path):
+    def past():
+        return kg_dist.load(own).predict_many(ASKED, k=40, why=True, at=TEST_FROM)
+
+    early = ROWS.filter(pl.col("day") < TEST_FROM)
+    late = ROWS.filter(pl.col("day") >= TEST_FROM).join(early, ["head", "relation", "tail"], "semi")
+    before, never = past(), late.head(1).with_columns(day=datetime.date(2031, 1, 1))
+    counts = kg_dist.update(own, remove=pl.concat([late[1:], never])).row(0, named=True)
+    assert (counts["removed"], counts["not_found"]) == (len(late) - 1, 1)
+    kg_dist.update(own, add=late.head(1).with_columns(ok=False), options={"input.truth": "ok"})
+    assert past().equals(before) and len(kg_dist.load(own).changes()) == len(late)
+    kg_dist.run(own, out=tmp_path / "again", options={"train.epochs": 1, "rules.enabled": False})
+    assert len(pl.read_parquet(tmp_path / "again/prepared/events")) == len(ROWS) - len(late)
+    kg_dist.update(own, add=late)
+    assert kg_dist.load(own).changes().is_empty()
+    head, relation, tail, _ = late.row(0)
+    kg_dist.update(own, remove=ROWS.filter(head=head, relation=relation, tail=tail))
+    assert kg_dist.load(own).score(late[[0, -1]])["known"].to_list() == [False, True]
+
+
+def test_false_rows_in_the_dump_change_no_earlier_forecast(run, tmp_path):
+    false = ROWS.filter(pl.col("day") < TEST_FROM).with_columns(day=datetime.date(2020, 3, 5), ok=False).unique()
+    rows = pl.concat([ROWS.with_columns(ok=True), false])
+    other = kg_dist.run(rows, out=tmp_path, options=BY_TIME | {"input.truth": "ok"})
+    first, second = (kg_dist.load(each).predict_many(ASKED, at=TEST_FROM, why=True) for each in (run, other))
+    assert first.equals(second)
+
+
+def test_an_event_whose_time_is_not_found_is_refused(own):
+    other = events(("p1", "calls", "p2", "2020-03-09")).rename({"day": "date"})
+    for call in (
+        lambda: kg_dist.update(own, add=other),
+        lambda: kg_dist.update(own, remove=other),
+        lambda: kg_dist.load(own).with_links(other),
+        lambda: kg_dist.evaluate(own, other),
+    ):
+        with pytest.raises(kg_dist.UserError, match="each needs its time"):
+            call()
+    kg_dist.update(own, add=other, options={"input.time": "date"})
+    assert kg_dist.load(own).changes().rows() == [("p1", "calls", "p2", "added", "2020-03-09")]
+
+
+def test_a_warm_start_moves_the_periods_and_takes_no_forecast_for_a_reranker(run, tmp_path):
+    final = {"train.init_from": str(run.folder), "train.epochs": 1, "split.valid": 0, "split.test": 0}
+    assert kg_dist.run(run, out=tmp_path / "final", options=final).metrics["test"] is None
+    more = [*ROWS.drop("day").rows(), *((f"p{a}", "knows", f"p{b}") for a in range(40) for b in range(a))]
+    undated = kg_dist.run(more, out=tmp_path / "undated", options=final)
+    assert undated.metrics["rules"]["reranker"]["queries"]
+
+
+def test_two_moments_leave_one_to_train_on(tmp_path):
+    rows = ROWS.with_columns(day=(pl.col("day") >= TEST_FROM).cast(pl.Int64) + 2000).unique()
+    found = kg_dist.run(rows, out=tmp_path, options=BY_TIME | {"split.valid_from": None, "split.test_from": None})
+    assert found.metrics["valid"] is None and found.metrics["test"]["triples"] == len(rows.filter(day=2001))
 
 
 def test_a_reasons_facts_occurred_on_their_dates_and_before_the_time(run):

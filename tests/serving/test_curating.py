@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import polars as pl
 import pytest
 from playwright.sync_api import expect
-from service_calls import serving
+from service_calls import call, serving
 from stream_of_events import BY_TIME, stream
 
 import kg_dist
@@ -41,7 +41,8 @@ def write_graph(folder):
     )
     file = folder / f"{'a-graph-with-a-very-long-name-' * 4}.csv"
     pl.DataFrame(rows, ["head", "relation", "tail"], orient="row").write_csv(file)
-    return file, QUICK | {"input.entities": table, "split.symmetric": [RESEMBLES], "split.valid": 0.1}
+    split = {"split.symmetric": [RESEMBLES], "split.relations": [TREATS], "split.valid": 0.25}
+    return file, QUICK | split | {"input.entities": table}
 
 
 @pytest.fixture(scope="module")
@@ -219,3 +220,11 @@ def test_a_graph_with_times_is_asked_as_of_a_date(page, serve, tmp_path):
     expect(page.locator(".answer > :first-child")).to_have_text(expected)
     expect(page.locator("#answers > li").first).to_contain_text("has occurred before")
     expect(page.locator("#known h2")).to_contain_text("before 2020-02-15")
+
+
+def test_the_service_takes_events_only_with_their_times(serve, tmp_path):
+    address = serve(run := kg_dist.run(stream(), out=tmp_path, options=BY_TIME), None, True)
+    assert call(address, "/facts", body={"add": [["p0", "calls", "p1"]]})[0] == 400
+    event = {"head": "p0", "relation": "calls", "tail": "p1", "time": "2020-03-05"}
+    assert call(address, "/facts", body={"add": [event]})[1]["added"] == 1
+    assert call(address, "/changes")[1] == kg_dist.load(run).changes().to_dicts() == [event | {"change": "added"}]

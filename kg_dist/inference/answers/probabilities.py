@@ -61,8 +61,6 @@ def _of_forecasts(
     if probability := model.parts.forecast_model.probability:
         found.probabilities[these] = logistic(probability.logits(features, triples[these, 1]))
         found.is_above_threshold[these] = found.probabilities[these] > 0.5
-    is_false = model.false.contains(triples)
-    found.probabilities[is_false] = found.is_above_threshold[is_false] = 0
     return found
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from kg_dist.core.errors import UserError
 from kg_dist.core.text import spelt_time
-from kg_dist.graph.queries import Queries
+from kg_dist.graph.index import GraphIndex
+from kg_dist.graph.model_index import Facts
 from kg_dist.inference.loaded import LoadedModel
 from kg_dist.ingest.columns.extra import one_time
 from kg_dist.ops.catalogue import EAGER, Kernels
@@ -26,10 +27,16 @@ class ModelAsOf(LoadedModel):
         super().__init__(model.parts)
         self.whole, self.time = model, time
         self.entities, self.types = model.entities, model.types
-        later = np.unique(model.events.within(time, np.inf).triples, axis=0)
-        tails = Queries.one_side(later, self.relations.count, ask_head=False)
-        unborn = later[np.isnan(model.timeline.latest_times(tails, np.full(len(later), time)))]
-        self.facts = model.facts_without(unborn)
+
+    @cached_property
+    def facts(self) -> Facts:
+        """Those that have occurred. None is false: that an event did not occur says nothing against a later one."""
+        past, inverses = self.whole.timeline.by_anchor, self.whole.facts.on_paths.inverses
+        is_last = (past.times < self.time) & (self.whole.timeline.next_times >= self.time)
+        triples = np.column_stack([past.keys, past.relation_ids, past.answers])[is_last]
+        triples = triples[triples[:, 1] < self.relations.count]
+        none = GraphIndex.empty(self.entities.count, inverses)
+        return Facts(GraphIndex.of_triples(triples, self.entities.count, inverses), none, none, none, none)
 
     @cached_property
     def forecasts(self) -> "ForecastRanker":

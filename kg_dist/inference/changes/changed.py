@@ -14,7 +14,6 @@ from kg_dist.graph.events import Events
 from kg_dist.graph.extended import ExtendedGraph, Types
 from kg_dist.graph.facts import Splits
 from kg_dist.graph.index import GraphIndex
-from kg_dist.graph.model_index import Facts
 from kg_dist.graph.queries import Ids
 from kg_dist.graph.search import are_among
 from kg_dist.inference.answers.predictions import known_rows
@@ -25,7 +24,7 @@ from kg_dist.inference.loaded import LoadedModel
 from kg_dist.inference.neighbours import Links
 from kg_dist.probability.model import Probability
 from kg_dist.reranking.hidden_links import FEW_LINKS
-from kg_dist.store.graph import DESCRIPTIONS, PreparedGraph, Triples
+from kg_dist.store.graph import DESCRIPTIONS, PreparedGraph
 from kg_dist.text.texts import texts_of
 
 if TYPE_CHECKING:
@@ -47,15 +46,11 @@ class ChangedModel(LoadedModel):
         triples, is_usable = table.resolved(self.entities, self.relations, changes)
         states = table.states_given(changes)[is_usable]
         self._added, self._false, self._removed = (triples[states == each] for each in range(3))
+        if base.has_events:
+            left = self.graph.with_mirrors(self.events.triples)
+            self._added, self._removed = np.unique(self._added, axis=0), self._removed[~are_among(self._removed, left)]
         self.facts = base.facts.with_changes(self._added, self._false, self._removed, self.entities.count)
         self._dropped = np.concatenate([self._false, self._removed])
-
-    def facts_without(self, triples: Triples) -> Facts:
-        """An index has one overlay, so the changes go into it again."""
-        added = self._added[~are_among(self._added, self.graph.with_mirrors(triples))]
-        return self.base.facts.with_changes(
-            added, self._false, np.vstack([self._removed, triples]), self.entities.count
-        )
 
     @cached_property
     def types(self) -> Types:
@@ -72,9 +67,8 @@ class ChangedModel(LoadedModel):
 
     @cached_property
     def events(self) -> Events:
-        earlier = self.base.events
-        kept = earlier.take(~are_among(earlier.triples, self.graph.with_mirrors(self._dropped)))
-        return Events.joined([kept, table.events_in(self, self.changes)])
+        added, changed = (table.events_in(self, rows) for rows in (self.changes.filter("true"), self.changes))
+        return Events.joined([self.base.events.take(~self.base.events.are_among(changed, self.graph)), added])
 
     @cached_property
     def embedded(self) -> NDArray[np.bool_] | None:
@@ -166,7 +160,7 @@ def with_links(model: LoadedModel, given: pl.DataFrame) -> LoadedModel:
     """given: triples by label, and `true`. Refuses a new entity that would get no vector."""
     given = table.each_once(model, given)
     if len(true := given.filter("true")):
-        given = pl.concat([of_known_relations(model, true, "links"), given.filter(~pl.col("true"))])
+        given = pl.concat([of_known_relations(model, true, "links"), given.filter(pl.col("true").ne_missing(True))])
     grown = with_changes(base_of(model), table.followed_by(model, changes_of(model), given), entities_of(model))
     labels, trained = _new_labels(model, given), grown.trained
     if (

@@ -31,9 +31,11 @@ def read_update(model: LoadedModel, add: Any, remove: Any, config: Config) -> pl
     if add is not None and not is_empty(add):
         rows.append(table.as_changes(read_dated_facts(model, add, config)))
     if remove is not None and not is_empty(remove):
-        rows.append(
-            table.as_changes(read_triples(remove, layout_for(model, remove, config), has_truth=False).drop("true"))
-        )
+        if model.has_events:
+            removed = read_dated_facts(model, remove, config).select(*COLUMNS, "time")
+        else:
+            removed = read_triples(remove, layout_for(model, remove, config), has_truth=False).drop("true")
+        rows.append(table.as_changes(removed))
     return pl.concat(rows)
 
 
@@ -41,6 +43,10 @@ def read_dated_facts(model: LoadedModel, given: Any, config: Config) -> pl.DataF
     facts, times = read_facts_to_store(given, layout_for(model, given, config, has_times=True))
     if times and (own := model.graph.kind_of_times()) not in (None, times):
         raise UserError(f"The times to add are {times}, but the graph's are {own}. Write them as the graph's are.")
+    if model.has_events and facts["time"].has_nulls():
+        raise UserError(
+            "This model's facts are events, so each needs its time. Name that column with input.time=COLUMN."
+        )
     return facts
 
 
@@ -62,7 +68,9 @@ def store_update(
     is_review: [rows], whether each is a verdict on a suggestion. By default all are, if enough of them are false.
     entities: new ones, by their texts.
     """
-    if is_review is None:
+    if base.has_events:
+        is_review = np.zeros(len(rows), bool)
+    elif is_review is None:
         true, false = (len(rows.filter(true=truth)) for truth in (True, False))
         is_review = np.full(len(rows), bool(false and false >= LEAST_FALSE_FRACTION * true))
     if base.graph.options["input.trim"]:
@@ -70,25 +78,22 @@ def store_update(
     if any((base.relations.keys(rows[name]) == "").any() for name in COLUMNS):
         raise UserError("A triple has a label with nothing visible in it. Mend it, or leave it out.")
     _refuse_contradictions(base, rows)
-    given = table.as_changes(rows).with_columns(is_review=is_review)
+    rows = table.each_once(base, table.as_changes(rows).with_columns(is_review=is_review))
     with base.stored.updates().locked():
         if base.stored.checked.is_replaced():
             raise Replaced(f"{base.stored.folder} was replaced during the update, which changed nothing. Repeat it.")
         earlier, described = map(pl.DataFrame, base.stored.updates().read_whole()[1:])
         now_described = described if entities is None else followed_by_entities(base, described, entities)
         newly_described = len(now_described) - len(described)
-        so_far = with_changes(base, earlier, described) if base.has_events else base
-        rows = table.with_new_times_only(so_far, table.each_once(so_far, given))
         _refuse_foreign(base, earlier, rows)
         before, wanted = _states_now(base, earlier, rows), table.states_given(rows)
         is_judged = (rows["is_review"] & rows["true"].is_not_null()).to_numpy() & (before == UNKNOWN)
-        is_changed = (before != wanted) | rows["times"].is_not_null().to_numpy()
+        is_changed = before != wanted
         others, reviews = (rows.filter(mask).drop("is_review") for mask in (is_changed & ~is_judged, is_judged))
         if len(reviews):
             reviews = with_logits(with_changes(base, earlier, described), base, reviews)
         changes = table.followed_by(base, earlier, pl.concat([others, reviews]))
-        differs = table.states_in(base, changes) != table.states_given(changes)
-        changes = changes.filter(differs | table.with_new_times_only(base, changes)["times"].is_not_null().to_numpy())
+        changes = changes.filter(table.states_in(base, changes) != table.states_given(changes))
         if len(others) or len(reviews) or not now_described.equals(described):
             # What cannot be encoded now could not be when the model is loaded.
             if base.config.text.model or base.config.text.vectors:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from kg_dist.core.text import spelt_duration
 from kg_dist.core.wording import arrow
 from kg_dist.graph.queries import Queries
 from kg_dist.inference.explain.chains import Chain, chain_of
@@ -119,9 +120,13 @@ def _of_forecast(model: LoadedModel, recency: "Recency", head: int, relation: in
     """What happened between the two counts for most in a forecast, so any rule by age comes first."""
     assert model.time is not None
     if found := recency.strongest_rule(head, relation, tail, model.time):
-        relation_id, right, tried = found
-        name = model.relations.shown([relation])[0]
-        remark = f", and so long after such an event, {right:,} of {tried:,} events of [{name}] had the same tail"
+        (relation_id, age, right, tried), name = found, model.relations.shown([relation])[0]
+        limits = [spelt_duration(each, model.graph.kind_of_times()) for each in recency.age_limits]
+        wait = " and ".join(
+            [f"over {limits[age - 1]}"] * (age > 0) + [f"at most {each}" for each in limits[age : age + 1]]
+        )
+        remark = f", and in {right:,} of {tried:,} cases where [{name}] came {wait} after such an event, "
+        remark += "it joined the same two"
         return chain_of(model, (head, tail), [_step(model, relation_id)], remark)
     if paths := reasons_for(model, np.array([[head, relation, tail]]), 1)[0]:
         return _of_path(model, relation, paths[0])

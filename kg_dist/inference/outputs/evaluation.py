@@ -18,7 +18,6 @@ from kg_dist.evaluation.evaluator import Evaluation, Unknown
 from kg_dist.graph.events import Events
 from kg_dist.graph.scope import EvaluationScope, of_type
 from kg_dist.inference.answers.predictions import known_rows
-from kg_dist.inference.changes.as_of import as_of
 from kg_dist.inference.changes.changed import with_links
 from kg_dist.inference.changes.other_graph import on_other_graph
 from kg_dist.inference.changes.updating import read_dated_facts, read_links
@@ -103,14 +102,13 @@ def forecast_evaluator(model: LoadedModel, config: Config, more: Events | None =
 def _of_forecasts(
     model: LoadedModel, files: Any, layout: Config, config: Config, on_progress: OnProgress
 ) -> tuple[Evaluation | None, dict[str, Any]]:
-    """A file's events are each asked for from the model's and its own earlier ones. Without times, they come next."""
+    """A file's events are each asked for from the model's and its own earlier ones."""
     if files is None:
         return forecast_evaluator(model, config).split("test", model.events, on_progress), {}
     from kg_dist.forecasting.moments import trained_until
 
     rows = read_dated_facts(model, files, layout).filter("true").unique([*COLUMNS, "time"], maintain_order=True)
-    next_time = as_of(model).time or np.nextafter(model.events.times.max(), np.inf)
-    ids, times = ids_of_triples(model.entities, model.relations, rows), rows["time"].fill_null(next_time)
+    ids, times = ids_of_triples(model.entities, model.relations, rows), rows["time"]
     if count := (times <= (until := trained_until(model.graph, model.parts.events))).sum():
         raise UserError(
             f"{count:,} of the events are from the time that the model was trained on. "
