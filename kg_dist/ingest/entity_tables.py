@@ -39,16 +39,11 @@ def read_same_as(given: str, options: InputOptions) -> pl.DataFrame:
     from scipy.sparse.csgraph import connected_components
 
     own = InputOptions(encoding=options.encoding, trim=options.trim, relation="same as", typed_ids=False, marks=False)
-    if _VERDICT in (_raw(given, own).readers()[0].header or ()):  # As in the page's download of decisions.
-        own = own.model_copy(update={"truth": _VERDICT})
-    labels = (
-        _raw(given, own)
-        .read()
-        .rows.filter("true")
-        .select(pl.concat_list("head", "tail").explode())
-        .to_series()
-        .drop_nulls()
-    )
+    for at, name in enumerate(_raw(given, own).readers()[0].header or ()):
+        if name.strip().lower() == _VERDICT:  # As in the page's download of decisions.
+            own = own.model_copy(update={"truth": at})
+    accepted = _raw(given, own).read().rows.filter("true")
+    labels = accepted.select(pl.concat_list("head", "tail").explode()).to_series().drop_nulls()
     # A checked list of duplicates comes back with the mark that kept a spreadsheet from running its labels.
     labels = labels.str.replace(r"^'(\s*[-=+@])", "$1")
     keys = pl.select(normalised(pl.lit(labels))).to_series() if options.trim else labels

@@ -8,11 +8,13 @@ import pytest
 from helpers import labelled, write_tsv
 
 import kg_dist
+from kg_dist.config.schema import InputOptions
 from kg_dist.duplicates.names import NAME_FEATURES, NameComparison
 from kg_dist.duplicates.pairs import _fill_leads
 from kg_dist.graph.keys import pair_key
 from kg_dist.inference.curation.duplicates import rest_on_duplicates
 from kg_dist.inference.labels import ids_of_triples
+from kg_dist.ingest.entity_tables import read_same_as
 
 BRIEF = {"train.epochs": 1, "rules.enabled": False, "model.dim": 8}
 
@@ -148,3 +150,9 @@ def test_names_with_other_numbers_are_other_entities_and_hide_no_missing_fact(tm
     found, again = (kg_dist.load(run).duplicates() for _ in range(2))
     assert pairs_of(found.filter(found["probability"] > 0.5).rows()) == {frozenset(["Mission 5", "Mision 5"])}
     assert found.equals(again)
+
+
+@pytest.mark.parametrize("name", ["correct", "Correct", " correct "])
+def test_a_rejected_pair_is_not_merged(name, tmp_path):
+    (file := tmp_path / "same.csv").write_text(f"entity,other,{name}\nAnn,Anne,true\nBob,Rob,false\n")
+    assert read_same_as(str(file), InputOptions()).rows() == [("Anne", "Ann")]
