@@ -302,7 +302,9 @@ class RulesOptions(OptionGroup):
     length: int = automatic(2, "The longest path: from 1 or 2 on a dense graph to 5 on a sparse one.", ge=1, le=8)
     shortlist: int = option(128, "Candidates re-ranked per query; the rules propose a third of them.", ge=3, le=4096)
     budget: int = option(32768, "Most paths of each length that one query follows.", ge=16, le=2**24)
-    peers: int = option(32, "Entities sampled from those that share a neighbour, to see their answers.", ge=8, le=1024)
+    peers: int = automatic(
+        32, "Entities sampled from those that share a neighbour, to see their answers.", ge=8, le=1024
+    )
     direct_links: bool = option(True, "Take it as evidence that two entities are already linked by another triple.")
 
 

@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 _MOST_FOLDS = 100
 # A small graph gives up a larger share, or its folds would have too few to fit a re-ranker.
 _VALID_TRIPLES, _VALID_FRACTIONS = 300, (0.05, 0.2)
-# A fold's own figures matter little, so few triples are ranked for them.
-_FOLD_DEFAULTS = {"eval.max_triples": 3000}
+# A fold's own figures matter little, so few triples are ranked for them. Small samples keep its scoring quick.
+_FOLD_DEFAULTS = {"eval.max_triples": 3000, "rules.peers": 32}
 
 
 class _Plan(NamedTuple):

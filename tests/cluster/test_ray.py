@@ -250,8 +250,8 @@ main()
 
     def test_discover_as_tasks_finds_the_same(self, head, towns, tmp_path):
         call, address = head
-        # A driver that cannot rank.
-        code = "from kg_dist.ranking import tiers; tiers.SecondStage.shortlists = None\n"
+        # A driver that can neither find answers nor score them. It only chooses their reasons.
+        code = "from kg_dist.ranking.predictor import Predictor as P; P.top_answers = P.score_answers = None\n"
         code += "from kg_dist import cli; cli.main()"
         result = call(
             sys.executable, "-c", code, "discover", towns.folder, f"cluster.address={address}", "--format", "json"

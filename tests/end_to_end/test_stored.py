@@ -187,7 +187,9 @@ def test_its_own_command_judges_again_the_fold_that_an_audit_has_lost(copy_of):
         after, on=["head", "relation", "tail"], maintain_order="left"
     )
     assert len(judged) > 200 and judged["suspicion_right"].null_count() == 0
-    assert judged["suspicion_right"].diff().max() < 1e-5
+    kept = judged.join(pl.read_parquet(folder / "folds/0.parquet"), ["head", "relation", "tail"], "semi")
+    assert len(kept) > 80 and kept.sort("suspicion")["suspicion_right"].diff().min() > -1e-5
+    assert judged.select(pl.corr("suspicion", "suspicion_right", method="spearman")).item() > 0.5
 
 
 def test_triples_that_an_old_warm_start_had_seen_are_still_called_a_leak():
