@@ -9,6 +9,7 @@ from kg_dist.config.schema import FIELDS, Config
 from kg_dist.config.traits import Traits
 from kg_dist.core.errors import UserError
 
+_PEERS_BUDGET = 70_000_000
 _SIMILARITY = {
     "model.reciprocal": True,
     "model.scale": 1.0,
@@ -68,6 +69,7 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             "train.batch_size": _batch_size(train_triples, batches, config.cluster.gpu),
             "router.neighbour_weight": _neighbour_weight(is_sparse, leakage),
             "model.query_bias": is_sparse and scorer.is_product and config.model.reciprocal,
+            "rules.peers": _peers(train_triples, config.split.by == "time"),
         },
     )
     # Ranking a sample from both sides may take as many scores as an epoch does.
@@ -87,6 +89,12 @@ def for_training(config: Config, entities: int, train_triples: int, leakage: flo
             ),
         },
     )
+
+
+def _peers(train_triples: int, is_forecast: bool) -> int:
+    """Larger samples give truer counts for the rules with constants. A forecast has too many queries for them."""
+    affordable = _clamp(_PEERS_BUDGET // max(1, train_triples), 32, 1024)
+    return 32 if is_forecast else 2 ** int(math.log2(affordable))
 
 
 def most_trials(config: Config) -> int:

@@ -14,7 +14,7 @@ from kg_dist.store.stars import Lists
 
 _FEWEST_FOR_LABELS, _MOST_WITH_TEXT = 1000, 250_000
 """Training triples, and entities. Each query scans the text vectors."""
-_STAND_INS, _PEERS_BUDGET = 2000, 70e6
+_STAND_INS = 2000
 
 
 def negative_count(config: Config, entity_count: int) -> int:
@@ -33,14 +33,8 @@ def adopt_graph_options(config: Config, graph: PreparedGraph) -> Config:
 
 def resolve_for_graph(config: Config, graph: PreparedGraph) -> Config:
     """Fill in every default, from the graph's statistics."""
-    config = _with_peers(_with_text(with_rule_length(config, graph), graph), graph)
+    config = _with_text(with_rule_length(config, graph), graph)
     return defaults.for_training(config, graph.entity_count, graph.triple_count("train"), _leakage(config, graph))
-
-
-def _with_peers(config: Config, graph: PreparedGraph) -> Config:
-    """Larger samples give truer counts for the rules with constants. A forecast has too many queries for them."""
-    affordable = 2 ** int(np.log2(np.clip(_PEERS_BUDGET / max(1, graph.triple_count("train")), 32, 1024)))
-    return with_defaults(config, {"rules.peers": 32 if graph.events else affordable})
 
 
 def _with_text(config: Config, graph: PreparedGraph) -> Config:
