@@ -46,7 +46,9 @@ def known_facts(
             "relation": model.relations.of([relation_id % count])[0],
             "side": "tail" if relation_id < count else "head",
             "count": size,
-            "entities": describe_entities(model, known.answers_at(slice(start, start + size))[offset:][:k].tolist()),
+            "entities": describe_entities(
+                model, known.answers_at(slice(start + min(offset, size), start + min(offset + k, size))).tolist()
+            ),
         }
         for relation_id, start, size in np.column_stack([relation_ids[asking], starts, sizes]).tolist()
     ]

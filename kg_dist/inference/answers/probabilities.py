@@ -66,7 +66,7 @@ def _of_forecasts(
 
 def probabilities_of(model: LoadedModel, predictor: Predictor, triples: Triples, is_known: NDArray[np.bool_]) -> Floats:
     """Of a query's answers, none of which is marked false."""
-    if model.probability is None and not model.forecasts:
+    if not model.forecasts and model.probability is None:
         return (
             np.where(is_known & model.given.contains(triples), 1, np.nan)
             if is_known.any()

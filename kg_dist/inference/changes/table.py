@@ -73,7 +73,8 @@ def states_in(model: LoadedModel, rows: pl.DataFrame) -> NDArray[np.int64]:
     triples, is_known = resolved(model.entities, model.relations, rows)
     states = np.full(len(rows), UNKNOWN)
     if model.has_events:
-        states[is_known] = np.where(events_in(model, rows).are_among(model.events, model.graph), TRUE, UNKNOWN)
+        events = Events(triples, rows["time"].to_numpy()[is_known])
+        states[is_known] = np.where(events.are_among(model.events, model.graph), TRUE, UNKNOWN)
         return states
     kinds = model.facts.false, model.given, model.known, model.false
     states[is_known] = np.select([kind.contains(triples) for kind in kinds], [FALSE, TRUE, IN_TEST, IN_TEST], UNKNOWN)

@@ -70,15 +70,14 @@ def _objections(model: LoadedModel, query: Queries, end: str, rank: float) -> It
     if len(rivals) and ends[end == "head"] >= _MOSTLY_SINGLE * pairs:
         also = ", ".join(model.entities.shown(rivals[:3]))
         yield f"A {other_end} of [{relation}] mostly has one {end}, and {given} also has {also}."
-    if unlike := _unlike_the_others(model, query):
+    if unlike := _unlike_the_others(model, query, rivals):
         yield f"{unlike[0]:,} of the {unlike[1]:,} other {end}s of {given} have{unlike[2]}, and {own} has not."
     if rank >= _LOW_RANK:
         yield f"As a new {end} for {given}, the model puts it in place {round(rank):,}."
 
 
-def _unlike_the_others(model: LoadedModel, query: Queries) -> tuple[int, int, str] | None:
+def _unlike_the_others(model: LoadedModel, query: Queries, rivals: np.ndarray) -> tuple[int, int, str] | None:
     """A link that nearly all of the anchor's other answers have, and this one lacks: how many, of how many, and it."""
-    rivals = np.setdiff1d(model.known.answers(query).pairs()[1], query.answers)
     if not _FEWEST_COMPARED <= len(rivals) <= _MOST_COMPARED:
         return None
     paths = model.facts.on_paths

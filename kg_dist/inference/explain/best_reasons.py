@@ -1,7 +1,6 @@
 """An answer's one reason. Of the kinds that it has, that is the one whose evidence raised it most."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -47,10 +46,10 @@ def best_reasons(model: LoadedModel, triples: Triples) -> list[Chain | None]:
         }
         found.append({kind: chain for kind, chain in kinds.items() if chain})
     undecided = [at for at, kinds in enumerate(found) if len(kinds) > 1]
-    gains = defaultdict(
-        lambda: dict.fromkeys(_IS_EVIDENCE_OF, 0.0), zip(undecided, _gains(model, triples[undecided]), strict=True)
-    )
-    return [kinds[max(kinds, key=gains[at].__getitem__)] if kinds else None for at, kinds in enumerate(found)]
+    best = [next(iter(kinds.values()), None) for kinds in found]
+    for at, gains in zip(undecided, _gains(model, triples[undecided]), strict=True):
+        best[at] = found[at][max(found[at], key=gains.__getitem__)]
+    return best
 
 
 def _gains(model: LoadedModel, triples: Triples) -> list[dict[str, float]]:

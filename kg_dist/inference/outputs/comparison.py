@@ -41,13 +41,15 @@ def compare_runs(folders: Sequence[AnyPath]) -> pl.DataFrame:
     _refuse_other_questions(folders, stored)
     first, most = LoadedModel(stored[0]), min(each.config.eval.max_triples for each in stored)
     scope = EvaluationScope(first.graph, first.config.eval)
-    sample, times = sample_split(first.graph, "test", most, first.config.seed, scope=scope), None
+    times = None
     if first.has_events:
         from kg_dist.forecasting.moments import held_out_events, sample_events
 
         sample, times = sample_events(
             held_out_events(first.graph, first.events, "test", scope), most, first.config.seed
         )
+    else:
+        sample = sample_split(first.graph, "test", most, first.config.seed, scope=scope)
     if not len(sample):
         raise UserError(f"{folders[0]} has no test triples to compare on. Train with a split.test above 0.")
     asked = labels_of_triples(first.entities, first.relations, sample).with_columns(time=times)
